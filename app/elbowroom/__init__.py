@@ -1,0 +1,1 @@
+"""Run GGUF language models on a desktop, and know what fits before it loads."""

@@ -1,0 +1,3 @@
+from elbowroom.entry import main
+
+main()

@@ -1,0 +1,1 @@
+"""Conversations, prompts, presets and their storage."""

@@ -1,0 +1,38 @@
+"""What happens during a reply, in this order: `Prompted`, any number of `Text`, `Done`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# The model ended its turn; it reached the longest reply or the context; the user stopped it.
+Finish = Literal["stop", "length", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Prompted:
+    """The prompt is built and fits."""
+
+    tokens: int
+    turns_left_out: int  # the oldest ones, for lack of context
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Text:
+    """Whole characters only. Either text may be empty while more tokens are awaited."""
+
+    text: str
+    reasoning: str
+    # Seconds that each new token took. The reply's first token is timed from the request.
+    latencies: tuple[float, ...]
+    tokens_in_context: int
+
+
+@dataclass(frozen=True)
+class Done:
+    finish: Finish
+    prompt_tokens: int = 0  # with the cached ones
+    cached_tokens: int = 0
+    reply_tokens: int = 0
+    first_token_s: float = 0.0
+    tokens_per_s: float = 0.0
+    reasoning_s: float = 0.0

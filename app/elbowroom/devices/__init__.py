@@ -1,0 +1,1 @@
+"""The machine: its memory, its GPUs and live readings of both."""

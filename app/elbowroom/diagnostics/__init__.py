@@ -1,0 +1,1 @@
+"""Why the engine failed, and what to change."""

@@ -1,0 +1,75 @@
+"""The one report of a failed engine, for the window and the command line."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from elbowroom.buffers import Kind
+from elbowroom.errors import UserError
+from elbowroom.sizes import format_size
+
+
+@dataclass(frozen=True)
+class Outstanding:
+    device: str
+    kind: Kind
+    count: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Report:
+    """Holds no chat text."""
+
+    cause: str
+    advice: tuple[str, ...]
+    stage: str
+    device: str | None = None
+    kind: Kind | None = None
+    requested_bytes: int | None = None
+    free_bytes: int | None = None
+    outstanding: tuple[Outstanding, ...] = ()
+    other_users: tuple[tuple[str, int], ...] = ()  # program and resident bytes
+    setup: str = ""  # the model and its settings
+    engine_lines: tuple[str, ...] = ()
+
+    def details(self) -> list[tuple[str, str]]:
+        """A label and a text for each fact that is known."""
+        rows = [
+            ("Stage", self.stage),
+            ("Device", self.device),
+            ("Buffer", self.kind),
+            ("Size", _size(self.requested_bytes)),
+            ("Free", _size(self.free_bytes)),
+            ("Allocated", "\n".join(map(_outstanding_line, self.outstanding))),
+            ("Other programs", "\n".join(f"{n}: {format_size(b)}" for n, b in self.other_users)),
+            ("Model", self.setup),
+            ("Engine", "\n".join(self.engine_lines)),
+        ]
+        return [(label, str(text)) for label, text in rows if text]
+
+    def text(self) -> str:
+        """The whole report without the user's home path, so that it can be shared."""
+        lines = [self.cause, ""]
+        for label, text in self.details():
+            lines.append(f"{label + ':':16}" + text.replace("\n", "\n" + " " * 16))
+        lines += ["", "What to change:", *(f"- {advice}" for advice in self.advice)]
+        whole = "\n".join(lines)
+        home = Path.home()
+        return whole if home == home.parent else whole.replace(str(home), "~")
+
+
+class EngineFailure(UserError):
+    """The engine process has ended and its memory is free. The next request starts another."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report.cause, " ".join(report.advice))
+        self.report = report
+
+
+def _size(size: int | None) -> str:
+    return "" if size is None else f"{format_size(size)} ({size:,} bytes)"
+
+
+def _outstanding_line(item: Outstanding) -> str:
+    buffers = "buffer" if item.count == 1 else "buffers"
+    return f"{item.device} {item.kind}: {item.count} {buffers}, {format_size(item.bytes)}"

@@ -1,0 +1,25 @@
+"""How Elbowroom starts itself as a worker, from a checkout, an installation or a bundle."""
+
+import os
+import sys
+
+WORKER_FLAG = "--engine-worker"
+SCRATCH_VARIABLE = "ELBOWROOM_WORKER_SCRATCH"
+FAULT_STATUS = 70
+
+
+def worker_command() -> list[str]:
+    if getattr(sys, "frozen", False):
+        return [sys.executable, WORKER_FLAG]
+    # -P keeps the current folder, which may hold anything, off the import path.
+    return [sys.executable, "-P", "-m", "elbowroom", WORKER_FLAG]
+
+
+def worker_environment(scratch: str) -> dict[str, str]:
+    return os.environ | {
+        SCRATCH_VARIABLE: scratch,
+        # An abort would otherwise attach a debugger and wait.
+        "GGML_NO_BACKTRACE": "1",
+        # Each further arena reserves 64 MiB of address space, and keeps freed memory apart.
+        "MALLOC_ARENA_MAX": "1",
+    }

@@ -1,0 +1,1 @@
+"""The engine process. Nothing outside this package loads llama.cpp."""

@@ -1,0 +1,33 @@
+"""Errors that a user can act on. Any other exception is a bug."""
+
+
+class UserError(Exception):
+    """What went wrong and what to do about it, both as plain text."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(cause, advice)
+        self.cause = cause
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.advice}".strip()
+
+
+class BadValue(UserError):
+    """A setting or an argument that cannot be used."""
+
+
+class BadModel(UserError):
+    """A file that the engine cannot run."""
+
+
+class Unsupported(UserError):
+    """Settings that the engine refuses for this model, whatever the memory."""
+
+
+class PromptTooLong(UserError):
+    """A message that does not fit the context even with every earlier turn left out."""
+
+
+class Cancelled(Exception):
+    """The user asked for the work to stop."""

@@ -1,0 +1,1 @@
+"""What a model file is; finding, downloading and importing models."""

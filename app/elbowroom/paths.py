@@ -1,0 +1,36 @@
+"""Where Elbowroom keeps things. The folders may not exist yet."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PLATFORM = platformdirs.PlatformDirs("elbowroom", appauthor=False)
+
+
+def _folder(name: str, default: str) -> Path:
+    home = os.environ.get("ELBOWROOM_HOME")
+    return Path(home).expanduser().absolute() / name if home else Path(default)
+
+
+def config_folder() -> Path:
+    return _folder("config", _PLATFORM.user_config_dir)
+
+
+def data_folder() -> Path:
+    return _folder("data", _PLATFORM.user_data_dir)
+
+
+def cache_folder() -> Path:
+    return _folder("cache", _PLATFORM.user_cache_dir)
+
+
+def models_folder() -> Path:
+    return data_folder() / "models"
+
+
+def resources_folder() -> Path:
+    """Inside the package once installed or bundled; at the top of a checkout."""
+    package = Path(__file__).parent
+    installed = package / "resources"
+    return installed if installed.is_dir() else package.parents[1] / "resources"

@@ -1,0 +1,36 @@
+"""What a dry run is asked, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from elbowroom.buffers import Buffer
+from elbowroom.settings import KvType
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The settings that decide memory, with nothing left automatic."""
+
+    context: int
+    kv_type: KvType
+    split: tuple[int, ...]  # layers on each of the machine's GPUs
+    cpu_experts: int
+    flash_attention: bool | None  # None leaves it to the engine, which knows its devices
+    batch_size: int
+    threads: int
+
+    @property
+    def gpu_layers(self) -> int:
+        return sum(self.split)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    buffers: tuple[Buffer, ...]
+    flash_attention: bool
+    # The largest single allocation behind each buffer that is above its device's maximum.
+    largest_pieces: tuple[Buffer, ...] = ()
+
+
+# Raises `Unsupported` for a layout that the engine refuses.
+DryRun = Callable[[Layout], Footprint]

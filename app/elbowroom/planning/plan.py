@@ -1,0 +1,86 @@
+"""The answer to "will it fit?"."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from elbowroom.buffers import Buffer, total_bytes
+from elbowroom.devices.machine import Machine
+from elbowroom.errors import UserError
+from elbowroom.models.info import ModelInfo
+from elbowroom.planning.footprint import Layout
+from elbowroom.settings import LoadSettings
+from elbowroom.sizes import format_size
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Memory that runs out as one: a bar in the plan and a graph while running."""
+
+    device: str  # "CPU", "GPU 0"
+    label: str  # "System memory", "Apple M1 Max"
+    limit_bytes: int  # what the model may use, after headroom
+    limit_reason: str  # how that limit came about, in words
+    members: tuple[str, ...]  # devices whose buffers draw on it
+    buffers: tuple[Buffer, ...]
+
+    @property
+    def needed_bytes(self) -> int:
+        return total_bytes(self.buffers)
+
+    @property
+    def spare_bytes(self) -> int:
+        return self.limit_bytes - self.needed_bytes
+
+
+@dataclass(frozen=True)
+class Problem:
+    limit: Literal["capacity", "single_buffer"]
+    device: str
+    message: str
+    shortfall_bytes: int
+
+
+@dataclass(frozen=True)
+class Change:
+    """Settings that make a refused plan fit. A value of None means automatic."""
+
+    label: str
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: ModelInfo
+    machine: Machine
+    asked: LoadSettings
+    settings: LoadSettings  # `asked`, with what was automatic resolved
+    layout: Layout
+    buffers: tuple[Buffer, ...]
+    pools: tuple[Pool, ...]  # GPUs first, system memory last
+    peak_bytes: int
+    problems: tuple[Problem, ...]
+    notes: tuple[str, ...]
+    changes: tuple[Change, ...]
+
+    @property
+    def fits(self) -> bool:
+        return not self.problems
+
+    @property
+    def verdict(self) -> str:
+        if self.fits:
+            spare = min(pool.spare_bytes for pool in self.pools if pool.buffers)
+            return f"Fits, with {format_size(spare)} to spare"
+        worst = max(self.problems, key=lambda problem: problem.shortfall_bytes)
+        if worst.limit == "single_buffer":
+            return f"Does not fit: a buffer is {format_size(worst.shortfall_bytes)} too large"
+        return f"Does not fit: {format_size(worst.shortfall_bytes)} short"
+
+
+class DoesNotFit(UserError):
+    """A load that was not started."""
+
+    def __init__(self, plan: Plan) -> None:
+        cause = " ".join([f"{plan.verdict}.", *(problem.message for problem in plan.problems)])
+        super().__init__(cause, " ".join(f"{change.label}." for change in plan.changes))
+        self.plan = plan

@@ -1,0 +1,33 @@
+"""How long work says where it is, and learns that it should stop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Event
+from typing import Literal
+
+from elbowroom.errors import Cancelled
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`label` is for people, such as "Loading the model". A `total` of 0 means unknown."""
+
+    label: str
+    done: float
+    total: float
+    unit: Literal["bytes", "tokens", "fraction"] = "fraction"
+
+    @property
+    def fraction(self) -> float:
+        return self.done / self.total if self.total else 0.0
+
+
+OnProgress = Callable[[Progress], None]
+
+
+class Cancel(Event):
+    """Set from any thread to stop the one piece of work that it was passed to."""
+
+    def check(self) -> None:
+        if self.is_set():
+            raise Cancelled

@@ -1,0 +1,164 @@
+"""Plan, check, load, generate: the one path that every front end calls."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+from typing import Self
+
+from elbowroom.buffers import Buffer
+from elbowroom.chat.events import Done, Prompted, Text
+from elbowroom.chat.turns import Question
+from elbowroom.devices.live import MemorySample
+from elbowroom.devices.machine import Machine
+from elbowroom.diagnostics.report import EngineFailure
+from elbowroom.engine import messages
+from elbowroom.engine.loaded import LoadedModel
+from elbowroom.engine.planner import Planner
+from elbowroom.engine.supervisor import Worker
+from elbowroom.errors import BadModel, Cancelled
+from elbowroom.models.info import ModelInfo
+from elbowroom.planning.plan import DoesNotFit, Plan
+from elbowroom.progress import Cancel, OnProgress, Progress
+from elbowroom.settings import LoadSettings
+
+# A `Plan` says that a load has begun, and with what.
+Event = Plan | Progress | Prompted | Text
+OnEvent = Callable[[Event], None]
+
+
+class Runner:
+    """Holds at most one loaded model.
+
+    Methods block, raise `UserError` for what a user can fix, and may be called from any thread.
+    Planning goes on while a model loads or replies. `loaded` and `sample` never wait.
+    `on_lost` is called, from another thread, if a loaded model fails between replies.
+    """
+
+    def __init__(self, on_lost: Callable[[EngineFailure], None] = lambda _: None) -> None:
+        self._on_lost = on_lost
+        self._planner = Planner()
+        self._model: LoadedModel | None = None
+        self._turn = Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def prepare(self) -> None:
+        """Start the planning process now, so that the first plan need not wait for it."""
+        self._planner.prepare()
+
+    def machine(self, remotes: tuple[str, ...] = ()) -> Machine:
+        """This machine as a new load would find it: what the loaded model holds counts as free."""
+        return self._planner.machine(remotes, self._alive())
+
+    def describe(self, model: Path) -> ModelInfo:
+        """Reads the header only."""
+        return self._planner.describe(model)
+
+    def count_tokens(self, model: Path, text: str) -> int:
+        return self._planner.count_tokens(model, text)
+
+    def plan(self, model: Path, settings: LoadSettings, machine: Machine | None = None) -> Plan:
+        """For this machine, or for the one given. A refusal is a plan too."""
+        loaded = self.loaded
+        if machine is None and loaded and self._planner.is_current(loaded, model, settings):
+            return loaded
+        return self._planner.plan(model, settings, machine, self._alive())
+
+    def verify(
+        self, model: Path, settings: LoadSettings, on_event: OnEvent, cancel: Cancel
+    ) -> tuple[Plan, tuple[Buffer, ...]]:
+        """Load with the whole context allocated; return the plan and what was measured."""
+        with self._turn:
+            loaded = self._load(model, replace(settings, grow_cache=False), on_event, cancel)
+            return loaded.plan, loaded.measure().buffers
+
+    def load(self, model: Path, settings: LoadSettings, on_event: OnEvent, cancel: Cancel) -> Plan:
+        """Does nothing if already so loaded. `DoesNotFit` leaves the present model in place."""
+        with self._turn:
+            return self._load(model, settings, on_event, cancel).plan
+
+    def reply(
+        self,
+        model: Path,
+        settings: LoadSettings,
+        question: Question,
+        on_event: OnEvent,
+        cancel: Cancel,
+    ) -> Done:
+        """Load if need be, then stream. Cancelling at any point gives `Done("cancelled")`."""
+        with self._turn:
+            info = self.describe(model)
+            if not info.can_chat:
+                raise BadModel(
+                    f"{info.path.name} cannot chat: it has no tokenizer, or does not write text.",
+                    "Choose an instruct or chat model.",
+                )
+            try:
+                return self._load(model, settings, on_event, cancel).reply(
+                    question, on_event, cancel
+                )
+            except Cancelled:
+                return Done("cancelled")
+
+    def import_safetensors(
+        self, folder: Path, target: Path, on_progress: OnProgress, cancel: Cancel
+    ) -> None:
+        """Convert and quantise, in a process of its own. `target` appears only when whole."""
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with Worker(scratch_parent=target.parent) as worker:
+            worker.ask(messages.Import(folder, target), on_progress, cancel)
+
+    @property
+    def loaded(self) -> Plan | None:
+        """The plan of the model that is ready to reply."""
+        model = self._alive()
+        return model.plan if model and model.ready else None
+
+    def sample(self) -> MemorySample | None:
+        """The latest reading, from the start of a load until the model is gone."""
+        model = self._alive()
+        return model.latest if model else None
+
+    def unload(self) -> None:
+        """End the engine process, and with it any load or reply, as if cancelled."""
+        model, self._model = self._model, None
+        if model:
+            model.close()
+
+    def close(self) -> None:
+        self._planner.close()
+        self.unload()
+
+    def _alive(self) -> LoadedModel | None:
+        model = self._model
+        return model if model and model.alive else None
+
+    def _load(
+        self, path: Path, settings: LoadSettings, on_event: OnEvent, cancel: Cancel
+    ) -> LoadedModel:
+        present = self._alive()
+        if present:
+            if self._planner.is_current(present.plan, path, settings):
+                return present
+            _accepted(self._planner.plan(path, settings, None, present, cancel))
+        self.unload()
+        # The limits are read again here, now that nothing of ours is in the way.
+        plan, worker = self._planner.plan_for_load(path, settings, cancel)
+        self._model = model = LoadedModel(plan, worker, self._on_lost)
+        try:
+            on_event(plan)
+            model.load(on_event, cancel)
+        except BaseException:
+            self.unload()
+            raise
+        return model
+
+
+def _accepted(plan: Plan) -> None:
+    if not plan.fits:
+        raise DoesNotFit(plan)

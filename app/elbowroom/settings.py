@@ -1,0 +1,164 @@
+"""Every setting, declared once. Forms, options, presets and the manual are derived from here.
+
+These are plain dataclasses so that the worker and the opening window need not import pydantic;
+`elbowroom.validation` checks what users type against the same declarations.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self
+
+from elbowroom.sizes import MIB, TIB
+
+KvType = Literal["f16", "q8_0", "q4_0"]
+Form = Literal["integer", "number", "size", "switch", "choice", "text", "texts", "addresses"]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A setting whose value is None is automatic, which `automatic` describes.
+
+    `usual` is what a sampler gets when neither the user nor the model's file gives a value.
+    """
+
+    label: str
+    form: Form
+    help: str
+    minimum: float | None = None
+    maximum: float | None = None
+    choices: tuple[str, ...] = ()
+    automatic: str = "Auto"
+    usual: float | None = None
+
+
+def _declare(*arguments: Any, default: object = None, **named: Any) -> Any:
+    return field(default=default, metadata={"setting": Setting(*arguments, **named)})
+
+
+@dataclass(frozen=True)
+class _Group:
+    @classmethod
+    def declared(cls) -> dict[str, Setting]:
+        return {item.name: item.metadata["setting"] for item in fields(cls)}
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """Take this group's share of flat values that have been validated."""
+        return cls(**{name: values[name] for name in cls.declared() if name in values})
+
+    def values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.declared()}
+
+
+@dataclass(frozen=True)
+class LoadSettings(_Group):
+    """Changing one of these loads the model again."""
+
+    context: int | None = _declare(
+        "Context", "integer", "Tokens of the chat that the model can see at once.", 16, 2**24
+    )
+    gpu_layers: int | None = _declare(
+        "GPU layers", "integer", "Layers placed on GPUs. The rest run on the processor.", 0, 9999
+    )
+    kv_type: KvType | None = _declare(
+        "Cache type",
+        "choice",
+        "q8_0 halves the cache at little cost. q4_0 quarters it and can worsen replies.",
+        choices=("f16", "q8_0", "q4_0"),
+    )
+    cpu_experts: int | None = _declare(
+        "Expert layers on CPU",
+        "integer",
+        "Layers of a mixture-of-experts model whose experts stay in system memory.",
+        0,
+        9999,
+    )
+    memory_limit: int | None = _declare(
+        "Memory limit",
+        "size",
+        "The most system memory that the engine may use, such as 800MiB or 6 GB.",
+        MIB,
+        1024 * TIB,
+        automatic="None",
+    )
+    flash_attention: bool | None = _declare(
+        "Flash attention",
+        "switch",
+        "Reads prompts faster in less memory. A quantised cache needs it.",
+    )
+    batch_size: int | None = _declare(
+        "Batch size",
+        "integer",
+        "Prompt tokens read at a time. Fewer need a smaller compute buffer.",
+        1,
+        8192,
+    )
+    threads: int | None = _declare(
+        "Threads", "integer", "Processor threads. Automatic is one for each core.", 1, 512
+    )
+    grow_cache: bool = _declare(
+        "Grow the cache",
+        "switch",
+        "Start with a small cache and grow it with the chat, up to the context.",
+        default=True,
+    )
+    remote: tuple[str, ...] = _declare(
+        "Remote devices",
+        "addresses",
+        "HOST:PORT of a machine that runs `elbowroom share`.",
+        default=(),
+    )
+
+
+@dataclass(frozen=True)
+class ChatSettings(_Group):
+    """These apply to the next reply."""
+
+    system: str = _declare(
+        "System prompt", "text", "Instructions that come before the chat.", default=""
+    )
+    temperature: float | None = _declare(
+        "Temperature", "number", "Higher varies more. 0 picks the likeliest token.", 0, 5, usual=0.7
+    )
+    top_k: int | None = _declare(
+        "Top-k", "integer", "Choose among this many tokens. 0 is all.", 0, 10**6, usual=40
+    )
+    top_p: float | None = _declare(
+        "Top-p", "number", "Choose among tokens that add up to this chance.", 0, 1, usual=0.95
+    )
+    min_p: float | None = _declare(
+        "Min-p", "number", "Drop tokens below this share of the top chance.", 0, 1, usual=0.05
+    )
+    repeat_penalty: float | None = _declare(
+        "Repeat penalty", "number", "Above 1 discourages recent tokens.", 0.1, 5, usual=1.0
+    )
+    repeat_last_n: int | None = _declare(
+        "Penalty window",
+        "integer",
+        "Recent tokens that the penalties look at. -1 is the whole context.",
+        -1,
+        2**24,
+        usual=64,
+    )
+    presence_penalty: float | None = _declare(
+        "Presence penalty", "number", "Discourages any token already used.", -2, 2, usual=0.0
+    )
+    frequency_penalty: float | None = _declare(
+        "Frequency penalty", "number", "Discourages a token with each use.", -2, 2, usual=0.0
+    )
+    seed: int | None = _declare(
+        "Seed", "integer", "The same seed repeats a reply.", 0, 2**32 - 2, automatic="Random"
+    )
+    max_tokens: int | None = _declare(
+        "Longest reply", "integer", "Tokens after which a reply ends.", 1, 2**24, automatic="None"
+    )
+    stop: tuple[str, ...] = _declare(
+        "Stop strings", "texts", "A reply ends just before any of these.", default=()
+    )
+    reasoning: bool | None = _declare(
+        "Reasoning", "switch", "Let the model think first, where its template offers the choice."
+    )
+
+
+SETTINGS: dict[str, Setting] = LoadSettings.declared() | ChatSettings.declared()
+DEFAULTS: dict[str, Any] = LoadSettings().values() | ChatSettings().values()

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from elbowroom.runner import Runner
+from tests.support import real_models
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("ELBOWROOM_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def chat_model():
+    """SmolLM2-135M-Instruct, Q8_0."""
+    return real_models.smol("135M")
+
+
+@pytest.fixture
+def runner():
+    with Runner() as runner:
+        yield runner
