@@ -1,0 +1,266 @@
+"""The chosen model, its settings and its plan, and the runner kept off the UI thread."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from elbowroom.chat.events import Done, Prompted, Text
+from elbowroom.chat.turns import Question
+from elbowroom.errors import UserError
+from elbowroom.models.info import ModelInfo
+from elbowroom.planning.plan import DoesNotFit, Plan
+from elbowroom.progress import Cancel, Progress
+from elbowroom.runner import Event, Runner
+from elbowroom.settings import DEFAULTS, ChatSettings, LoadSettings
+from elbowroom.ui.background import Background, shut_down
+from elbowroom.validation import validated
+
+# Tokens reach the window on a clock, so that a fast model costs it no more than a slow one.
+_EVENT_INTERVAL_MS = 80
+
+_Request = tuple[Path, LoadSettings]
+
+
+class State(Enum):
+    EMPTY = auto()  # no model is chosen
+    PLANNING = auto()  # the model has no plan yet
+    PLANNED = auto()  # it fits, and is not loaded with these settings
+    REFUSED = auto()
+    LOADING = auto()
+    READY = auto()
+    GENERATING = auto()
+    FAILED = auto()  # `failure` says why
+
+
+class Session(QObject):
+    """Use it from the UI thread only. Any part of the window may emit `notice`."""
+
+    model_changed = Signal()  # once when it is chosen, and again when `info` has been read
+    values_changed = Signal()
+    plan_changed = Signal()
+    state_changed = Signal()  # also when only `loaded` or `failure` has changed
+    load_began = Signal(object)  # Plan
+    progress = Signal(object)  # Progress
+    prompted = Signal(object)  # Prompted
+    text = Signal(object)  # Text
+    done = Signal(object)  # Done; only in answer to `ask`
+    failed = Signal(object)  # UserError; only in answer to `ask`
+    notice = Signal(str)
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self._planning = Background(self, "latest")
+        self._engine = Background(self, "serial")
+        self.runner = Runner(self._engine.relay(self._lost))
+        self.model: Path | None = None
+        self.info: ModelInfo | None = None
+        self.values: dict[str, Any] = dict(DEFAULTS)
+        self.plan: Plan | None = None
+        self.failure: UserError | None = None
+        self.state = State.EMPTY
+        self._loaded_for: _Request | None = None
+        self._running: deque[tuple[_Request, bool]] = deque()  # and whether it is a question
+        self._loading = False
+        self._events: deque[Event] = deque()
+        self._clock = QTimer(self, interval=_EVENT_INTERVAL_MS)
+        self._clock.timeout.connect(self._pass_events_on)
+
+    @property
+    def load_settings(self) -> LoadSettings:
+        return LoadSettings.of(self.values)
+
+    @property
+    def chat_settings(self) -> ChatSettings:
+        return ChatSettings.of(self.values)
+
+    @property
+    def loaded(self) -> Plan | None:
+        """What is in memory, which may be an earlier model or earlier settings."""
+        return self.runner.loaded
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def choose_model(self, path: Path) -> None:
+        if path != self.model:
+            self.model, self.info, self.plan = path, None, None
+            self.model_changed.emit()
+            self.plan_changed.emit()
+        self.replan()
+
+    def set_values(self, values: Mapping[str, object]) -> None:
+        """Raises `BadValue`, and then changes nothing."""
+        before = self.load_settings
+        changed = self.values | validated(values)
+        if changed != self.values:
+            self.values = changed
+            self.values_changed.emit()
+            if self.load_settings != before:
+                self.replan()
+
+    def replan(self) -> None:
+        """The present plan stays until the new one is known."""
+        self.failure = None
+        self._plan()
+        self._update_state()
+
+    def load(self) -> None:
+        self._run(False, lambda request, cancel: self.runner.load(*request, self._heard, cancel))
+
+    def ask(self, question: Question) -> None:
+        """Loads if needed, and ends in exactly one of `done` and `failed`, never at once."""
+        self._run(
+            True,
+            lambda request, cancel: self.runner.reply(*request, question, self._heard, cancel),
+        )
+
+    def stop(self) -> None:
+        self._engine.cancel()
+
+    def unload(self) -> None:
+        self.stop()
+        self._engine.start(lambda _: self.runner.unload(), lambda _: self.replan(), self._lost)
+
+    def dismiss_failure(self) -> None:
+        self.replan()
+
+    def close(self) -> None:
+        self._clock.stop()
+        self._planning.close()
+        self._engine.close()
+        self.runner.close()
+        shut_down(self)
+
+    def _request(self) -> _Request | None:
+        return (self.model, self.load_settings) if self.model else None
+
+    def _plan(self) -> None:
+        if not (request := self._request()):
+            return
+        described = self._planning.relay(self._described)
+
+        def work(cancel: Cancel) -> Plan:
+            described(request[0], self.runner.describe(request[0]))
+            cancel.check()
+            return self.runner.plan(*request)
+
+        self._planning.start(work, self._planned, self._not_planned)
+
+    def _described(self, model: Path, info: ModelInfo) -> None:
+        if model == self.model and info != self.info:
+            self.info = info
+            self.model_changed.emit()
+
+    def _planned(self, plan: Plan | None) -> None:
+        self.plan = plan
+        self.plan_changed.emit()
+        self._update_state()
+
+    def _not_planned(self, error: UserError) -> None:
+        self.failure = self.failure or error
+        self._planned(None)
+
+    def _run(self, asking: bool, work: Callable[[_Request, Cancel], object]) -> None:
+        if not (request := self._request()):
+            if asking:
+                error = UserError("No model is chosen.", "Choose one, then send the message again.")
+                self._engine.post(lambda: self.failed.emit(error))
+            return
+        self.failure = None
+        if not self._running:
+            self._loading = not self._is_loaded(request)
+        self._running.append((request, asking))
+        self._engine.start(
+            lambda cancel: work(request, cancel),
+            self._finished,
+            self._finished,
+            lambda: self._finished(Done("cancelled")),
+        )
+        self._clock.start()
+        self._update_state()
+
+    def _heard(self, event: Event) -> None:
+        """Called on the runner's thread."""
+        self._events.append(event)
+
+    def _pass_events_on(self) -> None:
+        while self._events and self._running:
+            event = self._events.popleft()
+            # Neighbours of one kind go on as one.
+            while self._events and type(self._events[0]) is type(event):
+                event = _joined(event, self._events.popleft())
+            match event:
+                case Plan():
+                    self._began_loading(event)
+                case Progress():
+                    self.progress.emit(event)
+                case Prompted():
+                    self._loading = False
+                    self._update_state()
+                    self.prompted.emit(event)
+                case Text():
+                    self.text.emit(event)
+
+    def _began_loading(self, plan: Plan) -> None:
+        self._loading = True
+        self._loaded_for = self._running[0][0]
+        self.load_began.emit(plan)
+        if self._loaded_for == self._request():
+            self._planning.cancel()
+            self._described(self._loaded_for[0], plan.model)
+            self._planned(plan)
+        self._update_state()
+
+    def _finished(self, outcome: object) -> None:
+        self._pass_events_on()
+        request, asking = self._running.popleft()
+        if not self._running:
+            self._clock.stop()
+        if isinstance(outcome, DoesNotFit) and request == self._request():
+            self._planning.cancel()
+            self._planned(outcome.plan)
+        elif isinstance(outcome, UserError):
+            self.failure = outcome
+        if not self._is_loaded(self._request()) and not isinstance(outcome, DoesNotFit):
+            self._plan()
+        self._update_state()
+        if asking:
+            (self.failed if isinstance(outcome, UserError) else self.done).emit(outcome)
+
+    def _lost(self, error: UserError) -> None:
+        self.failure = error
+        self._update_state()
+
+    def _is_loaded(self, request: _Request | None) -> bool:
+        return self.loaded is not None and self._loaded_for == request
+
+    def _update_state(self) -> None:
+        if self._running:
+            self.state = State.LOADING if self._loading else State.GENERATING
+        elif self.failure:
+            self.state = State.FAILED
+        elif not self.model:
+            self.state = State.EMPTY
+        elif self._is_loaded(self._request()):
+            self.state = State.READY
+        elif not self.plan:
+            self.state = State.PLANNING
+        else:
+            self.state = State.PLANNED if self.plan.fits else State.REFUSED
+        self.state_changed.emit()
+
+
+def _joined(earlier: Event, later: Event) -> Event:
+    if isinstance(earlier, Text) and isinstance(later, Text):
+        return Text(
+            earlier.text + later.text,
+            earlier.reasoning + later.reasoning,
+            earlier.latencies + later.latencies,
+            later.tokens_in_context,
+        )
+    return later

@@ -1,0 +1,156 @@
+"""Small widgets that keep text from users, models and files as plain text."""
+
+import html
+from collections.abc import Callable
+
+from PySide6.QtCore import QEvent, QSize, Qt
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QFrame,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QToolButton,
+    QWidget,
+)
+
+from elbowroom.ui.icons import icon
+from elbowroom.ui.theme import Role, set_role
+
+
+def tooltip(text: str) -> str:
+    """For `setToolTip` and the like, which would otherwise guess at markup."""
+    wrapping = "pre-wrap" if len(text) > 60 else "pre"
+    return f"<p style='white-space:{wrapping}'>{html.escape(text)}</p>" if text else ""
+
+
+def without_mnemonic(text: str) -> str:
+    """For menus, buttons and tabs, where `&` would mark a shortcut."""
+    return text.replace("&", "&&")
+
+
+class Label(QLabel):
+    def __init__(self, text: str = "", role: Role = "", *, wrap: bool = False) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(wrap)
+        if wrap:
+            # Otherwise one long word, such as a path, would widen the window.
+            self.setMinimumWidth(1)
+        self.setText(text)
+        set_role(self, role)
+
+    def show_text(self, text: str) -> None:
+        """Takes no room while there is nothing to say."""
+        self.setText(text)
+        self.setVisible(bool(text))
+
+
+class ElidedLabel(Label):
+    """One line that shrinks with an ellipsis, and then has the whole text as its tooltip."""
+
+    def __init__(
+        self,
+        text: str = "",
+        role: Role = "",
+        elide: Qt.TextElideMode = Qt.TextElideMode.ElideRight,
+    ) -> None:
+        super().__init__(text, role)
+        self._elide = elide
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(0, self.fontMetrics().height())
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.setPen(self.palette().color(self.foregroundRole()))
+            painter.drawText(self.contentsRect(), self.alignment(), self._shown())
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.ToolTip and self._shown() != self.text():
+            self.setToolTip(tooltip(self.text()))
+            handled = super().event(event)
+            self.setToolTip("")
+            return handled
+        return super().event(event)
+
+    def _shown(self) -> str:
+        line = self.text().replace("\n", " ")
+        return self.fontMetrics().elidedText(line, self._elide, self.contentsRect().width() + 1)
+
+
+def button(
+    text: str, on_click: Callable[[], object], role: Role = "", icon_name: str = ""
+) -> QPushButton:
+    made = set_role(QPushButton(without_mnemonic(text)), role)
+    if icon_name:
+        made.setIcon(icon(icon_name, "on_accent" if role == "primary" else "muted"))
+    # A click leaves the focus in the message box.
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    made.clicked.connect(lambda: on_click())
+    return made
+
+
+def icon_button(
+    icon_name: str, name: str, on_click: Callable[[], object] | None = None, role: Role = "quiet"
+) -> QToolButton:
+    """`name` is both the tooltip and what a screen reader says."""
+    made = set_role(QToolButton(), role)
+    made.setIcon(icon(icon_name, "on_accent" if role == "primary" else "muted"))
+    made.setIconSize(QSize(18, 18))
+    made.setAccessibleName(name)
+    made.setToolTip(tooltip(name))
+    if on_click:
+        made.clicked.connect(lambda: on_click())
+    return made
+
+
+def frame(role: Role, layout: QLayout) -> QFrame:
+    made = set_role(QFrame(), role)
+    made.setLayout(layout)
+    return made
+
+
+def rule() -> QFrame:
+    made = set_role(QFrame(), "rule")
+    made.setFixedHeight(1)
+    return made
+
+
+def row(*items: QWidget | QLayout | None, spacing: int = 8, margin: int = 0) -> QBoxLayout:
+    """None is a stretch."""
+    return _box(QBoxLayout.Direction.LeftToRight, items, spacing, margin)
+
+
+def column(*items: QWidget | QLayout | None, spacing: int = 8, margin: int = 0) -> QBoxLayout:
+    """None is a stretch."""
+    return _box(QBoxLayout.Direction.TopToBottom, items, spacing, margin)
+
+
+def clear(layout: QLayout) -> None:
+    while item := layout.takeAt(0):
+        if widget := item.widget():
+            widget.hide()
+            widget.deleteLater()
+        elif inner := item.layout():
+            clear(inner)
+
+
+def _box(
+    direction: QBoxLayout.Direction,
+    items: tuple[QWidget | QLayout | None, ...],
+    spacing: int,
+    margin: int,
+) -> QBoxLayout:
+    box = QBoxLayout(direction)
+    box.setSpacing(spacing)
+    box.setContentsMargins(margin, margin, margin, margin)
+    for item in items:
+        if item is None:
+            box.addStretch(1)
+        elif isinstance(item, QLayout):
+            box.addLayout(item)
+        else:
+            box.addWidget(item)
+    return box
