@@ -1,0 +1,89 @@
+"""A preset, its name, and the file that holds it."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from elbowroom.chat.user_files import normalised
+from elbowroom.errors import BadValue
+from elbowroom.settings import DEFAULTS
+from elbowroom.storage import UnreadableFile, read_versioned
+
+DEFAULT_PRESET = "Balanced"
+FORMAT_VERSION = 1
+MAX_NAME_LENGTH = 100
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    values: dict[str, Any]  # every setting, validated
+    built_in: bool = False
+
+    @classmethod
+    def of(cls, name: str, values: Mapping[str, object], built_in: bool = False) -> Self:
+        """Settings left out are automatic. Raises `BadValue`."""
+        from elbowroom.validation import validated  # pydantic is slow to import
+
+        return cls(checked_name(name), _tidied(DEFAULTS | validated(values)), built_in)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The settings that it does not leave at their defaults."""
+        return {name: value for name, value in self.values.items() if value != DEFAULTS[name]}
+
+    def matches(self, values: Mapping[str, Any]) -> bool:
+        return self.values == _tidied(DEFAULTS | dict(values))
+
+
+def _tidied(values: dict[str, Any]) -> dict[str, Any]:
+    stops = (unicodedata.normalize("NFC", stop) for stop in values["stop"])
+    return values | {"system": normalised(values["system"]).strip(), "stop": tuple(stops)}
+
+
+def tidy_name(name: str) -> str:
+    return " ".join(normalised(name).split())
+
+
+def checked_name(typed: str) -> str:
+    name = tidy_name(typed)
+    if not name:
+        raise BadValue("A preset needs a name.")
+    if len(name) > MAX_NAME_LENGTH:
+        raise BadValue(f"A preset's name can have at most {MAX_NAME_LENGTH} characters.")
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise BadValue(f"A preset's name cannot hold control characters, as {name!r} does.")
+    return name
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in letter case, spacing or how accents are encoded."""
+    folded = unicodedata.normalize("NFD", tidy_name(name)).casefold()
+    # Turkish has an i with and without a dot in each case, which casefold keeps apart.
+    return folded.replace("\N{LATIN SMALL LETTER DOTLESS I}", "i").replace("i\u0307", "i")
+
+
+def file_name(name: str) -> str:
+    """Short, lower-case ASCII. The hash keeps names apart, and keeps off CON and NUL on Windows."""
+    key = name_key(name)
+    words = re.findall("[a-z0-9]+", key.encode("ascii", "ignore").decode())
+    digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:12]
+    return f"{'-'.join(words)[:40] or 'preset'}-{digest}.json"
+
+
+def read_preset(path: Path, built_in: bool = False) -> Preset | None:
+    """None if there is no such file. Raises `UnreadableFile`."""
+    content = read_versioned(path, FORMAT_VERSION)
+    if content is None:
+        return None
+    name = content.pop("name", None)
+    try:
+        return Preset.of(name if isinstance(name, str) else "", content, built_in)
+    except BadValue as error:
+        raise UnreadableFile(
+            f"{path} cannot be read. {error}", "It has been left as it is."
+        ) from None
