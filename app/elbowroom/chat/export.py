@@ -1,0 +1,77 @@
+"""A chat as Markdown, for people, or as JSON with every branch, for programs."""
+
+import json
+import re
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from elbowroom.chat.history import Chat, History, Message
+from elbowroom.chat.history.records import ENDINGS
+
+EXPORT_VERSION = 1
+_MARKUP = re.compile(r"[\\`*\[\]<>&~#|]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def as_markdown(history: History, chat: Chat) -> str:
+    """The branch in use. Messages are copied as they were written."""
+    parts = [f"# {_literal(chat.name)}"]
+    if chat.system:
+        parts += ["## System prompt", _closed(chat.system)]
+    for message in history.thread(chat.leaf):
+        parts += _message_parts(message)
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def as_json(history: History, chat: Chat) -> str:
+    content = {
+        "version": EXPORT_VERSION,
+        "name": chat.name,
+        "system": chat.system,
+        "pinned": chat.pinned,
+        "created": _moment(chat.created),
+        "updated": _moment(chat.updated),
+        "leaf": chat.leaf,
+        "messages": [_message_fields(message) for message in history.tree(chat.id)],
+    }
+    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+
+
+def _message_parts(message: Message) -> list[str]:
+    speaker = "You" if message.role == "user" else message.details.model or "Assistant"
+    parts = [f"## {_literal(speaker)}"]
+    for file in message.attachments:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", file.text))])
+        parts += [f"Attached: {_literal(file.name)}", f"{fence}\n{file.text.rstrip()}\n{fence}"]
+    if message.reasoning.strip():
+        lines = ["**Reasoning**", "", *message.reasoning.strip().splitlines()]
+        parts.append("\n".join(f"> {line}".rstrip() for line in lines))
+    parts.append(_closed(message.text))
+    if message.ending and message.ending != "stop":
+        parts.append(f"*{ENDINGS[message.ending]}.* {_literal(message.details.error)}".rstrip())
+    return parts
+
+
+def _message_fields(message: Message) -> dict[str, object]:
+    fields = {**asdict(message), "created": _moment(message.created)}
+    del fields["chat"]
+    details = fields.pop("details")
+    return fields | details if message.role == "assistant" else fields
+
+
+def _closed(text: str) -> str:
+    """A reply that ended inside a code block must not swallow the messages after it."""
+    fence = ""
+    for marks, rest in re.findall(r"^(`{3,}|~{3,})(.*)$", text, re.MULTILINE):
+        if not fence and not (marks[0] == "`" and "`" in rest):
+            fence = marks
+        elif fence and marks.startswith(fence) and not rest.strip():
+            fence = ""
+    return f"{text.rstrip()}\n{fence}".strip("\n")
+
+
+def _literal(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

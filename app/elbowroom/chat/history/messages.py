@@ -1,0 +1,162 @@
+"""Rows of the messages table: each names its parent, and siblings are versions of one turn."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from typing import Any
+
+from elbowroom.chat.attachments import Attachment
+from elbowroom.chat.history import words
+from elbowroom.chat.history.chats import storable
+from elbowroom.chat.history.records import Details, Message
+
+_COLUMNS = (
+    "messages.id, chat, messages.parent, role, created, text, reasoning,"
+    " attachments, ending, details, writer"
+)
+_INDEXED_ATTACHMENT_CHARACTERS = 100_000
+
+
+def one(connection: sqlite3.Connection, message: int) -> Message | None:
+    return next(iter(select(connection, "WHERE id = ?", message)), None)
+
+
+def select(connection: sqlite3.Connection, rest: str, *values: object) -> list[Message]:
+    rows = connection.execute(f"SELECT {_COLUMNS} FROM messages {rest}", values)
+    return [_message(connection, row) for row in rows.fetchall()]
+
+
+def thread(connection: sqlite3.Connection, last: int | None, most: int = -1) -> list[Message]:
+    """A message and those that lead to it, oldest first."""
+    return select(
+        connection,
+        """WHERE id IN (
+            WITH RECURSIVE path (id) AS (
+                SELECT ? UNION ALL
+                SELECT parent FROM messages JOIN path USING (id) WHERE parent IS NOT NULL LIMIT ?
+            ) SELECT id FROM path
+        ) ORDER BY id""",
+        last,
+        most,
+    )
+
+
+def versions(connection: sqlite3.Connection, message: Message) -> list[int]:
+    rows = connection.execute(
+        "SELECT id FROM messages WHERE chat = ? AND parent IS ? ORDER BY id",
+        (message.chat, message.parent),
+    )
+    return [number for (number,) in rows]
+
+
+def newest_below(connection: sqlite3.Connection, chat: int, message: int) -> int:
+    (newest,) = connection.execute(
+        """WITH RECURSIVE below (id) AS (
+            SELECT :message UNION ALL
+            SELECT messages.id FROM below CROSS JOIN messages ON chat = :chat AND parent = below.id
+        ) SELECT max(id) FROM below""",
+        {"chat": chat, "message": message},
+    ).fetchone()
+    return int(newest)
+
+
+def add(connection: sqlite3.Connection, message: Message) -> Message:
+    """Store it under a new number, as the end of its chat's branch in use."""
+    now = time.time()
+    files = [[storable(file.name), storable(file.text)] for file in message.attachments]
+    (number,) = connection.execute(
+        "INSERT INTO messages (chat, parent, role, created, attachments, text, reasoning)"
+        " VALUES (?, ?, ?, ?, ?, '', '') RETURNING id",
+        (
+            message.chat,
+            message.parent,
+            message.role,
+            now,
+            json.dumps(files, ensure_ascii=False) if files else None,
+        ),
+    ).fetchone()
+    connection.execute(
+        "UPDATE chats SET leaf = ?, updated = ? WHERE id = ?", (number, now, message.chat)
+    )
+    added = replace(message, id=number, created=now, text=storable(message.text))
+    save(connection, added)
+    return added
+
+
+def save(connection: sqlite3.Connection, message: Message) -> None:
+    """Write a message whole, in place of its pieces. Does nothing if it has been erased."""
+    writing = message.ending == "writing"
+    text = storable(message.text)
+    changed = connection.execute(
+        "UPDATE messages SET text = ?, reasoning = ?, ending = ?, writer = ?, details = ?"
+        " WHERE id = ?",
+        (
+            text,
+            storable(message.reasoning),
+            message.ending,
+            _process_mark(os.getpid()) if writing else None,
+            json.dumps(asdict(message.details)) if message.role == "assistant" else None,
+            message.id,
+        ),
+    )
+    if not changed.rowcount:
+        return
+    connection.execute("DELETE FROM pieces WHERE message = ?", (message.id,))
+    # Tells other programs that this chat has changed.
+    connection.execute("UPDATE chats SET leaf = leaf WHERE id = ?", (message.chat,))
+    if not writing:
+        files = (f"{f.name} {f.text[:_INDEXED_ATTACHMENT_CHARACTERS]}" for f in message.attachments)
+        words.put(connection, message.chat, message.id, " ".join([text, *map(storable, files)]))
+
+
+def extend(connection: sqlite3.Connection, message: int, text: str, reasoning: str) -> None:
+    connection.execute(
+        "INSERT INTO pieces (message, text, reasoning) SELECT id, ?, ? FROM messages WHERE id = ?",
+        (storable(text), storable(reasoning), message),
+    )
+
+
+def erase(connection: sqlite3.Connection, chat: int, numbers: Iterable[int]) -> None:
+    for number in numbers:
+        connection.execute("DELETE FROM messages WHERE id = ?", (number,))
+        words.remove(connection, chat, number)
+
+
+def _message(connection: sqlite3.Connection, row: tuple[Any, ...]) -> Message:
+    number, chat, parent, role, created, text, reasoning, files, ending, details, writer = row
+    if writer:
+        pieces = connection.execute(
+            "SELECT text, reasoning FROM pieces WHERE message = ? ORDER BY id", (number,)
+        ).fetchall()
+        text += "".join(piece[0] for piece in pieces)
+        reasoning += "".join(piece[1] for piece in pieces)
+        if not _is_running(writer):
+            ending = "interrupted"
+    try:
+        attachments = tuple(Attachment(*file) for file in json.loads(files)) if files else ()
+        made = _details(json.loads(details)) if details else Details()
+    except (ValueError, TypeError, KeyError) as error:
+        raise sqlite3.DatabaseError(f"message {number} cannot be read") from error
+    return Message(number, chat, parent, role, created, text, reasoning, attachments, ending, made)
+
+
+def _details(stored: dict[str, Any]) -> Details:
+    return Details(**stored | {"notes": tuple(stored["notes"])})
+
+
+def _process_mark(pid: int) -> str:
+    """With the start time, since process numbers are reused. Empty if it has ended."""
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return "" if process.status() == psutil.STATUS_ZOMBIE else f"{pid} {process.create_time()}"
+    except psutil.Error:
+        return ""
+
+
+def _is_running(writer: str) -> bool:
+    return _process_mark(int(writer.split()[0])) == writer

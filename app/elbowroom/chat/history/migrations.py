@@ -1,0 +1,54 @@
+"""The database's format. Append to this list; never change an entry that has been released."""
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        """CREATE TABLE chats (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            name TEXT NOT NULL,
+            name_key TEXT NOT NULL,
+            system TEXT NOT NULL,
+            pinned INTEGER NOT NULL DEFAULT 0,
+            created REAL NOT NULL,
+            updated REAL NOT NULL,
+            leaf INTEGER,
+            deleted REAL
+        )""",
+        "CREATE UNIQUE INDEX chats_by_name ON chats (name_key) WHERE deleted IS NULL",
+        "CREATE INDEX chats_by_age ON chats (deleted, pinned, updated)",
+        """CREATE TABLE messages (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            chat INTEGER NOT NULL REFERENCES chats,
+            parent INTEGER,
+            role TEXT NOT NULL,
+            created REAL NOT NULL,
+            ending TEXT,
+            writer TEXT,
+            details TEXT,
+            text TEXT NOT NULL,
+            reasoning TEXT NOT NULL,
+            attachments TEXT
+        )""",
+        "CREATE INDEX messages_by_parent ON messages (chat, parent)",
+        "CREATE INDEX messages_being_written ON messages (id) WHERE writer IS NOT NULL",
+        # A reply grows by appended rows, so that saving costs the same however long it gets.
+        """CREATE TABLE pieces (
+            id INTEGER PRIMARY KEY,
+            message INTEGER NOT NULL REFERENCES messages ON DELETE CASCADE,
+            text TEXT NOT NULL,
+            reasoning TEXT NOT NULL
+        )""",
+        "CREATE INDEX pieces_by_message ON pieces (message)",
+        """CREATE VIRTUAL TABLE words USING fts5 (
+            text, prefix = '1 2 3', columnsize = 0,
+            tokenize = "unicode61 remove_diacritics 0 categories 'L* N* M* Co So'"
+        )""",
+        "CREATE TABLE revision (number INTEGER NOT NULL)",
+        "INSERT INTO revision VALUES (0)",
+        """CREATE TRIGGER chat_added AFTER INSERT ON chats
+            BEGIN UPDATE revision SET number = number + 1; END""",
+        """CREATE TRIGGER chat_changed AFTER UPDATE ON chats
+            BEGIN UPDATE revision SET number = number + 1; END""",
+        """CREATE TRIGGER chat_removed AFTER DELETE ON chats
+            BEGIN UPDATE revision SET number = number + 1; END""",
+    ),
+)

@@ -1,0 +1,272 @@
+"""Saves one reply as it streams, for the window and the command line alike."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from threading import Event, Thread
+from typing import Self
+
+from elbowroom.chat.attachments import Attachment, with_attachments
+from elbowroom.chat.events import Done, Prompted, Text
+from elbowroom.chat.history import chats, messages, words
+from elbowroom.chat.history.records import Chat, Details, Ending, Message
+from elbowroom.chat.history.store import History
+from elbowroom.chat.turns import Question, Turn
+from elbowroom.errors import UserError
+from elbowroom.settings import ChatSettings
+
+_SAVE_EVERY_S = 0.5
+
+
+class Recorder:
+    """Start with `send`, `resend`, `regenerate` or `resume`, then ask the model `question`:
+
+        with Recorder.send(history, "notes", text, model_name, settings) as recorder:
+            recorder.finish(runner.reply(model, load, recorder.question, recorder.feed, cancel))
+
+    An exception in the block calls `fail`. If the reply ends before the model has accepted the
+    prompt, all that the recorder added is taken out again, and `withdrawn` is true.
+    """
+
+    def __init__(
+        self,
+        history: History,
+        connection: sqlite3.Connection,
+        chat: Chat,
+        settings: ChatSettings,
+        reply: Message,
+        asked: Message | None = None,
+    ) -> None:
+        self.chat = chat
+        self.asked = asked and messages.add(connection, asked)
+        self.withdrawn = False
+        self._database = history.database
+        self._begun = messages.add(
+            connection, replace(reply, parent=self.asked.id) if self.asked else reply
+        )
+        turns, self._turn_starts = _turns(messages.thread(connection, self._begun.id))
+        self.question = Question(turns, replace(settings, system=chat.system))
+        self._details = reply.details
+        self._ending: Ending = "writing"
+        self._created_chat = False
+        self._accepted = False
+        self._settled = False
+        self._pieces: list[Text] = []
+        self._save_error: UserError | None = None
+        self._ended = Event()
+        self._saver = Thread(target=self._keep_saving, name="save reply", daemon=True)
+
+    @classmethod
+    def send(
+        cls,
+        history: History,
+        chat: int | str | None,
+        text: str,
+        model: str,
+        settings: ChatSettings,
+        attachments: Sequence[Attachment] = (),
+        replace_system: bool = False,
+    ) -> Self:
+        """Add to a chat by number, by name (made if needed), or to a new one named after the text.
+
+        A new chat takes the system prompt in `settings`. An old one keeps its own, unless
+        `replace_system` is true.
+        """
+        with history.database.writing() as connection:
+            if chat is None:
+                title = chats.title_for(text.strip() or " ".join(a.name for a in attachments))
+                chat = chats.unused_name(connection, title)
+            if isinstance(chat, int):
+                old: Chat | None = chats.existing(connection, chat)
+            else:
+                old = chats.named(connection, chat)
+            found = old or chats.create(connection, str(chat), settings.system)
+            if replace_system:
+                chats.set_system(connection, found.id, settings.system)
+                found = chats.existing(connection, found.id)
+            asked = Message(0, found.id, found.leaf, "user", 0, text, "", tuple(attachments))
+            recorder = cls(history, connection, found, settings, _blank(asked, model), asked)
+            recorder._created_chat = old is None
+            return recorder
+
+    @classmethod
+    def resend(cls, history: History, edited: Message, model: str, settings: ChatSettings) -> Self:
+        """Answer a changed copy of the user's message, on a new branch."""
+        return cls._branch(history, settings, _blank(edited, model), edited)
+
+    @classmethod
+    def regenerate(
+        cls, history: History, reply: Message, model: str, settings: ChatSettings
+    ) -> Self:
+        """Write another version of a reply."""
+        return cls._branch(history, settings, _blank(reply, model))
+
+    @classmethod
+    def resume(cls, history: History, reply: Message, model: str, settings: ChatSettings) -> Self:
+        """Write a version that starts with all of this reply and goes on."""
+        details = Details(model, reasoning_s=reply.details.reasoning_s)
+        return cls._branch(history, settings, replace(reply, ending="writing", details=details))
+
+    @classmethod
+    def _branch(
+        cls, history: History, settings: ChatSettings, reply: Message, asked: Message | None = None
+    ) -> Self:
+        with history.database.writing() as connection:
+            chat = chats.existing(connection, reply.chat)
+            return cls(history, connection, chat, settings, reply, asked)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._ending != "writing":
+            return
+        if isinstance(error, Exception):
+            # The first error is the one to report.
+            with suppress(UserError):
+                self.fail(error)
+        else:
+            self.finish(Done("cancelled"))
+
+    @property
+    def reply(self) -> Message:
+        """As it stands, saved or not."""
+        return self._with(self._pieces)
+
+    def feed(self, event: object) -> None:
+        """Takes any of the runner's events, and never waits for the disk.
+
+        Raises once saving has failed: the reply should then stop, as no more could be kept.
+        """
+        if isinstance(event, Text):
+            self._pieces.append(event)
+        elif isinstance(event, Prompted):
+            left_out = min(event.turns_left_out, len(self._turn_starts) - 1)
+            self._details = replace(
+                self._details,
+                prompt_tokens=event.tokens,
+                first_seen=self._turn_starts[left_out] if left_out > 0 else None,
+                notes=event.notes,
+            )
+        else:
+            return
+        if not self._accepted:
+            self._accepted = True
+            self._saver.start()
+        error, self._save_error = self._save_error, None
+        if error:
+            raise error
+
+    def finish(self, done: Done) -> None:
+        self._details = replace(
+            self._details,
+            prompt_tokens=done.prompt_tokens or self._details.prompt_tokens,
+            reply_tokens=done.reply_tokens,
+            first_token_s=done.first_token_s,
+            tokens_per_s=done.tokens_per_s,
+            reasoning_s=self._details.reasoning_s + done.reasoning_s,
+        )
+        self._end(done.finish)
+
+    def fail(self, error: Exception) -> None:
+        cause = error.cause if isinstance(error, UserError) else str(error)
+        self._details = replace(self._details, error=cause)
+        self._end("failed")
+
+    def settle(self) -> None:
+        """Write the outcome. Call it again if `finish` or `fail` could not save."""
+        if self._settled:
+            return
+        with self._database.writing() as connection:
+            if self.withdrawn:
+                self._withdraw(connection)
+            else:
+                messages.save(connection, self.reply)
+        self._settled = True
+
+    def _end(self, ending: Ending) -> None:
+        self._ended.set()
+        if self._accepted:
+            self._saver.join()
+        self._ending = ending
+        self.withdrawn = not self._accepted
+        self.settle()
+
+    def _with(self, pieces: list[Text]) -> Message:
+        return replace(
+            self._begun,
+            text=self._begun.text + "".join(piece.text for piece in pieces),
+            reasoning=self._begun.reasoning + "".join(piece.reasoning for piece in pieces),
+            ending=self._ending,
+            details=self._details,
+        )
+
+    def _keep_saving(self) -> None:
+        """On a clock, so that text is saved even when the next token takes long."""
+        saved, details_saved = 0, False
+        while not self._ended.wait(_SAVE_EVERY_S):
+            fresh = self._pieces[saved:]
+            if details_saved and not fresh:
+                continue
+            try:
+                with self._database.writing() as connection:
+                    if details_saved:
+                        text = "".join(piece.text for piece in fresh)
+                        reasoning = "".join(piece.reasoning for piece in fresh)
+                        messages.extend(connection, self._begun.id, text, reasoning)
+                    else:
+                        messages.save(connection, self._with(fresh))
+            except UserError as error:
+                self._save_error = error
+            else:
+                saved, details_saved = saved + len(fresh), True
+
+    def _withdraw(self, connection: sqlite3.Connection) -> None:
+        chat, reply, first = self.chat.id, self._begun.id, self.asked or self._begun
+        if connection.execute(
+            "SELECT 1 FROM messages WHERE chat = ? AND parent IN (?, ?) AND id != ?",
+            (chat, first.id, reply, reply),
+        ).fetchone():
+            # Another program has built on these messages meanwhile.
+            messages.save(connection, self.reply)
+            return
+        messages.erase(connection, chat, {first.id, reply})
+        connection.execute(
+            "UPDATE chats SET updated = iif(leaf = :reply, :updated, updated),"
+            " leaf = iif(leaf = :reply, :leaf, leaf) WHERE id = :chat",
+            {"reply": reply, "updated": self.chat.updated, "leaf": self.chat.leaf, "chat": chat},
+        )
+        if self._created_chat:
+            gone = connection.execute("DELETE FROM chats WHERE id = ? AND leaf IS NULL", (chat,))
+            if gone.rowcount:
+                words.remove(connection, chat, None)
+
+
+def _blank(beside: Message, model: str) -> Message:
+    return Message(
+        0, beside.chat, beside.parent, "assistant", 0, "", ending="writing", details=Details(model)
+    )
+
+
+def _turns(thread: list[Message]) -> tuple[tuple[Turn, ...], list[int]]:
+    """What the model reads, and the message that each turn starts with.
+
+    An empty reply is left out. Templates insist that roles alternate, so the user's messages on
+    either side of it are joined.
+    """
+    turns: list[Turn] = []
+    starts: list[int] = []
+    for message in thread:
+        if message.role == "user":
+            text = with_attachments(message.text, message.attachments)
+            if turns and turns[-1].role == "user":
+                turns[-1] = Turn("user", f"{turns[-1].text}\n\n{text}")
+                continue
+            turns.append(Turn("user", text))
+        elif message.text or (message.reasoning and message is thread[-1]):
+            turns.append(Turn("assistant", message.text, message.reasoning))
+        else:
+            continue
+        starts.append(message.id)
+    return tuple(turns), starts

@@ -1,0 +1,70 @@
+"""What the history hands out."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from elbowroom.chat.attachments import Attachment
+from elbowroom.chat.events import Finish
+from elbowroom.chat.turns import Role
+
+# "interrupted" means that the program was killed, or could not save, in mid-reply.
+Ending = Finish | Literal["writing", "failed", "interrupted", "edited"]
+
+ENDINGS: dict[Ending, str] = {
+    "stop": "Finished",
+    "length": "Reached the length limit",
+    "cancelled": "Stopped",
+    "writing": "Being written",
+    "failed": "Failed",
+    "interrupted": "Cut off before it finished",
+    "edited": "Edited",
+}
+
+
+@dataclass(frozen=True)
+class Chat:
+    id: int
+    name: str
+    system: str
+    pinned: bool
+    created: float
+    updated: float
+    leaf: int | None  # the last message of the branch in use
+
+
+@dataclass(frozen=True)
+class Details:
+    """How a reply was made."""
+
+    model: str = ""
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
+    first_token_s: float = 0.0
+    tokens_per_s: float = 0.0
+    reasoning_s: float = 0.0
+    first_seen: int | None = None  # the oldest message that the model read, if not all fitted
+    notes: tuple[str, ...] = ()
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Message:
+    id: int
+    chat: int
+    parent: int | None
+    role: Role
+    created: float
+    text: str
+    reasoning: str = ""
+    attachments: tuple[Attachment, ...] = ()
+    ending: Ending | None = None  # None for the user's messages
+    details: Details = Details()
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A chat that a search found, with its newest matching message unless only the name did."""
+
+    chat: Chat
+    message: int | None
+    excerpt: str

@@ -1,0 +1,147 @@
+"""Reading and organising chats. `Recorder` adds the replies."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from elbowroom.chat.history import chats, messages, words
+from elbowroom.chat.history.database import Database
+from elbowroom.chat.history.erasing import erase_chats
+from elbowroom.chat.history.records import Chat, Details, Hit, Message
+from elbowroom.errors import BadValue
+from elbowroom.paths import data_folder
+
+UNDO_SECONDS = 10
+_MOST_HITS = 100
+
+
+class History:
+    """Any thread, and several programs at once, may use it. Methods raise `UserError`."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.database = Database(path or data_folder() / "chats.sqlite3")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.database.close()
+
+    def revision(self) -> int:
+        """Changes whenever a chat does, except while a reply merely grows."""
+        with self.database.connection() as connection:
+            return int(connection.execute("SELECT number FROM revision").fetchone()[0])
+
+    def chats(self, most: int = -1, pinned_first: bool = False) -> list[Chat]:
+        """Newest first."""
+        order = "pinned DESC, updated DESC" if pinned_first else "updated DESC"
+        with self.database.connection() as connection:
+            return chats.select(connection, f"ORDER BY {order}, id DESC LIMIT ?", most)
+
+    def chat(self, chat: int) -> Chat | None:
+        with self.database.connection() as connection:
+            return chats.numbered(connection, chat)
+
+    def named(self, name: str) -> Chat | None:
+        """Letter case and extra spaces do not count."""
+        with self.database.connection() as connection:
+            return chats.named(connection, name)
+
+    def thread(self, last: int | None, most: int = -1) -> list[Message]:
+        """The messages up to `last`, oldest first. A chat's `leaf` gives its branch in use."""
+        with self.database.reading() as connection:
+            return messages.thread(connection, last, most)
+
+    def tree(self, chat: int) -> list[Message]:
+        """The messages of every branch, oldest first."""
+        with self.database.reading() as connection:
+            return messages.select(connection, "WHERE chat = ? ORDER BY id", chat)
+
+    def versions(self, message: Message) -> list[int]:
+        """This message and its alternatives, oldest first."""
+        with self.database.connection() as connection:
+            return messages.versions(connection, message)
+
+    def search(self, typed: str) -> list[Hit]:
+        """The newest chats whose name, or one message, has words that start with those typed."""
+        with self.database.reading() as connection:
+            matches = words.newest_matches(connection, typed)
+            found = chats.select(
+                connection,
+                "AND id IN (SELECT value FROM json_each(?)) ORDER BY updated DESC LIMIT ?",
+                json.dumps(list(matches)),
+                _MOST_HITS,
+            )
+            hits = []
+            for chat in found:
+                message = messages.one(connection, matches[chat.id] or 0)
+                excerpt = words.excerpt(message.text, typed) if message else ""
+                hits.append(Hit(chat, matches[chat.id], excerpt))
+            return hits
+
+    def switch_to(self, chat: int, message: int) -> None:
+        """Use the newest branch that passes through this message."""
+        with self.database.writing() as connection:
+            if messages.one(connection, message):
+                chats.set_leaf(connection, chat, messages.newest_below(connection, chat, message))
+
+    def edit_reply(self, reply: Message, text: str) -> Message:
+        """Add the user's wording as a new version of a reply."""
+        details = Details(reply.details.model, reasoning_s=reply.details.reasoning_s)
+        with self.database.writing() as connection:
+            chats.existing(connection, reply.chat)
+            edited = replace(reply, text=text, ending="edited", details=details)
+            return messages.add(connection, edited)
+
+    def rename(self, chat: int, name: str) -> None:
+        name = chats.checked_name(name)
+        with self.database.writing() as connection:
+            chats.existing(connection, chat)
+            other = chats.named(connection, name)
+            if other and other.id != chat:
+                raise BadValue(f"Another chat is called “{other.name}”.", "Choose another name.")
+            chats.set_name(connection, chat, name)
+
+    def set_system(self, chat: int, system: str) -> None:
+        with self.database.writing() as connection:
+            chats.set_system(connection, chat, system)
+
+    def pin(self, chat: int, pinned: bool) -> None:
+        with self.database.writing() as connection:
+            connection.execute("UPDATE chats SET pinned = ? WHERE id = ?", (pinned, chat))
+
+    def delete(self, chat: int) -> None:
+        """Hide a chat. `restore` undoes this until `tidy` erases it."""
+        with self.database.writing() as connection:
+            connection.execute("UPDATE chats SET deleted = ? WHERE id = ?", (time.time(), chat))
+
+    def restore(self, chat: int) -> None:
+        with self.database.writing() as connection:
+            for (name,) in connection.execute(
+                "SELECT name FROM chats WHERE id = ? AND deleted > 0", (chat,)
+            ).fetchall():
+                chats.set_name(connection, chat, chats.unused_name(connection, name))
+                connection.execute("UPDATE chats SET deleted = NULL WHERE id = ?", (chat,))
+
+    def tidy(self, undo_seconds: float = UNDO_SECONDS) -> None:
+        """Close replies whose program died, and erase chats deleted at least this long ago.
+
+        Erasing rewrites the search index, so it can take seconds. Others can write meanwhile.
+        """
+        with self.database.reading() as connection:
+            open_replies = messages.select(connection, "WHERE writer IS NOT NULL")
+            doomed = connection.execute(
+                "SELECT id FROM chats WHERE deleted <= ?", (time.time() - undo_seconds,)
+            ).fetchall()
+        for reply in open_replies:
+            if reply.ending == "interrupted":
+                with self.database.writing() as connection:
+                    if messages.one(connection, reply.id) == reply:
+                        messages.save(connection, reply)
+        if doomed:
+            erase_chats(self.database, [chat for (chat,) in doomed])

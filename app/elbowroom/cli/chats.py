@@ -1,0 +1,39 @@
+"""`elbowroom chats`: the same chats as in the window."""
+
+from typing import Annotated
+
+import typer
+
+from elbowroom.cli.output import show
+from elbowroom.errors import UserError
+
+app = typer.Typer(help="List and export saved chats.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_chats() -> None:
+    """Print the name of each chat, newest first."""
+    from elbowroom.chat.history import History
+
+    with History() as history:
+        names = [chat.name for chat in history.chats()]
+    if names:
+        show("\n".join(names))
+
+
+@app.command()
+def export(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A name from `chats list`.")],
+    json: Annotated[bool, typer.Option("--json", help="Print every branch as JSON.")] = False,
+) -> None:
+    """Print a chat as Markdown."""
+    from elbowroom.chat.export import as_json, as_markdown
+    from elbowroom.chat.history import History
+
+    with History() as history:
+        chat = history.named(name)
+        if not chat:
+            raise UserError(
+                f"There is no chat called {name!r}.", "`elbowroom chats list` prints the names."
+            )
+        show((as_json if json else as_markdown)(history, chat).removesuffix("\n"))
