@@ -3,9 +3,29 @@
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock
+
+from elbowroom.models.starter import STARTER, Source, ensure_imported
+from elbowroom.progress import Cancel
 
 FOLDER = platformdirs.user_cache_path("elbowroom", appauthor=False) / "test-models"
+SOURCES = {
+    "135M": Source(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+        134_515_008,
+    ),
+    "360M": STARTER,
+}
 
 
 def smol(size, quantisation="Q8_0") -> Path:
-    return FOLDER / f"SmolLM2-{size}-Instruct-{quantisation}.gguf"
+    source = SOURCES[size]
+    target = FOLDER / f"{source.name}-{quantisation}.gguf"
+    if not target.is_file():
+        from elbowroom.runner import Runner
+
+        # The product's own lock lies in ELBOWROOM_HOME, which each test run has to itself.
+        with FileLock(FOLDER / ".lock"), Runner() as runner:
+            ensure_imported(source, target, runner.import_safetensors, lambda _: None, Cancel())
+    return target
