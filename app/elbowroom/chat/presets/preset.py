@@ -10,8 +10,10 @@ from typing import Any, Self
 
 from elbowroom.chat.user_files import normalised
 from elbowroom.errors import BadValue
-from elbowroom.settings import DEFAULTS
+from elbowroom.settings import DEFAULTS, SETTINGS
+from elbowroom.sizes import format_size
 from elbowroom.storage import UnreadableFile, read_versioned
+from elbowroom.validation import validated
 
 DEFAULT_PRESET = "Balanced"
 FORMAT_VERSION = 1
@@ -27,8 +29,6 @@ class Preset:
     @classmethod
     def of(cls, name: str, values: Mapping[str, object], built_in: bool = False) -> Self:
         """Settings left out are automatic. Raises `BadValue`."""
-        from elbowroom.validation import validated  # pydantic is slow to import
-
         return cls(checked_name(name), _tidied(DEFAULTS | validated(values)), built_in)
 
     @property
@@ -38,6 +38,29 @@ class Preset:
 
     def matches(self, values: Mapping[str, Any]) -> bool:
         return self.values == _tidied(DEFAULTS | dict(values))
+
+    def summary(self, longest_value: int | None = None) -> str:
+        """One line for each setting that it changes, in the words of the settings form."""
+        lines = []
+        for name, value in self.changes.items():
+            words = _in_words(name, value)
+            if longest_value and len(words) > longest_value:
+                words = words[:longest_value].rstrip() + "…"
+            lines.append(f"{SETTINGS[name].label}: {words}")
+        return "\n".join(lines) or "Everything is automatic. Sampling is as the model recommends."
+
+
+def _in_words(name: str, value: Any) -> str:
+    match SETTINGS[name].form:
+        case "switch":
+            return "on" if value else "off"
+        case "size":
+            return format_size(value)
+        case "number":
+            return f"{value:g}"
+        case "texts" | "addresses":
+            return ", ".join(map(repr, value))
+    return str(value)
 
 
 def _tidied(values: dict[str, Any]) -> dict[str, Any]:

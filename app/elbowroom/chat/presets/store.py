@@ -1,5 +1,6 @@
 """The presets on this machine: one file each, and which one each model starts with."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from elbowroom.chat.presets.preset import (
     DEFAULT_PRESET,
     FORMAT_VERSION,
+    MAX_NAME_LENGTH,
     Preset,
     checked_name,
     file_name,
@@ -54,6 +56,15 @@ class Presets:
             raise BadValue(f"There is no preset called {name!r}.", f"There are: {names}.")
         return preset
 
+    def free_name(self, wanted: str) -> str:
+        """`wanted`, with a number after it if a preset or an unreadable file has that name."""
+        found, _ = self._scan()
+        name, number = wanted, 1
+        while name_key(name) in found or os.path.lexists(self.folder / file_name(name)):
+            number += 1
+            name = f"{wanted[: MAX_NAME_LENGTH - len(str(number)) - 1].rstrip()} {number}"
+        return name
+
     def save(self, name: str, values: Mapping[str, object], overwrite: bool = False) -> Preset:
         preset = Preset.of(name, values)
         present, path = self._locate(name)
@@ -76,11 +87,12 @@ class Presets:
             _remove(path)
         return renamed
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str) -> Preset:
         preset, path = self._own(name, "deleted")
         defaults = self._defaults()
         _remove(path)
         self._repoint(defaults, preset, None)
+        return preset
 
     def default_for(self, model: Path) -> Preset | None:
         name = self._defaults().get(_model_key(model))
@@ -173,7 +185,7 @@ def _taken(present: Preset) -> UserError:
 
 
 def _model_key(model: Path) -> str:
-    return str(model.resolve())
+    return os.path.realpath(model)
 
 
 def _write(path: Path, preset: Preset) -> None:

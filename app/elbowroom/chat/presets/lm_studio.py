@@ -1,0 +1,109 @@
+"""LM Studio's presets: lists of fields since its release 0.3, and two tables before that."""
+
+from typing import Any
+
+from elbowroom.chat.presets.draft import Draft
+from elbowroom.errors import UserError
+from elbowroom.settings import SETTINGS
+
+_FIELD_SECTIONS = ("load", "operation")
+_TABLE_SECTIONS = ("load_params", "inference_params")
+
+_NAMES = {
+    "llm.load.contextLength": "context",
+    "llm.load.llama.cpuThreadPoolSize": "threads",
+    "llm.load.llama.evalBatchSize": "batch_size",
+    "llm.load.llama.flashAttention": "flash_attention",
+    "llm.load.seed": "seed",
+    "llm.prediction.llama.cpuThreads": "threads",
+    "llm.prediction.llama.frequencyPenalty": "frequency_penalty",
+    "llm.prediction.llama.presencePenalty": "presence_penalty",
+    "llm.prediction.maxPredictedTokens": "max_tokens",
+    "llm.prediction.minPSampling": "min_p",
+    "llm.prediction.reasoning.enableThinking": "reasoning",
+    "llm.prediction.repeatPenalty": "repeat_penalty",
+    "llm.prediction.seed": "seed",
+    "llm.prediction.stopStrings": "stop",
+    "llm.prediction.systemPrompt": "system",
+    "llm.prediction.temperature": "temperature",
+    "llm.prediction.topKSampling": "top_k",
+    "llm.prediction.topPSampling": "top_p",
+    # Before 0.3
+    "antiprompt": "stop",
+    "frequency_penalty": "frequency_penalty",
+    "min_p": "min_p",
+    "n_batch": "batch_size",
+    "n_ctx": "context",
+    "n_gpu_layers": "gpu_layers",
+    "n_predict": "max_tokens",
+    "n_threads": "threads",
+    "pre_prompt": "system",
+    "presence_penalty": "presence_penalty",
+    "repeat_last_n": "repeat_last_n",
+    "repeat_penalty": "repeat_penalty",
+    "seed": "seed",
+    "temp": "temperature",
+    "top_k": "top_k",
+    "top_p": "top_p",
+}
+_SETTING_FOR = {key.lower(): setting for key, setting in _NAMES.items()}
+_CACHE_TYPES = {f"llm.load.llama.{half}cachequantizationtype" for half in "kv"}
+_GPU_SHARE = "llm.load.llama.acceleration.offloadratio"
+
+# An unticked sampler is off, which is not the same as automatic.
+_OFF = {"top_p": 1, "min_p": 0, "repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+
+
+def is_lm_studio(content: dict[str, Any]) -> bool:
+    return any(section in content for section in _FIELD_SECTIONS + _TABLE_SECTIONS)
+
+
+def read_lm_studio(content: dict[str, Any]) -> Draft:
+    """The keys of `content` are in lower case."""
+    draft = Draft()
+    cache_types: dict[str, str] = {}
+    for key, given in _fields(content):
+        value = _unboxed(key, given)
+        setting = _SETTING_FOR.get(key.lower())
+        if setting and value is None:
+            draft.values.setdefault(setting, _OFF.get(setting))
+        elif setting:
+            draft.take(setting, value, key)
+        elif key.lower() in _CACHE_TYPES:
+            cache_types[key] = str(value or "f16").strip().lower()
+        elif key.lower() == _GPU_SHARE and value in (0, "off"):
+            draft.take("gpu_layers", 0, key)
+        elif value not in (None, "", [], {}):
+            draft.left_out.append(key)
+    _take_cache_type(draft, cache_types)
+    return draft
+
+
+def _fields(content: dict[str, Any]) -> list[tuple[str, object]]:
+    try:
+        tables = [item for name in _TABLE_SECTIONS for item in (content.get(name) or {}).items()]
+        return tables + [
+            (field["key"].strip(), field["value"])
+            for name in _FIELD_SECTIONS
+            for field in (content.get(name) or {}).get("fields") or []
+        ]
+    except (AttributeError, KeyError, TypeError):
+        raise UserError("it is not laid out as LM Studio's presets are.") from None
+
+
+def _unboxed(key: str, value: object) -> object:
+    """A field with a tick box keeps its last value while unticked. That value is not in use."""
+    if not isinstance(value, dict) or "checked" not in value:
+        return value
+    if not isinstance(value["checked"], bool):
+        raise UserError(f'"checked" must be true or false in {key}.')
+    return value.get("value") if value["checked"] else None
+
+
+def _take_cache_type(draft: Draft, cache_types: dict[str, str]) -> None:
+    """LM Studio has a type for keys and one for values. Elbowroom has one for both."""
+    types = set(cache_types.values()) | ({"f16"} if len(cache_types) == 1 else set())
+    if len(types) == 1 and types <= set(SETTINGS["kv_type"].choices):
+        draft.take("kv_type", types.pop(), "the cache type")
+    else:
+        draft.left_out.extend(cache_types)

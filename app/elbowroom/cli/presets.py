@@ -1,0 +1,100 @@
+"""`elbowroom presets`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from elbowroom.cli.output import note, show, show_json
+from elbowroom.errors import UserError
+
+if TYPE_CHECKING:
+    from elbowroom.chat.presets import Presets
+
+app = typer.Typer(help="List, show, import and export presets.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="A preset's name, in any letter case.")]
+
+
+def _presets() -> "Presets":
+    from elbowroom.chat.presets import Presets
+
+    return Presets()
+
+
+@app.command("list")
+def list_presets() -> None:
+    """Print one name a line."""
+    listing = _presets().listing()
+    show("\n".join(preset.name for preset in listing.presets))
+    for problem in listing.problems:
+        note(str(problem))
+
+
+@app.command("show")
+def show_preset(
+    name: Name,
+    as_json: Annotated[bool, typer.Option("--json", help="Every setting; null is automatic.")] = (
+        False
+    ),
+) -> None:
+    """Print a preset's settings."""
+    preset = _presets().get(name)
+    if as_json:
+        show_json(preset.values)
+    else:
+        show(f"{preset.name}{' (built in)' if preset.built_in else ''}\n{preset.summary()}")
+
+
+@app.command("import")
+def import_file(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="An Elbowroom preset, an Ollama Modelfile or an LM Studio preset.", readable=False
+        ),
+    ],
+    name: Annotated[str | None, typer.Option(help="Instead of the file's own name.")] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace your preset of the same name.")
+    ] = False,
+) -> None:
+    """Add a preset from a file, and say which settings had no equivalent."""
+    from elbowroom.chat.presets import NameTaken
+    from elbowroom.chat.presets.exchange import import_preset
+
+    try:
+        imported = import_preset(_presets(), file, name, replace)
+    except NameTaken as error:
+        raise UserError(error.cause, "Choose another --name, or add --replace.") from None
+    show("\n".join([f"Imported {imported.preset.name!r}.", *imported.notes]))
+
+
+@app.command("export")
+def export(
+    name: Name,
+    file: Annotated[Path | None, typer.Argument(help="Left out: standard output.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace FILE if it exists.")] = False,
+) -> None:
+    """Write a preset in the form that `presets import` reads."""
+    from elbowroom.chat.presets.exchange import export_preset, exported
+
+    preset = _presets().get(name)
+    if file is None:
+        show(exported(preset))
+    elif file.exists() and not replace:
+        raise UserError(f"{file} already exists.", "Choose another file, or add --replace.")
+    else:
+        export_preset(preset, file)
+
+
+@app.command("rename")
+def rename(name: Name, new_name: str) -> None:
+    """Rename one of your presets. Models that use it by default keep it."""
+    show(f"Renamed to {_presets().rename(name, new_name).name!r}.")
+
+
+@app.command("delete")
+def delete(name: Name) -> None:
+    """Delete one of your presets."""
+    show(f"Deleted {_presets().delete(name).name!r}.")

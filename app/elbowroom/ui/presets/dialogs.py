@@ -1,0 +1,107 @@
+"""The small dialogs behind the preset menu. None of them blocks a reply that is streaming."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QStandardPaths, Qt
+from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QPushButton, QWidget
+
+from elbowroom.errors import UserError
+from elbowroom.ui.theme import Role, set_role
+from elbowroom.ui.widgets import Label, button, column, row
+
+_WIDTH = 440
+
+
+class Dialog(QDialog):
+    """A heading, some text, and a button that runs `action`. A `UserError` from it shows here."""
+
+    def __init__(
+        self,
+        parent: QWidget,
+        heading: str,
+        text: str,
+        verb: str = "OK",
+        action: Callable[[], object] | None = None,
+        role: Role = "primary",
+    ) -> None:
+        super().__init__(parent)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setWindowTitle("Presets")
+        self.setFixedWidth(_WIDTH)
+        self._action = action
+        self.heading = Label(heading, "heading", wrap=True)
+        self.text = Label(text, "muted", wrap=True)
+        self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.error = Label("", "danger", wrap=True)
+        self.confirm = button(verb, self._try, role)
+        buttons: list[QPushButton] = [self.confirm]
+        if action:
+            buttons.insert(0, button("Cancel", self.reject))
+        self._column = column(
+            self.heading, self.text, self.error, None, row(None, *buttons), spacing=12, margin=20
+        )
+        self.setLayout(self._column)
+        self.error.hide()
+        # Enter never deletes.
+        (buttons[0] if role == "danger" else self.confirm).setDefault(True)
+
+    def open(self) -> None:
+        self._fit()
+        super().open()
+
+    def show_error(self, text: str) -> None:
+        self.error.show_text(text)
+        self._fit()
+
+    def _fit(self) -> None:
+        self.ensurePolished()
+        self.setFixedHeight(self._column.totalHeightForWidth(_WIDTH))
+
+    def _try(self) -> None:
+        try:
+            if self._action:
+                self._action()
+        except UserError as error:
+            self.show_error(str(error))
+        else:
+            self.accept()
+
+
+class NameDialog(Dialog):
+    def __init__(
+        self,
+        parent: QWidget,
+        heading: str,
+        text: str,
+        verb: str,
+        name: str,
+        action: Callable[[str], object],
+    ) -> None:
+        super().__init__(parent, heading, text, verb, lambda: action(self.field.text()))
+        self.field = QLineEdit(name)
+        self.field.setAccessibleName("Preset name")
+        self.field.textEdited.connect(lambda: self.show_error(""))
+        self._column.insertWidget(self._column.indexOf(self.error), self.field)
+        self.field.selectAll()
+        self.field.setFocus()
+
+    def show_error(self, text: str) -> None:
+        set_role(self.field, "invalid" if text else "")
+        super().show_error(text)
+
+
+def ask_for_file(
+    parent: QWidget, title: str, chosen: Callable[[Path], object], save_as: str = ""
+) -> None:
+    """There is no filter, because a Modelfile has no extension."""
+    folder = QStandardPaths.writableLocation(QStandardPaths.StandardLocation.HomeLocation)
+    dialog = QFileDialog(parent, title, folder)
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    if save_as:
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        dialog.selectFile(save_as)
+    else:
+        dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
+    dialog.fileSelected.connect(lambda name: chosen(Path(name)))
+    dialog.open()
