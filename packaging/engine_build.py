@@ -1,0 +1,133 @@
+"""Build the pinned engine for this machine once, and keep the wheel."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import system_libraries
+from environment import OPTIONS_VARIABLE, cache_folder, fingerprint
+from steps import SetupError, remove, say, step
+
+NAME = "llama-cpp-python"
+# RPC lends devices between machines. The rest is unused, and would tie the build to libraries.
+_OPTIONS = "-DGGML_RPC=ON -DGGML_RPC_RDMA=OFF -DLLAVA_BUILD=OFF -DLLAMA_OPENSSL=OFF"
+_FAILED = "failed"
+_MEMORY_PER_COMPILER = 2 * 1024**3
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    options: str = ""
+    devices: str = ""  # what the code is compiled for, besides the processor
+
+
+def provide(
+    requirement: str, machine: str, python: Path, take: Callable[[Path], None], *, again: bool
+) -> None:
+    """Hands `take` a wheel for each back end in turn, until it accepts one."""
+    *preferred, last = backends()
+    given_up: list[Path] = []
+    for backend in preferred:
+        folder = build_folder(requirement, machine, backend)
+        try:
+            if again or not (folder / _FAILED).exists():
+                take(_wheel(requirement, backend, folder, python))
+                break
+        except SetupError as error:
+            say(str(error))
+        given_up.append(folder)
+        say(f"Going on without {backend.name}, whose build failed. To try it again: ./run setup")
+    else:
+        take(_wheel(requirement, last, build_folder(requirement, machine, last), python))
+    # Only now is it known that the network or the compiler was not to blame.
+    for folder in filter(Path.is_dir, given_up):
+        for wheel in folder.glob("*.whl"):
+            wheel.unlink()
+        (folder / _FAILED).touch()
+
+
+def backends() -> list[Backend]:
+    """The best first. Options that the user gave are never traded for others."""
+    if options := os.environ.get(OPTIONS_VARIABLE):
+        return [Backend(OPTIONS_VARIABLE, options)]
+    if sys.platform == "darwin":
+        return [Backend("Metal")]  # the engine turns it on by itself
+    return [*filter(None, (_cuda(), _vulkan())), Backend("the CPU")]
+
+
+def build_folder(requirement: str, machine: str, backend: Backend) -> Path:
+    key = fingerprint(requirement, machine, _OPTIONS, backend.options, backend.devices)
+    return cache_folder() / "engines" / key
+
+
+def _cuda() -> Backend | None:
+    try:
+        gpus = subprocess.check_output(
+            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"],
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            timeout=30,
+        ).strip()
+    except (OSError, subprocess.SubprocessError):
+        return None
+    if not gpus:
+        return None
+    toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"), "bin")
+    compiler = shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)
+    if not compiler:
+        say("There is an NVIDIA GPU but no nvcc. For CUDA, install its toolkit, then: ./run setup")
+        return None
+    options = f'-DGGML_CUDA=ON "-DCMAKE_CUDA_COMPILER={Path(compiler).as_posix()}"'
+    return Backend("CUDA", options, gpus)
+
+
+def _vulkan() -> Backend | None:
+    sdk = os.environ.get("VULKAN_SDK")
+    compiler = (sdk and shutil.which("glslc", path=Path(sdk, "bin"))) or shutil.which("glslc")
+    if not compiler:
+        return None
+    for prefix in (Path(compiler).parents[1], Path("/usr/local"), Path("/usr")):
+        header = prefix / "include" / "vulkan" / "vulkan_core.h"
+        # Older headers fail the build only after minutes of compiling shaders.
+        if header.is_file() and b"VkLayerSettingEXT" in header.read_bytes():
+            headers = header.parents[1].as_posix()
+            return Backend("Vulkan", f'-DGGML_VULKAN=ON "-DVulkan_INCLUDE_DIR={headers}"')
+    say("Vulkan needs headers of 1.3.272 or newer. For it, install its SDK, then: ./run setup")
+    return None
+
+
+def _wheel(requirement: str, backend: Backend, folder: Path, python: Path) -> Path:
+    if wheel := next(folder.glob("*.whl"), None):
+        return wheel
+    compilers = (os.environ.get("CXX", "c++").partition(" ")[0], "g++", "clang++")
+    if os.name != "nt" and not any(map(shutil.which, compilers)):
+        raise system_libraries.missing("a C++ compiler", [system_libraries.COMPILER])
+    remove(folder)
+    folder.mkdir(parents=True)
+    # Not pip's cache or a published wheel: neither knows the processor or the options.
+    build = ["wheel", "--verbose", "--no-deps", "--no-cache-dir", "--no-binary", NAME]
+    with TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
+        step(
+            f"Building the engine for {backend.name}. This takes some minutes, once",
+            [python, "-m", "pip", *build, "--wheel-dir", scratch, requirement],
+            folder / "build.log",
+            {"CMAKE_ARGS": f"{_OPTIONS} {backend.options}", "CMAKE_BUILD_PARALLEL_LEVEL": _jobs()},
+        )
+        [wheel] = Path(scratch).glob("*.whl")
+        return wheel.replace(folder / wheel.name)
+
+
+def _jobs() -> str:
+    """A compiler for every core would drive a machine with little memory into swap."""
+    jobs = os.cpu_count() or 1
+    if sys.platform != "win32":
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        jobs = min(jobs, max(1, memory // _MEMORY_PER_COMPILER))
+    return os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(jobs)

@@ -1,0 +1,89 @@
+"""Find the environment that suits a checkout and this machine.
+
+Every start passes through here, so the code that makes an environment is imported only on need.
+"""
+
+import os
+import sys
+import zlib
+from pathlib import Path
+
+OPTIONS_VARIABLE = "ELBOWROOM_CMAKE_ARGS"
+READY = "ready"
+_INSTRUCTION_SETS = ("amx", "avx", "bmi", "f16c", "fma", "sse", "ssse")
+
+
+def ready_python(root: Path, first_argument: str) -> str:
+    machine = fingerprint(processor(), os.environ.get(OPTIONS_VARIABLE, ""))
+    project = (root / "pyproject.toml").read_text(encoding="utf-8")
+    folder = (
+        cache_folder()
+        / "environments"
+        / fingerprint(project, machine, sys.base_prefix, sys.version)
+    )
+    libraries = libraries_wanted(first_argument)
+    stamps = [folder / name for name in (READY, *libraries)]
+    again = first_argument == "setup"
+    if again or not all(path.exists() for path in (python_in(folder), *stamps)):
+        import installation
+
+        installation.set_up(root, folder, machine, libraries, again=again)
+    if os.access(folder, os.W_OK):
+        os.utime(folder)  # environments that go unused are removed
+    return str(python_in(folder))
+
+
+def libraries_wanted(first_argument: str) -> tuple[str, ...]:
+    """The groups in `system_libraries` that this start needs. The command line needs none."""
+    if sys.platform != "linux":
+        return ()
+    if first_argument == "test":
+        return ("qt",)
+    if first_argument == "bundle":
+        return ("qt", "x11")
+    is_command = first_argument.isalpha() and first_argument != "starter"
+    if is_command or first_argument.startswith("-"):
+        return ()
+    default = "wayland" if os.environ.get("WAYLAND_DISPLAY") else "xcb"
+    on_x11 = (os.environ.get("QT_QPA_PLATFORM") or default).startswith("xcb")
+    return ("qt", "x11") if on_x11 else ("qt",)
+
+
+def cache_folder() -> Path:
+    if sys.platform == "win32":
+        return Path(os.environ["LOCALAPPDATA"], "elbowroom", "run")
+    default = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or default, "elbowroom", "run").absolute()
+
+
+def python_in(folder: Path) -> Path:
+    return folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def processor() -> str:
+    """The engine is compiled for one processor and C library, and a cache may serve several."""
+    if sys.platform == "win32":
+        return os.environ.get("PROCESSOR_IDENTIFIER", "")
+    if sys.platform != "linux":
+        with os.popen("/usr/sbin/sysctl -n machdep.cpu.brand_string hw.machine") as answer:
+            return answer.read()
+    with Path("/proc/cpuinfo").open(encoding="utf-8") as file:
+        model = processor_model(file.read(8192))
+    return f"{os.uname().machine} {model} {os.confstr('CS_GNU_LIBC_VERSION')}"
+
+
+def processor_model(cpuinfo: str) -> str:
+    """Leaves out what a restart or a kernel update changes, since each change costs a build."""
+    words = []
+    for line in cpuinfo.partition("\n\n")[0].splitlines():
+        name, _, value = (part.strip() for part in line.partition(":"))
+        if name == "flags":
+            words += sorted(flag for flag in value.split() if flag.startswith(_INSTRUCTION_SETS))
+        elif name in ("model name", "cpu family", "model", "CPU part", "Features", "cpu", "isa"):
+            words.append(value)
+    return " ".join(words)
+
+
+def fingerprint(*parts: str) -> str:
+    text = ascii(parts).encode()
+    return f"{zlib.crc32(text):08x}{zlib.adler32(text):08x}"

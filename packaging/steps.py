@@ -1,0 +1,69 @@
+"""The commands of a set-up: progress goes to standard error, and their output to a log."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+# Ninja counts its steps as "[12/340]"; Make gives "[ 45%]".
+_COUNT = re.compile(r"\s*\[\s*(?P<done>\d+)(?:/(?P<total>\d{3,})|%)\]")
+
+
+class SetupError(Exception):
+    """The text says what failed and what to do."""
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def step(
+    label: str,
+    command: Sequence[str | Path],
+    log: Path,
+    variables: Mapping[str, str] | None = None,
+) -> None:
+    """Leaves standard input and output alone: they are the app's."""
+    say(f"{label}...")
+    last_lines: deque[str] = deque(maxlen=12)
+    shown = 0
+    with (
+        log.open("w", encoding="utf-8", buffering=1) as file,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=log.parent,  # the current folder may hold anything, a `pip.py` included
+            env={**os.environ, "PYTHONPATH": "", "PYTHONUNBUFFERED": "1", **(variables or {})},
+            encoding="utf-8",
+            errors="replace",
+        ) as process,
+    ):
+        for line in process.stdout or ():
+            file.write(line)
+            last_lines.append(f"    {line.rstrip()[:200]}")
+            if count := _COUNT.match(line):
+                shown = _show(100 * int(count["done"]) // int(count["total"] or 100), shown)
+    if shown and sys.stderr.isatty():
+        say("")
+    if process.returncode:
+        raise SetupError("\n".join([f"{label} failed:", *last_lines, f"The whole log is {log}"]))
+
+
+def _show(percent: int, shown: int) -> int:
+    if percent <= shown:
+        return shown
+    if sys.stderr.isatty():
+        print(f"\r  [{'#' * (percent // 3):<33}] {percent}%", end="", file=sys.stderr, flush=True)
+    elif percent // 10 > shown // 10:
+        say(f"  {percent}%")
+    return percent
+
+
+def remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
