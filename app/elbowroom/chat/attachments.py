@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from elbowroom.chat.user_files import normalised, read_limited, read_text
+from elbowroom.chat.user_files import normalised, read_limited, read_text, without_trailing_spaces
 from elbowroom.errors import UserError
 from elbowroom.sizes import MIB, format_size
 
@@ -15,6 +15,9 @@ from elbowroom.sizes import MIB, format_size
 MAX_TEXT_BYTES = 4 * MIB
 MAX_PDF_BYTES = 50 * MIB
 MAX_PDF_PAGES = 1000
+
+# Elsewhere, spaces at the end of a line only cost tokens.
+_SPACES_MATTER = (".diff", ".patch", ".tsv")
 
 # pypdf logs each flaw that it repairs, which would otherwise reach the terminal.
 logging.getLogger("pypdf").addHandler(logging.NullHandler())
@@ -33,11 +36,13 @@ class Attachment:
 
 def read_attachment(path: Path) -> Attachment:
     """Raises `UserError`. A long PDF takes seconds, so a window calls this in the background."""
-    is_pdf = path.suffix.lower() == ".pdf"
-    text = _pdf_text(path) if is_pdf else read_text(path, MAX_TEXT_BYTES)
+    suffix = path.suffix.lower()
+    text = _pdf_text(path) if suffix == ".pdf" else read_text(path, MAX_TEXT_BYTES)
     if not text.strip():
         raise UserError(f"{path.name} is empty.")
-    return Attachment(_storable(path.name), text.rstrip().lstrip("\n"))
+    if suffix not in _SPACES_MATTER:
+        text = without_trailing_spaces(text)
+    return Attachment(_storable(path.name), text.strip("\n"))
 
 
 def with_attachments(text: str, attachments: Iterable[Attachment]) -> str:

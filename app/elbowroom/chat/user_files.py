@@ -47,6 +47,10 @@ def read_text(path: Path, limit: int) -> str:
     return normalised(text)
 
 
+def without_trailing_spaces(text: str) -> str:
+    return "\n".join(line.rstrip() for line in text.split("\n"))
+
+
 def normalised(text: str) -> str:
     """One kind of line end, and one spelling for each accented letter."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -48,7 +48,7 @@ def import_preset(
     text = read_text(path, MAX_IMPORT_BYTES)
     notes = []
     try:
-        draft = _read(text)
+        draft = _read(text, path)
         if draft.values.pop(_PRIVATE, None):
             notes.append("Remote devices were left out: an imported file cannot name them.")
         values = {setting: _checked(draft, setting) for setting in draft.values}
@@ -63,18 +63,20 @@ def import_preset(
     return Imported(presets.save(name, values, overwrite), tuple(notes))
 
 
-def _read(text: str) -> Draft:
-    if not text.lstrip().startswith(("{", "[")):
+def _read(text: str, path: Path) -> Draft:
+    if not text.strip():
+        raise UserError("it is empty.")
+    if path.suffix.lower() != ".json" and not text.lstrip().startswith(("{", "[")):
         draft = read_modelfile(text)
         if not draft.values and not draft.left_out:
-            raise UserError("it is empty.")
+            raise UserError("it holds nothing but comments.")
         return draft
     try:
         content = json.loads(text, object_pairs_hook=_lower_keys)
     except (ValueError, RecursionError) as error:
         raise UserError(f"it is not valid JSON. {error}.") from None
     if not isinstance(content, dict):
-        raise UserError("it holds a list, not one preset.")
+        raise UserError("it does not hold one preset.")
     name = content.pop("name", "")
     draft = read_lm_studio(content) if is_lm_studio(content) else _read_own(content)
     draft.name = name if isinstance(name, str) else ""
@@ -87,11 +89,11 @@ def _lower_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _read_own(content: dict[str, Any]) -> Draft:
     """An export, or the output of `presets show --json`, which has no version."""
-    version = content.pop("version", None)
-    if isinstance(version, int | float) and version > FORMAT_VERSION:
+    version = str(content.pop("version", "")).strip().removesuffix(".0")
+    if re.fullmatch("[0-9]{1,6}", version) and int(version) > FORMAT_VERSION:
         raise UserError(f"it comes from a newer Elbowroom (format {version}).", "Upgrade first.")
     values = {name: value for name, value in content.items() if name in SETTINGS}
-    if version not in (None, FORMAT_VERSION) or (not values and (content or not version)):
+    if version not in ("", str(FORMAT_VERSION)) or (not values and (content or not version)):
         raise UserError("it is not a preset from Elbowroom or LM Studio.")
     return Draft(values=values, left_out=[name for name in content if name not in values])
 

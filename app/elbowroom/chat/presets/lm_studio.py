@@ -8,12 +8,14 @@ from elbowroom.settings import SETTINGS
 
 _FIELD_SECTIONS = ("load", "operation")
 _TABLE_SECTIONS = ("load_params", "inference_params")
+_PHYSICAL_BATCH = "llm.load.llama.physicalBatchSize"
 
 _NAMES = {
     "llm.load.contextLength": "context",
     "llm.load.llama.cpuThreadPoolSize": "threads",
     "llm.load.llama.evalBatchSize": "batch_size",
     "llm.load.llama.flashAttention": "flash_attention",
+    _PHYSICAL_BATCH: "batch_size",
     "llm.load.seed": "seed",
     "llm.prediction.llama.cpuThreads": "threads",
     "llm.prediction.llama.frequencyPenalty": "frequency_penalty",
@@ -62,10 +64,11 @@ def read_lm_studio(content: dict[str, Any]) -> Draft:
     """The keys of `content` are in lower case."""
     draft = Draft()
     cache_types: dict[str, str] = {}
-    for key, given in _fields(content):
-        value = _unboxed(key, given)
+    # Of two batch sizes, the physical one sizes the compute buffer, so it comes last and counts.
+    for key, given in sorted(_fields(content), key=lambda field: field[0] == _PHYSICAL_BATCH):
+        ticked, value = _unboxed(key, given)
         setting = _SETTING_FOR.get(key.lower())
-        if setting and value is None:
+        if setting and not ticked:
             draft.values.setdefault(setting, _OFF.get(setting))
         elif setting:
             draft.take(setting, value, key)
@@ -91,13 +94,13 @@ def _fields(content: dict[str, Any]) -> list[tuple[str, object]]:
         raise UserError("it is not laid out as LM Studio's presets are.") from None
 
 
-def _unboxed(key: str, value: object) -> object:
+def _unboxed(key: str, value: object) -> tuple[bool, object]:
     """A field with a tick box keeps its last value while unticked. That value is not in use."""
     if not isinstance(value, dict) or "checked" not in value:
-        return value
+        return True, value
     if not isinstance(value["checked"], bool):
         raise UserError(f'"checked" must be true or false in {key}.')
-    return value.get("value") if value["checked"] else None
+    return (True, value.get("value")) if value["checked"] else (False, None)
 
 
 def _take_cache_type(draft: Draft, cache_types: dict[str, str]) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from elbowroom.chat.presets.draft import Draft
+from elbowroom.chat.user_files import without_trailing_spaces
 from elbowroom.errors import UserError
 
 _INSTRUCTION = re.compile(
@@ -27,7 +28,7 @@ _PARAMETERS = {
     "top_p": "top_p",
 }
 _COMMENT = re.compile(r"\s#.*")
-_QUOTED_WITH_COMMENT = re.compile(r'("[^"]*")\s+#[^"]*')
+_QUOTED_WITH_COMMENT = re.compile(r'("[^"]*"|"""[^"]*""")\s+#[^"]*')
 
 _Lines = Iterator[tuple[int, str]]
 
@@ -54,8 +55,7 @@ def read_modelfile(text: str) -> Draft:
         value = _value(rest, number, lines, is_prose=instruction != "parameter")
         setting = _PARAMETERS.get(name.lower()) if instruction == "parameter" else None
         if instruction == "system":
-            prompt = "\n".join(part.rstrip() for part in value.split("\n"))
-            draft.take("system", prompt, f"line {number}")
+            draft.take("system", without_trailing_spaces(value), f"line {number}")
         elif setting == "stop":
             stops.append(value)
             draft.take("stop", stops, f"line {number}")
