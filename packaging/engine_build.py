@@ -95,8 +95,10 @@ def _vulkan() -> Backend | None:
         return None
     for prefix in (Path(compiler).parents[1], Path("/usr/local"), Path("/usr")):
         header = prefix / "include" / "vulkan" / "vulkan_core.h"
-        # Older headers fail the build only after minutes of compiling shaders.
-        if header.is_file() and b"VkLayerSettingEXT" in header.read_bytes():
+        if header.is_file():
+            # Older headers fail the build only after minutes of compiling shaders.
+            if b"VkLayerSettingEXT" not in header.read_bytes():
+                break
             headers = header.parents[1].as_posix()
             return Backend("Vulkan", f'-DGGML_VULKAN=ON "-DVulkan_INCLUDE_DIR={headers}"')
     say("Vulkan needs headers of 1.3.272 or newer. For it, install its SDK, then: ./run setup")
@@ -115,7 +117,7 @@ def _wheel(requirement: str, backend: Backend, folder: Path, python: Path) -> Pa
     build = ["wheel", "--verbose", "--no-deps", "--no-cache-dir", "--no-binary", NAME]
     with TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
         step(
-            f"Building the engine for {backend.name}. This takes some minutes, once",
+            f"Building the engine for {backend.name} (some minutes, only once)",
             [python, "-m", "pip", *build, "--wheel-dir", scratch, requirement],
             folder / "build.log",
             {"CMAKE_ARGS": f"{_OPTIONS} {backend.options}", "CMAKE_BUILD_PARALLEL_LEVEL": _jobs()},

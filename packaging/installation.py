@@ -44,7 +44,7 @@ def _make(root: Path, folder: Path, machine: str, again: bool) -> None:
     engine, others = _requirements(root / "pyproject.toml")
     say(f"Setting Elbowroom up in {cache_folder()}")
     (folder / READY).unlink(missing_ok=True)
-    tools = _tools()
+    tools = tools_python()
     log = cache_folder() / "setup.log"
     uv: list[str | Path] = [tools, "-m", "uv"]
     python = python_in(folder)
@@ -78,7 +78,7 @@ def _requirements(pyproject: Path) -> tuple[str, list[str]]:
     return engine, [name for name in wanted if name != engine]
 
 
-def _tools() -> Path:
+def tools_python() -> Path:
     """A Python with pip, which builds the engine, and uv, which installs much faster."""
     folder = cache_folder() / "tools"
     python = python_in(folder)

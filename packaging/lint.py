@@ -8,7 +8,7 @@ CHECKS = (
     "ruff check",
     "ruff format --check",
     "mypy",
-    "mypy --scripts-are-modules run packaging",
+    "mypy --scripts-are-modules --exclude hooks run packaging",
     "lint-imports",
 )
 

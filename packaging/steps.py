@@ -5,12 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 # Ninja counts its steps as "[12/340]"; Make gives "[ 45%]".
 _COUNT = re.compile(r"\s*\[\s*(?P<done>\d+)(?:/(?P<total>\d{3,})|%)\]")
+_ERROR = re.compile(r"\b(error|fatal)(:| at | [A-Z]+\d+:)", re.IGNORECASE)
+_LINES_SHOWN = 8
 
 
 class SetupError(Exception):
@@ -29,7 +30,6 @@ def step(
 ) -> None:
     """Leaves standard input and output alone: they are the app's."""
     say(f"{label}...")
-    last_lines: deque[str] = deque(maxlen=12)
     shown = 0
     with (
         log.open("w", encoding="utf-8", buffering=1) as file,
@@ -46,13 +46,19 @@ def step(
     ):
         for line in process.stdout or ():
             file.write(line)
-            last_lines.append(f"    {line.rstrip()[:200]}")
             if count := _COUNT.match(line):
                 shown = _show(100 * int(count["done"]) // int(count["total"] or 100), shown)
     if shown and sys.stderr.isatty():
         say("")
     if process.returncode:
-        raise SetupError("\n".join([f"{label} failed:", *last_lines, f"The whole log is {log}"]))
+        raise SetupError("\n".join([f"{label} failed:", *_cause(log), f"The whole log is {log}"]))
+
+
+def _cause(log: Path) -> list[str]:
+    """From the first error on, since a failed build ends with pages of pip's own remarks."""
+    lines = [line for line in log.read_text(encoding="utf-8").splitlines() if line.strip()]
+    errors = (number for number, line in enumerate(lines) if _ERROR.search(line))
+    return [f"    {line[:200]}" for line in lines[next(errors, -_LINES_SHOWN) :][:_LINES_SHOWN]]
 
 
 def _show(percent: int, shown: int) -> int:
