@@ -1,6 +1,7 @@
 """Plan, check, load, generate: the one path that every front end calls."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
@@ -112,6 +113,11 @@ class Runner:
         target.parent.mkdir(parents=True, exist_ok=True)
         with Worker(scratch_parent=target.parent) as worker:
             worker.ask(messages.Import(folder, target), on_progress, cancel)
+
+    def share(self, address: str, on_listening: OnProgress, cancel: Cancel) -> None:
+        """Lend this machine's devices until cancelled."""
+        with Worker() as worker, suppress(Cancelled):
+            worker.ask(messages.Share(address), on_listening, cancel)
 
     @property
     def loaded(self) -> Plan | None:

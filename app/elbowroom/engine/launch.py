@@ -6,6 +6,8 @@ import sys
 WORKER_FLAG = "--engine-worker"
 SCRATCH_VARIABLE = "ELBOWROOM_WORKER_SCRATCH"
 FAULT_STATUS = 70
+# On standard error: the lines before this one belong to work that is over.
+FORGET_LINE = "-- done --"
 
 
 def worker_command() -> list[str]:

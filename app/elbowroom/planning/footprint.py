@@ -30,6 +30,8 @@ class Footprint:
     flash_attention: bool
     # The largest single allocation behind each buffer that is above its device's maximum.
     largest_pieces: tuple[Buffer, ...] = ()
+    # Address space that is mapped and never touched. Only a process limit counts it.
+    reserved_bytes: int = 0
 
 
 # Raises `Unsupported` for a layout that the engine refuses.

@@ -80,7 +80,10 @@ class Plan:
 class DoesNotFit(UserError):
     """A load that was not started."""
 
+    NO_CHANGE_FITS = "No setting makes it fit. Choose a smaller model, or close other programs."
+
     def __init__(self, plan: Plan) -> None:
         cause = " ".join([f"{plan.verdict}.", *(problem.message for problem in plan.problems)])
-        super().__init__(cause, " ".join(f"{change.label}." for change in plan.changes))
+        advice = " ".join(f"{change.label}." for change in plan.changes)
+        super().__init__(cause, advice or self.NO_CHANGE_FITS)
         self.plan = plan

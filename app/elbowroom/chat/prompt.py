@@ -1,0 +1,162 @@
+"""Build the prompt for a question: the model's own format, within the context."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+from elbowroom.chat import reasoning
+from elbowroom.chat.prompt_tokens import PromptTokens, Vocabulary
+from elbowroom.chat.reply_text import Opening
+from elbowroom.chat.template import ChatTemplate, TemplateRefusal
+from elbowroom.chat.turns import Question, Turn
+from elbowroom.errors import BadValue, PromptTooLong
+from elbowroom.settings import ChatSettings
+
+_CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{{ '<|im_start|>assistant\n' }}"
+)
+_TRANSCRIPT = (
+    "{% for m in messages %}{{ m.role | title }}: {{ m.content }}\n\n{% endfor %}Assistant:"
+)
+_PROBE = "Answer in rhyme"
+_MOST_BYTES_A_TOKEN = 32  # far above any real text, so that a huge one is refused unread
+_REPLY_ROOM = 1024
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    opening: Opening
+    notes: tuple[str, ...]
+    stop: tuple[str, ...]
+    turns_left_out: int = 0
+
+
+class PromptBuilder:
+    def __init__(self, template: str, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._tokens = PromptTokens(vocabulary)
+        self._notes: tuple[str, ...] = ()
+        self._stop: tuple[str, ...] = ()
+        if "{" not in template:
+            is_chatml = "<|im_start|>" in vocabulary.controls
+            template = _CHATML if is_chatml else _TRANSCRIPT
+            self._stop = () if is_chatml else ("\nUser:",)
+            used = "ChatML" if is_chatml else "a plain transcript"
+            self._notes = (f"This model has no chat template, so {used} is used.",)
+        self._template = ChatTemplate(template)
+        self._takes_system = cache(self._probe_system)
+
+    def build(self, question: Question, context: int) -> Prompt:
+        turns, settings = question.turns, question.settings
+        starts = _starts(turns, context)
+
+        @cache
+        def beginning_at(start: int) -> Prompt | None:
+            size = _size(turns[start:]) + len(settings.system)
+            too_large = size > context * _MOST_BYTES_A_TOKEN
+            return None if too_large else self._prompt(turns[start:], settings)
+
+        def leaves_room(start: int) -> bool:
+            prompt = beginning_at(start)
+            room = min(settings.max_tokens or _REPLY_ROOM, _REPLY_ROOM, context // 4)
+            return prompt is not None and len(prompt.tokens) + room <= context
+
+        index = (
+            0 if leaves_room(0) else bisect_left(starts, True, hi=len(starts) - 1, key=leaves_room)
+        )
+        prompt = beginning_at(starts[index])
+        if prompt is None or len(prompt.tokens) >= context:
+            size = _size(turns[starts[index] :]) + len(settings.system)
+            needs = f"takes {len(prompt.tokens):,} tokens" if prompt else f"has {size:,} bytes"
+            raise PromptTooLong(
+                f"This message is too long: with the system prompt it {needs}, and the context "
+                f"holds {context:,} tokens, reply included.",
+                "Shorten it, or raise the context.",
+            )
+        return replace(prompt, turns_left_out=starts[index])
+
+    def _prompt(self, turns: tuple[Turn, ...], settings: ChatSettings) -> Prompt:
+        begun = turns[-1] if turns[-1].role == "assistant" else None
+        messages = self._messages(turns[:-1] if begun else turns)
+        notes = self._notes
+        if system := self._tokens.guarded(settings.system):
+            if self._takes_system():
+                messages.insert(0, {"role": "system", "content": system})
+            else:
+                messages[0]["content"] = f"{system}\n\n{messages[0]['content']}"
+                notes += ("This model has no system role, so that prompt opens the first message.",)
+        rendered = self._render(messages, settings.reasoning)
+        opening = Opening(reasoning.left_open(rendered))
+        if begun and (begun.text or begun.reasoning):
+            rendered, opening = self._continued(rendered, begun)
+        tokens = self._tokens.encode(rendered)
+        if not tokens:
+            raise TemplateRefusal("it wrote nothing")
+        return Prompt(tokens, opening, notes, self._stop)
+
+    def _messages(self, turns: tuple[Turn, ...]) -> list[dict[str, Any]]:
+        """Roles alternate, as many templates insist, even after a reply that failed."""
+        messages = []
+        said = (turn for turn in turns if turn.text or turn.role == "user")
+        for role, group in groupby(said, key=lambda turn: turn.role):
+            run = list(group)
+            text = self._tokens.guarded("\n\n".join(turn.text for turn in run))
+            messages.append({"role": role, "content": text})
+            if run[0].reasoning:
+                messages[-1]["reasoning_content"] = self._tokens.guarded(run[0].reasoning)
+        return messages
+
+    def _continued(self, rendered: str, begun: Turn) -> tuple[str, Opening]:
+        inside = reasoning.left_open(rendered)
+        markers = inside or reasoning.used_by(self._template.source)
+        if not inside and (begun.reasoning or reasoning.ANSWER_OPENING in markers.closing):
+            inside = markers
+            rendered += markers.opening + "\n"
+        rendered += self._tokens.guarded(begun.reasoning)
+        if not begun.text:
+            return rendered, Opening(inside, continues=True)
+        rendered += f"{markers.closing}\n\n" if inside else ""
+        return rendered + self._tokens.guarded(begun.text), Opening(continues=True)
+
+    def _render(self, messages: list[dict[str, Any]], think: bool | None) -> str:
+        variables = {
+            "add_generation_prompt": True,
+            "bos_token": self._vocabulary.bos_text,
+            "eos_token": self._vocabulary.eos_text,
+        }
+        if think is not None:
+            variables["enable_thinking"] = think
+        return self._template.render(messages, variables)
+
+    def _probe_system(self) -> bool:
+        """Some templates raise an error on a system message, and some drop it in silence."""
+        messages = [{"role": "system", "content": _PROBE}, {"role": "user", "content": "Hello"}]
+        try:
+            return _PROBE in self._render(messages, None)
+        except TemplateRefusal:
+            return False
+
+
+def _size(turns: tuple[Turn, ...]) -> int:
+    return sum(len(turn.text.encode(errors="replace")) + 16 for turn in turns)
+
+
+def _starts(turns: tuple[Turn, ...], context: int) -> list[int]:
+    """Where a shortened chat may begin: about every third of a context, and at the last message.
+
+    They depend only on earlier turns, so the beginning stays put, and cached, for many replies.
+    """
+    asked = [index for index, turn in enumerate(turns) if turn.role == "user"]
+    if not asked:
+        raise BadValue("There is no message to answer.")
+    starts, passed = [0], 0
+    for index, turn in enumerate(turns):
+        if turn.role == "user" and index and (passed >= context * 1.3 or index == asked[-1]):
+            starts.append(index)
+            passed = 0
+        passed += _size((turn,))
+    return starts

@@ -1,0 +1,47 @@
+"""Run one command, and turn its outcome into an exit status."""
+
+import io
+import os
+import sys
+
+from elbowroom.cli.output import note
+from elbowroom.diagnostics.report import EngineFailure
+from elbowroom.errors import BadValue, Cancelled, UserError
+from elbowroom.planning.plan import DoesNotFit
+from elbowroom.runner import Runner
+
+FAILED, WRONG_USAGE, DOES_NOT_FIT, INTERRUPTED = 1, 2, 3, 130
+
+
+def run(arguments: list[str]) -> int:
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        with Runner() as runner:
+            if arguments[0] in ("plan", "chat", "devices"):
+                runner.prepare()  # the worker starts while Typer is imported
+            from elbowroom.cli.commands import dispatch
+
+            dispatch(arguments, runner)
+    except EngineFailure as failure:
+        note(failure.report.text())
+        return FAILED
+    except DoesNotFit as refusal:
+        from elbowroom.cli.plan import refusal_text
+
+        note(refusal_text(refusal.plan))
+        return DOES_NOT_FIT
+    except UserError as error:
+        note(f"{error.cause}\n{error.advice}".strip())
+        return WRONG_USAGE if isinstance(error, BadValue) else FAILED
+    except (Cancelled, KeyboardInterrupt):
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except Exception as error:
+        note(f"Elbowroom failed: {type(error).__name__}: {error}")
+        return FAILED
+    return 0

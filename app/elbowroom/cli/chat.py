@@ -1,0 +1,196 @@
+"""`elbowroom chat`: one reply, or a chat in the terminal."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from elbowroom.chat.events import Done, Prompted, Text
+from elbowroom.chat.turns import Question, Turn
+from elbowroom.cli.options import (
+    JsonOption,
+    ModelArgument,
+    PresetOption,
+    cancel_on_interrupt,
+    find_model,
+    preset_values,
+    typed_values,
+    with_settings,
+)
+from elbowroom.cli.output import note, progress_display, show, show_json
+from elbowroom.diagnostics.report import EngineFailure
+from elbowroom.errors import BadValue, Cancelled, PromptTooLong
+from elbowroom.progress import Progress
+from elbowroom.runner import Event, Runner
+from elbowroom.settings import ChatSettings, LoadSettings
+from elbowroom.sizes import MIB
+
+_LONGEST_INPUT = 64 * MIB
+
+
+@with_settings(LoadSettings, ChatSettings)
+def chat(
+    context: typer.Context,
+    model: ModelArgument,
+    prompt: Annotated[
+        str | None,
+        typer.Argument(metavar="[PROMPT]", help="`-` reads standard input. None: interactive."),
+    ] = None,
+    preset: PresetOption = None,
+    conversation: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Continue this saved chat, or start it.")
+    ] = None,
+    json: JsonOption = False,
+    **options: Any,
+) -> None:
+    """Stream a reply, or chat in the terminal."""
+    runner: Runner = context.obj
+    typed = typed_values(options)
+    message = None if prompt is None else _message(prompt)
+    path = find_model(model, runner)
+    values = preset_values(preset, path) | typed
+    terminal = _Terminal(runner, path, LoadSettings.of(values), json)
+    settings = ChatSettings.of(values)
+    say: Callable[[str], Done] = _Unsaved(terminal, settings).say
+    if conversation is not None:
+        say = _Saved(terminal, settings, conversation, "system" in typed).say
+    if message is not None:
+        if say(message).finish == "cancelled":
+            raise Cancelled
+        return
+    for line in _typed_lines():
+        try:
+            say(line)
+        except (PromptTooLong, EngineFailure) as error:
+            if not sys.stdin.isatty():
+                raise
+            note(error.report.text() if isinstance(error, EngineFailure) else str(error))
+
+
+@dataclass
+class _Terminal:
+    runner: Runner
+    model: Path
+    load: LoadSettings
+    json: bool
+    _noted: set[str] = field(default_factory=set)
+
+    def answer(self, question: Question, keep: Callable[[Event], None]) -> Done:
+        with ExitStack() as waiting, cancel_on_interrupt() as cancel:
+            on_progress = waiting.enter_context(progress_display())
+            line_is_open = False
+
+            def on_event(event: Event) -> None:
+                nonlocal line_is_open
+                keep(event)
+                if isinstance(event, Progress):
+                    on_progress(event)
+                elif isinstance(event, Prompted):
+                    self._note_once(*event.notes, *_left_out(event.turns_left_out))
+                elif isinstance(event, Text):
+                    waiting.close()
+                    line_is_open = line_is_open or bool(event.text)
+                    self._show(event)
+
+            try:
+                done = self.runner.reply(self.model, self.load, question, on_event, cancel)
+            finally:
+                if line_is_open and not self.json:
+                    show("")
+        if self.json:
+            show_json({"event": "done", **asdict(done)}, indent=None)
+        elif done.finish == "length":
+            note("The reply reached its longest length, or the end of the context.")
+        return done
+
+    def _show(self, event: Text) -> None:
+        if sample := self.runner.sample():
+            self._note_once(*filter(None, [sample.warning]))
+        if self.json:
+            for name, text in (("reasoning", event.reasoning), ("text", event.text)):
+                if text:
+                    show_json({"event": name, "text": text}, indent=None)
+        else:
+            note(event.reasoning, end="")
+            show(event.text, end="")
+
+    def _note_once(self, *notes: str) -> None:
+        for text in notes:
+            # Figures change from one reading to the next; the news does not.
+            gist = "".join(filter(str.isalpha, text))
+            if gist not in self._noted:
+                self._noted.add(gist)
+                note(text)
+
+
+@dataclass
+class _Unsaved:
+    terminal: _Terminal
+    settings: ChatSettings
+    turns: tuple[Turn, ...] = ()
+
+    def say(self, message: str) -> Done:
+        events: list[Event] = []
+        asked = (*self.turns, Turn("user", message))
+        try:
+            return self.terminal.answer(Question(asked, self.settings), events.append)
+        finally:
+            if texts := [event for event in events if isinstance(event, Text)]:
+                text, reasoning = (
+                    "".join(t.text for t in texts),
+                    "".join(t.reasoning for t in texts),
+                )
+                self.turns = (*asked, Turn("assistant", text, reasoning))
+
+
+@dataclass
+class _Saved:
+    terminal: _Terminal
+    settings: ChatSettings
+    name: str
+    replaces_system: bool
+
+    def say(self, message: str) -> Done:
+        from elbowroom.chat.history import History, Recorder
+
+        model = self.terminal.runner.describe(self.terminal.model).name
+        with History() as history:
+            with Recorder.send(
+                history, self.name, message, model, self.settings, (), self.replaces_system
+            ) as recorder:
+                done = self.terminal.answer(recorder.question, recorder.feed)
+                recorder.finish(done)
+            history.tidy()
+        return done
+
+
+def _message(prompt: str) -> str:
+    if prompt == "-":
+        prompt = sys.stdin.read(_LONGEST_INPUT + 1)
+        if len(prompt) > _LONGEST_INPUT:
+            raise PromptTooLong("Standard input is over 64 MiB, more than any context holds.")
+        prompt = prompt.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\n")
+    if not prompt.strip():
+        raise BadValue("The prompt is empty.")
+    # Bytes that were not UTF-8 arrive in an argument as lone surrogates.
+    return prompt.encode(errors="replace").decode()
+
+
+def _typed_lines() -> Iterator[str]:
+    is_terminal = sys.stdin.isatty()
+    if is_terminal:
+        with suppress(ImportError):
+            import readline  # noqa: F401 (importing it gives `input` line editing)
+        note("Ctrl+C stops a reply. Ctrl+D ends the chat.")
+    with suppress(EOFError):
+        while True:
+            if line := input("> " if is_terminal and sys.stdout.isatty() else "").strip():
+                yield line
+
+
+def _left_out(turns: int) -> list[str]:
+    return [f"The context is full: the oldest {turns} messages are left out."] if turns else []

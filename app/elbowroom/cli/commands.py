@@ -1,0 +1,47 @@
+"""The tree of commands."""
+
+import sys
+from pathlib import Path
+
+import typer
+
+from elbowroom.cli import chats, models, presets
+from elbowroom.cli.chat import chat
+from elbowroom.cli.devices import devices, share
+from elbowroom.cli.options import find_model
+from elbowroom.cli.plan import plan
+from elbowroom.errors import BadValue, UserError
+from elbowroom.runner import Runner
+
+app = typer.Typer(
+    help="Run GGUF language models, and know what fits before it loads. "
+    "With no command, or with a MODEL, the window opens.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (devices, plan, chat, share):
+    app.command()(command)
+for name, group in (("models", models), ("presets", presets), ("chats", chats)):
+    app.add_typer(group.app, name=name)
+
+
+def dispatch(arguments: list[str], runner: Runner) -> None:
+    root = typer.main.get_group(app)
+    first = arguments[0]
+    if len(arguments) > 1 or first in root.commands or first.startswith("-"):
+        root.main(arguments, prog_name="elbowroom", obj=runner)
+        return
+    from elbowroom.ui.application import open_window
+
+    sys.exit(open_window(_model_for_window(first, runner)))
+
+
+def _model_for_window(text: str, runner: Runner) -> Path:
+    try:
+        return find_model(text, runner)
+    except UserError as error:
+        if text == "starter":
+            raise
+        advice = f"{error.advice} `elbowroom --help` lists the commands."
+        raise BadValue(error.cause, advice.strip()) from None

@@ -1,0 +1,100 @@
+"""What commands share: the model argument, and options made from the declared settings."""
+
+import inspect
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from elbowroom.cli.output import progress_display
+from elbowroom.progress import Cancel
+from elbowroom.runner import Runner
+from elbowroom.settings import SETTINGS, ChatSettings, LoadSettings, Setting
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A path, a name from `models list`, or `starter`.")
+]
+PresetOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Start from this preset's settings.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_METAVARS = {"integer": "N", "number": "X", "size": "SIZE", "addresses": "HOST:PORT"}
+_PANELS = {LoadSettings: "Load settings (automatic if left out)", ChatSettings: "Reply settings"}
+
+
+def with_settings(*groups: type[LoadSettings | ChatSettings]) -> Callable[[Command], Command]:
+    """Give a command one option for each setting. They arrive in its `**options`."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        added = [
+            _parameter(name, setting, _PANELS[group])
+            for group in groups
+            for name, setting in group.declared().items()
+        ]
+        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in own + added}
+        return command
+
+    return decorate
+
+
+def typed_values(options: Mapping[str, Any]) -> dict[str, Any]:
+    from elbowroom.validation import validated
+
+    return validated({name: value for name, value in options.items() if value is not None})
+
+
+def preset_values(preset: str | None, model: Path) -> dict[str, Any]:
+    """The named preset, or else the model's default one."""
+    from elbowroom.chat.presets import Presets
+
+    found = Presets().get(preset) if preset is not None else Presets().default_for(model)
+    return {name: found.values[name] for name in SETTINGS} if found else {}
+
+
+def find_model(text: str, runner: Runner) -> Path:
+    if text != "starter":
+        from elbowroom.models.library import resolve_model
+
+        return resolve_model(text)
+    from elbowroom.models.starter import ensure_starter
+
+    with progress_display() as on_progress:
+        return ensure_starter(runner.import_safetensors, on_progress, Cancel())
+
+
+@contextmanager
+def cancel_on_interrupt() -> Iterator[Cancel]:
+    """Ctrl+C stops the work in good order."""
+    cancel = Cancel()
+    previous = signal.signal(signal.SIGINT, lambda *_: cancel.set())
+    try:
+        yield cancel
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _parameter(name: str, setting: Setting, panel: str) -> inspect.Parameter:
+    flag = name.replace("_", "-")
+    kind: Any = list[str] if setting.form in ("texts", "addresses") else str
+    flags = f"--{flag}"
+    metavar: str | None = "|".join(setting.choices) or _METAVARS.get(setting.form, "TEXT")
+    if setting.form == "switch":
+        kind, flags, metavar = bool, f"--{flag}/--no-{flag}", None
+    option = typer.Option(
+        flags, help=setting.help, metavar=metavar, rich_help_panel=panel, show_default=False
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )

@@ -1,0 +1,136 @@
+"""`elbowroom plan`: will it fit?"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from elbowroom.buffers import Buffer
+from elbowroom.cli.options import (
+    JsonOption,
+    ModelArgument,
+    PresetOption,
+    find_model,
+    preset_values,
+    typed_values,
+    with_settings,
+)
+from elbowroom.cli.output import progress_display, show, show_json
+from elbowroom.devices.machine_files import built_in_files, read_machine
+from elbowroom.errors import BadValue
+from elbowroom.planning.plan import Change, DoesNotFit, Plan
+from elbowroom.progress import Cancel, Progress
+from elbowroom.runner import Event, Runner
+from elbowroom.settings import LoadSettings
+from elbowroom.sizes import MIB, format_size
+
+
+@with_settings(LoadSettings)
+def plan(
+    context: typer.Context,
+    model: ModelArgument,
+    preset: PresetOption = None,
+    machine: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Plan for a machine file, or a built-in one's name."),
+    ] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Also load the model, and measure each buffer.")
+    ] = False,
+    json: JsonOption = False,
+    **options: Any,
+) -> None:
+    """Check a model and its settings against the machine, without loading it."""
+    runner: Runner = context.obj
+    typed = typed_values(options)
+    if machine is not None and (verify or typed.get("remote")):
+        raise BadValue("--machine cannot go with --verify or --remote, which use real devices.")
+    other = None if machine is None else read_machine(built_in_files().get(machine, Path(machine)))
+    path = find_model(model, runner)
+    settings = LoadSettings.of(preset_values(preset, path) | typed)
+    result, measured = runner.plan(path, settings, other), None
+    if verify and result.fits:
+        with progress_display() as on_progress:
+
+            def on_event(event: Event) -> None:
+                if isinstance(event, Progress):
+                    on_progress(event)
+
+            result, measured = runner.verify(path, settings, on_event, Cancel())
+    if json:
+        show_json(_as_json(result, measured))
+    else:
+        show(_as_text(result, measured))
+    if not result.fits:
+        raise DoesNotFit(result)
+
+
+def refusal_text(refused: Plan) -> str:
+    lines = [f"{refused.verdict}.", *(problem.message for problem in refused.problems)]
+    if refused.changes:
+        lines.append("Each of these fits:")
+        lines += [f"  {change.label}: {_as_options(change)}" for change in refused.changes]
+    else:
+        lines.append(DoesNotFit.NO_CHANGE_FITS)
+    return "\n".join(lines)
+
+
+def _as_options(change: Change) -> str:
+    words = []
+    for name, value in change.values.items():
+        flag = name.replace("_", "-")
+        if name == "memory_limit":
+            words.append(f"--{flag} {value // MIB}MiB")
+        else:
+            words.append(f"--{flag}" if value is True else f"--{flag} {value}")
+    return " ".join(words)
+
+
+def _measured_bytes(buffer: Buffer, measured: tuple[Buffer, ...]) -> int:
+    return sum(m.bytes for m in measured if (m.device, m.kind) == (buffer.device, buffer.kind))
+
+
+def _as_json(result: Plan, measured: tuple[Buffer, ...] | None) -> dict[str, Any]:
+    return {
+        "fits": result.fits,
+        "verdict": result.verdict,
+        "settings": result.settings.values() | {"gpu_split": result.layout.split},
+        "buffers": [
+            asdict(buffer)
+            | ({} if measured is None else {"measured_bytes": _measured_bytes(buffer, measured)})
+            for buffer in result.buffers
+        ],
+        "peak_bytes": result.peak_bytes,
+        "pools": [
+            {"device": p.device, "needed_bytes": p.needed_bytes, "limit_bytes": p.limit_bytes}
+            for p in result.pools
+        ],
+        "problems": [asdict(problem) for problem in result.problems],
+        "changes": [{"label": c.label, "settings": c.values} for c in result.changes],
+        "notes": result.notes,
+        "model": asdict(result.model)
+        | {"path": str(result.model.path), "sampling": dict(result.model.sampling)},
+    }
+
+
+def _as_text(result: Plan, measured: tuple[Buffer, ...] | None) -> str:
+    model, layout = result.model, result.layout
+    lines = [
+        f"{model.name} {model.quantisation}: context {layout.context:,}, {layout.kv_type} cache, "
+        f"{layout.gpu_layers}/{model.layers} GPU layers",
+    ]
+    for pool in result.pools:
+        lines += [
+            "",
+            f"{pool.label}: {format_size(pool.needed_bytes)} of {format_size(pool.limit_bytes)} "
+            f"({pool.limit_reason})",
+        ]
+        for buffer in pool.buffers:
+            line = f"  {buffer.device:7}{buffer.kind:9}{format_size(buffer.bytes):>11}"
+            if measured is not None:
+                line += f"   measured {format_size(_measured_bytes(buffer, measured)):>9}"
+            lines.append(line)
+    lines += ["", *result.notes] if result.notes else []
+    lines += ["", f"{result.verdict}."] if result.fits else []
+    return "\n".join(lines)

@@ -1,0 +1,60 @@
+"""Machine files: what `devices --json` writes and `plan --machine` reads."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from elbowroom.devices.machine import Machine
+from elbowroom.errors import BadValue
+from elbowroom.paths import resources_folder
+from elbowroom.sizes import MIB
+
+_MOST_GPUS = 15  # the engine schedules 16 back ends, and one is the processor
+
+
+def machine_json(machine: Machine) -> dict[str, Any]:
+    return asdict(machine)
+
+
+def built_in_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((resources_folder() / "machines").glob("*.json"))}
+
+
+def built_in_machines() -> list[Machine]:
+    return [read_machine(path) for path in built_in_files().values()]
+
+
+def read_machine(path: Path) -> Machine:
+    from pydantic import TypeAdapter, ValidationError
+
+    example = "`elbowroom devices --json` writes one."
+    try:
+        with path.open("rb") as file:
+            content = file.read(MIB + 1)
+        if len(content) > MIB:
+            raise BadValue(f"{path} is over 1 MiB, too large for a machine file.", example)
+        machine = TypeAdapter(Machine).validate_python(json.loads(content))
+    except OSError as error:
+        raise BadValue(f"The machine file {path} cannot be read: {error.strerror}.") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"])) or "the top level"
+        raise BadValue(f"{path}, at {field}: {first['msg']}.", example) from None
+    except (ValueError, RecursionError) as error:
+        raise BadValue(f"{path} is not JSON: {error}.", example) from None
+    _check_amounts(machine, path)
+    return machine
+
+
+def _check_amounts(machine: Machine, path: Path) -> None:
+    if len(machine.gpus) > _MOST_GPUS:
+        raise BadValue(f"{path} has more than {_MOST_GPUS} GPUs, the most that the engine can use.")
+    amounts = [("available_bytes", machine.available_bytes, 0, machine.memory_bytes)]
+    for index, gpu in enumerate(machine.gpus):
+        amounts.append((f"gpus.{index}.free_bytes", gpu.free_bytes, 0, gpu.total_bytes))
+        if gpu.max_buffer_bytes is not None:
+            amounts.append((f"gpus.{index}.max_buffer_bytes", gpu.max_buffer_bytes, 1, 2**64 - 1))
+    for field, amount, least, most in amounts:
+        if not least <= amount <= most:
+            raise BadValue(f"{path}, at {field}: {amount:,} is not from {least} to {most:,}.")

@@ -1,0 +1,62 @@
+"""Decide, from readings, when to warn about memory and when to stop before a freeze."""
+
+from dataclasses import dataclass
+
+from elbowroom.sizes import MIB, format_size
+
+LOW_BYTES = 384 * MIB
+CRITICAL_BYTES = 160 * MIB
+_SWAPPING_BYTES_PER_S = 4 * MIB
+_THRASHING_S = 10
+
+
+@dataclass(frozen=True)
+class Reading:
+    time: float
+    total_bytes: int
+    available_bytes: int
+    swapped_in_bytes: int
+    engine_bytes: int
+
+
+@dataclass(frozen=True)
+class Pressure:
+    message: str = ""
+    must_stop: bool = False
+
+
+class PressureGauge:
+    def __init__(self, memory_limit: int | None) -> None:
+        self._memory_limit = memory_limit
+        self._previous: Reading | None = None
+        self._swapping_since: float | None = None
+
+    def update(self, reading: Reading) -> Pressure:
+        swapping_s = self._swapping_time(reading)
+        available = format_size(reading.available_bytes)
+        if self._memory_limit and reading.engine_bytes > self._memory_limit:
+            return Pressure(
+                f"The engine held {format_size(reading.engine_bytes)}, above the memory limit "
+                f"of {format_size(self._memory_limit)}.",
+                must_stop=True,
+            )
+        if reading.available_bytes < CRITICAL_BYTES:
+            return Pressure(f"Only {available} of system memory was left.", must_stop=True)
+        # With memory to spare, swapping in is only another program waking up.
+        if swapping_s >= _THRASHING_S and reading.available_bytes < reading.total_bytes / 10:
+            return Pressure(f"The system had been swapping for {swapping_s:.0f} s.", must_stop=True)
+        if swapping_s:
+            return Pressure("The system is swapping, which slows replies. Close other programs.")
+        if reading.available_bytes < LOW_BYTES:
+            return Pressure(f"Only {available} of system memory is left. Close other programs.")
+        return Pressure()
+
+    def _swapping_time(self, reading: Reading) -> float:
+        previous, self._previous = self._previous or reading, reading
+        swapped = reading.swapped_in_bytes - previous.swapped_in_bytes
+        if swapped <= _SWAPPING_BYTES_PER_S * (reading.time - previous.time):
+            self._swapping_since = None
+            return 0
+        if self._swapping_since is None:
+            self._swapping_since = previous.time
+        return reading.time - self._swapping_since

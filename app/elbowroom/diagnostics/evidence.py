@@ -1,0 +1,44 @@
+"""What the worker tells of itself as it goes, so that even a sudden end can be explained."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from elbowroom.buffers import Buffer
+
+
+class Step(StrEnum):
+    STARTING = "starting the engine"
+    CONTACTING = "contacting a remote device"
+    CHECKING = "checking the model"
+    CONVERTING = "converting the model"
+    WEIGHTS = "loading the weights"
+    CONTEXT = "allocating the cache and compute buffers"
+    GROWING = "growing the cache"
+    TEMPLATE = "building the prompt"
+    READING = "reading the prompt"
+    REPLYING = "writing the reply"
+    SHARING = "lending devices"
+    IDLE = "waiting for a message"
+
+
+@dataclass(frozen=True)
+class Stage:
+    step: Step
+    patience_s: float | None = None  # a longer silence means that the worker hangs
+    remotes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Allocations:
+    buffers: tuple[Buffer, ...] = ()  # not merged: one for each of the engine's buffer types
+    cache_tokens: int = 0
+    devices: dict[str, str] = field(default_factory=dict)  # the engine's buffer types to ours
+    free_bytes: dict[str, int] = field(default_factory=dict)  # by device, where it can be asked
+
+
+@dataclass(frozen=True)
+class Evidence:
+    stage: Stage
+    allocations: Allocations
+    lines: tuple[str, ...]  # the end of the worker's standard error
+    exit_status: int | None  # None if it was ended for its silence

@@ -1,0 +1,201 @@
+"""From the evidence that a worker left to a report."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from elbowroom.buffers import CPU, Buffer, Kind
+from elbowroom.devices.machine import gpu_device
+from elbowroom.diagnostics import signatures
+from elbowroom.diagnostics.evidence import Evidence, Step
+from elbowroom.diagnostics.report import Outstanding, Report
+from elbowroom.planning.plan import Plan
+from elbowroom.sizes import MIB, format_size
+
+_KILLED = (-9,)
+_ILLEGAL_INSTRUCTION = (-4, 0xC000001D)  # SIGILL, and Windows' status
+_LINES_SHOWN = 6
+_LINE_LENGTH = 300
+
+
+def explain(evidence: Evidence, plan: Plan | None) -> Report:
+    text = "\n".join(evidence.lines)
+    report = describe(evidence, plan)
+    if evidence.exit_status is None:
+        return _silence(report, evidence, plan)
+    if signatures.REMOTE_LOST.search(text):
+        return _lost_remote(report, evidence, plan)
+    if any(pattern.search(text) for pattern in _OUT_OF_MEMORY):
+        return _out_of_memory(report, evidence, plan, text)
+    if evidence.exit_status in _KILLED:
+        return replace(
+            report,
+            cause=f"The engine was killed while {report.stage}. "
+            "The system does that when it runs out of memory.",
+            advice=memory_advice(plan, CPU, None),
+            device=CPU,
+            free_bytes=_free(evidence, plan, CPU),
+        )
+    if evidence.exit_status in _ILLEGAL_INSTRUCTION:
+        return replace(
+            report,
+            cause="The engine was built for a newer processor than this one.",
+            advice=("Set Elbowroom up on this machine, so that the engine is built for it.",),
+            device=CPU,
+        )
+    if signatures.NOT_NUMBERS in text:
+        return replace(
+            report,
+            cause="The model produced values that are not numbers, so the reply was stopped.",
+            advice=("Download the model again.", "Try 0 GPU layers and an f16 cache."),
+        )
+    return report
+
+
+def describe(evidence: Evidence, plan: Plan | None) -> Report:
+    """The facts that every report has, under a cause that claims nothing more."""
+    step = evidence.stage.step
+    lines = list(dict.fromkeys(line[:_LINE_LENGTH] for line in evidence.lines))
+    return Report(
+        cause=f"The engine stopped while {step} (status {evidence.exit_status}).",
+        advice=("Try again.", "If it happens again, try 0 GPU layers or another model file."),
+        stage=step,
+        outstanding=_outstanding(evidence.allocations.buffers),
+        setup=_setup(plan) if plan else "",
+        engine_lines=tuple(lines[-_LINES_SHOWN:]),
+    )
+
+
+def memory_advice(plan: Plan | None, device: str, kind: Kind | None) -> tuple[str, ...]:
+    others = "Close other programs" + ("." if device == CPU else " that use the GPU.")
+    if plan is None:
+        return (others,)
+    layout = plan.layout
+    advice = []
+    if kind is Kind.COMPUTE and layout.batch_size > 32:
+        advice.append(f"Lower the batch size from {layout.batch_size} to {layout.batch_size // 4}.")
+    if kind is not Kind.WEIGHTS and layout.context > 512:
+        advice.append(f"Lower the context from {layout.context:,} to {layout.context // 2:,}.")
+    if kind in (Kind.CACHE, None) and layout.kv_type == "f16":
+        advice.append("Use a q8_0 cache.")
+    if device != CPU and layout.gpu_layers:
+        advice.append(f"Lower GPU layers from {layout.gpu_layers} to {layout.gpu_layers * 3 // 4}.")
+    if kind in (Kind.WEIGHTS, None):
+        advice.append("Choose a smaller model or quantisation.")
+    return (*advice, others)
+
+
+_OUT_OF_MEMORY = (
+    signatures.ALLOCATION,
+    signatures.BUFFER_TYPE,
+    signatures.STAGING,
+    signatures.CACHE,
+    signatures.COMPUTE,
+    signatures.OUTPUT,
+    signatures.SINGLE_BUFFER,
+    signatures.HOST_MEMORY,
+    signatures.GPU_MEMORY,
+)
+
+
+def _out_of_memory(report: Report, evidence: Evidence, plan: Plan | None, text: str) -> Report:
+    device = _failed_device(evidence, plan, text)
+    kind = _failed_kind(evidence.stage.step, text)
+    size = _failed_size(text)
+    what = f"the {kind} buffer" if kind else "memory"
+    what += f" ({format_size(size)})" if size else ""
+    why = "it is larger than one buffer may be" if signatures.SINGLE_BUFFER.search(text) else None
+    return replace(
+        report,
+        cause=f"{device} could not allocate {what} while {report.stage}: "
+        f"{why or 'it is out of memory'}.",
+        advice=memory_advice(plan, device, kind),
+        device=device,
+        kind=kind,
+        requested_bytes=size,
+        free_bytes=_free(evidence, plan, device),
+    )
+
+
+def _failed_device(evidence: Evidence, plan: Plan | None, text: str) -> str:
+    named = signatures.ALLOCATION.search(text) or signatures.BUFFER_TYPE.search(text)
+    if named:
+        return evidence.allocations.devices.get(named["type"], CPU)
+    if not (signatures.GPU_MEMORY.search(text) or signatures.SINGLE_BUFFER.search(text)):
+        return CPU
+    number = re.search(r"(?:on|current) device:? (\d+)", text)
+    used = [index for index, layers in enumerate(plan.layout.split if plan else ()) if layers]
+    return gpu_device(int(number[1]) if number else next(iter(used), 0))
+
+
+def _failed_kind(step: Step, text: str) -> Kind | None:
+    for pattern, kind in (
+        (signatures.CACHE, Kind.CACHE),
+        (signatures.COMPUTE, Kind.COMPUTE),
+        (signatures.OUTPUT, Kind.OUTPUT),
+    ):
+        if pattern.search(text):
+            return kind
+    by_step = {Step.WEIGHTS: Kind.WEIGHTS, Step.READING: Kind.COMPUTE, Step.REPLYING: Kind.COMPUTE}
+    return by_step.get(step)
+
+
+def _failed_size(text: str) -> int | None:
+    if exact := signatures.ALLOCATION.search(text) or signatures.STAGING.search(text):
+        return int(exact["bytes"])
+    rough = signatures.ROUGH_SIZE.search(text)
+    return round(float(rough["mib"]) * MIB) if rough else None
+
+
+def _free(evidence: Evidence, plan: Plan | None, device: str) -> int | None:
+    """What the device said last: at the failure if it could be asked, else before the load."""
+    before = {}
+    if plan:
+        before = {gpu_device(i): gpu.free_bytes for i, gpu in enumerate(plan.machine.gpus)}
+        before[CPU] = plan.machine.available_bytes
+    return (before | evidence.allocations.free_bytes).get(device)
+
+
+def _silence(report: Report, evidence: Evidence, plan: Plan | None) -> Report:
+    stage = evidence.stage
+    if stage.step is Step.CONTACTING:
+        return replace(
+            report,
+            cause=f"The remote device at {stage.remotes[0]} is busy or does not answer.",
+            advice=("It serves one client at a time: unload the other client's model.",),
+            device=stage.remotes[0],
+        )
+    if stage.step is Step.TEMPLATE or not stage.remotes:
+        return replace(report, cause=f"The engine hung while {stage.step}, and was ended.")
+    return _lost_remote(report, evidence, plan)
+
+
+def _lost_remote(report: Report, evidence: Evidence, plan: Plan | None) -> Report:
+    remotes = evidence.stage.remotes
+    gpus = plan.machine.gpus if plan else ()
+    devices = [gpu_device(index) for index, gpu in enumerate(gpus) if gpu.remote in remotes]
+    where = " or ".join(remotes)
+    return replace(
+        report,
+        cause=f"The remote device at {where} was lost while {report.stage}.",
+        advice=(
+            "Check the connection, and that `elbowroom share` still runs there.",
+            "Or remove it from the remote devices.",
+        ),
+        device=" or ".join(devices) or where,
+    )
+
+
+def _outstanding(buffers: tuple[Buffer, ...]) -> tuple[Outstanding, ...]:
+    sizes = defaultdict(list)
+    for buffer in buffers:
+        sizes[buffer.device, buffer.kind].append(buffer.bytes)
+    return tuple(Outstanding(*key, len(group), sum(group)) for key, group in sizes.items())
+
+
+def _setup(plan: Plan) -> str:
+    layout = plan.layout
+    return (
+        f"{plan.model.path.name}, context {layout.context:,}, {layout.kv_type} cache, "
+        f"{layout.gpu_layers}/{plan.model.layers} GPU layers, batch {layout.batch_size}"
+    )

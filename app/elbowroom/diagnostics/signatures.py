@@ -1,0 +1,26 @@
+"""The engine's words for its failures. Function names change between builds; these do not."""
+
+import re
+
+ALLOCATION = re.compile(r"failed to allocate (?P<type>\S+) buffer of size (?P<bytes>\d+)")
+BUFFER_TYPE = re.compile(r"unable to allocate (?P<type>\S+) buffer")
+STAGING = re.compile(r"failed to allocate a (?P<bytes>\d+)-byte staging buffer")
+ROUGH_SIZE = re.compile(r"(?:attempted to allocate|allocating|size =) +(?P<mib>[\d.]+) Mi?B")
+CACHE = re.compile(r"failed to allocate buffer for")
+COMPUTE = re.compile(r"failed to allocate compute")
+OUTPUT = re.compile(r"failed to (?:allocate|reserve initial) output buffer")
+
+SINGLE_BUFFER = re.compile(r"exceeds device buffer size limit")
+HOST_MEMORY = re.compile(
+    r"insufficient memory \(attempted|bad_alloc|MemoryError|Cannot allocate memory"
+    r"|Thread creation failed|not enough free memory"
+)
+GPU_MEMORY = re.compile(
+    r"(?:cuda|hip)Malloc failed: out of memory|(?:CUDA|ROCm) error: out of memory"
+    r"|ErrorOutOfDeviceMemory|Insufficient Memory|failed with status 5|buffer is nil"
+)
+REMOTE_LOST = re.compile(r"Remote RPC server crashed")
+NOT_NUMBERS = "the model's output is not a number"
+
+# The engine carries on after these, repeating them or writing garbage.
+ENDLESS = re.compile(r"buffer is nil|command buffer \d+ failed with status|Insufficient Memory")

@@ -1,0 +1,161 @@
+"""A worker that holds a model, and the watch kept on its memory."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from threading import Event, Lock, Thread, current_thread
+from typing import Any
+
+import psutil
+
+from elbowroom.buffers import CPU, Buffer, Kind, merged, total_bytes
+from elbowroom.chat.events import Done, Prompted, Text
+from elbowroom.chat.turns import Question
+from elbowroom.devices import system
+from elbowroom.devices.live import MemorySample
+from elbowroom.devices.machine import Gpu, Machine, gpu_device
+from elbowroom.devices.pressure import PressureGauge, Reading
+from elbowroom.diagnostics.explanation import describe, memory_advice
+from elbowroom.diagnostics.report import EngineFailure
+from elbowroom.engine import messages
+from elbowroom.engine.supervisor import Worker
+from elbowroom.planning.plan import Plan
+from elbowroom.progress import Cancel
+
+_WATCH_S = 0.25
+
+
+class LoadedModel:
+    def __init__(
+        self, plan: Plan, worker: Worker, on_lost: Callable[[EngineFailure], None]
+    ) -> None:
+        worker.plan = self.plan = plan
+        self.ready = False
+        self._worker = worker
+        self._process = psutil.Process(worker.pid)
+        self._on_lost = on_lost
+        self._gauge = PressureGauge(plan.asked.memory_limit)
+        self._tokens_in_context = 0
+        self._warning = ""
+        self._empty_bytes = self._resident()
+        self.latest = self.measure()
+        # Whoever holds this reports a failure: the caller of a request, or else the watch.
+        self._reporting = Lock()
+        self._over = Event()
+        self._watcher = Thread(target=self._watch, name="memory watch", daemon=True)
+
+    @property
+    def alive(self) -> bool:
+        return self._worker.alive
+
+    @property
+    def remote_gpus(self) -> tuple[Gpu, ...]:
+        return tuple(gpu for gpu in self.plan.machine.gpus if gpu.remote)
+
+    def load(self, on_event: Callable[[Any], None], cancel: Cancel) -> None:
+        plan = self.plan
+        request = messages.Load(
+            plan.model.path, plan.layout, plan.machine.gpus, plan.asked.grow_cache
+        )
+        self._watcher.start()
+        self._ask(request, on_event, cancel)
+        self.latest = self.measure()
+        self.ready = True
+
+    def reply(self, question: Question, on_event: Callable[[Any], None], cancel: Cancel) -> Done:
+        def note(event: object) -> None:
+            if isinstance(event, Text):
+                self._tokens_in_context = event.tokens_in_context
+            elif isinstance(event, Prompted):
+                self._tokens_in_context = min(self._tokens_in_context, event.tokens)
+            on_event(event)
+
+        done: Done = self._ask(messages.Reply(question), note, cancel)
+        return done
+
+    def close(self) -> None:
+        self._over.set()
+        self._worker.close()
+        if self._watcher.is_alive() and self._watcher is not current_thread():
+            self._watcher.join()
+
+    def measure(self) -> MemorySample:
+        allocations = self._worker.allocations
+        resident = self._resident()
+        in_system = total_bytes(buffer for buffer in allocations.buffers if buffer.device == CPU)
+        # Pages of a buffer become resident only once they are used.
+        overhead = max(self._empty_bytes, resident - in_system)
+        return MemorySample(
+            time.monotonic(),
+            merged((*allocations.buffers, Buffer(CPU, Kind.OVERHEAD, overhead))),
+            resident,
+            self._tokens_in_context,
+            allocations.cache_tokens,
+            self._warning,
+        )
+
+    def given_back_to(self, machine: Machine) -> Machine:
+        """The machine as it would be once this model is unloaded."""
+        sample = self.latest
+        gpus = list(machine.gpus)
+        available = machine.available_bytes + sample.resident_bytes - self._empty_bytes
+        for index, gpu in enumerate(self.plan.machine.gpus):
+            held = total_bytes(b for b in sample.buffers if b.device == gpu_device(index))
+            available += held if gpu.unified else 0
+            # Metal reports what is free to the process that asks, which holds nothing.
+            if not gpu.remote and gpu.backend != "metal":
+                free = min(gpu.total_bytes, gpus[index].free_bytes + held)
+                gpus[index] = replace(gpus[index], free_bytes=free)
+        return replace(
+            machine, available_bytes=min(available, machine.memory_bytes), gpus=tuple(gpus)
+        )
+
+    def _ask(
+        self, request: messages.Request[Any], on_event: Callable[[Any], None], cancel: Cancel
+    ) -> Any:
+        with self._reporting:
+            try:
+                return self._worker.ask(request, on_event, cancel)
+            except BaseException:
+                if not self.alive:
+                    self._over.set()
+                raise
+
+    def _resident(self) -> int:
+        try:
+            return self._process.memory_info().rss
+        except psutil.Error:
+            return 0
+
+    def _watch(self) -> None:
+        while not self._over.wait(_WATCH_S):
+            if self.alive:
+                self._take_reading()
+            elif self._reporting.acquire(blocking=False):
+                failure = None if self._over.is_set() else self._worker.failure()
+                self._over.set()
+                self._reporting.release()
+                if isinstance(failure, EngineFailure):
+                    self._on_lost(failure)
+
+    def _take_reading(self) -> None:
+        sample = self.measure()
+        reading = Reading(
+            sample.time,
+            self.plan.machine.memory_bytes,
+            system.available_memory(),
+            system.swapped_in_bytes(),
+            sample.resident_bytes,
+        )
+        pressure = self._gauge.update(reading)
+        self._warning = pressure.message
+        self.latest = replace(sample, warning=pressure.message)
+        if pressure.must_stop:
+            report = replace(
+                describe(self._worker.evidence(), self.plan),
+                cause=f"{pressure.message} The model was unloaded to keep the machine running.",
+                advice=memory_advice(self.plan, CPU, None),
+                device=CPU,
+                free_bytes=reading.available_bytes,
+            )
+            self._worker.abandon(report)

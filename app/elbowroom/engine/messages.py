@@ -1,0 +1,93 @@
+"""What the supervisor asks of the worker, and what comes back besides events.
+
+Messages are pickled dataclasses: both ends are this program, and the worker starts sooner and
+smaller without a validation library.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from elbowroom.chat.events import Done
+from elbowroom.chat.turns import Question
+from elbowroom.devices.machine import Gpu
+from elbowroom.errors import UserError
+from elbowroom.models.info import ModelInfo
+from elbowroom.planning.footprint import Footprint, Layout
+
+T = TypeVar("T")
+
+
+class Request(Generic[T]):
+    """Answered by one `Answer` that holds a T, or by one `Refusal`."""
+
+
+@dataclass(frozen=True)
+class ReadGpus(Request[tuple[Gpu, ...]]):
+    """This machine's own, or those that `remote` lends."""
+
+    remote: str | None = None
+
+
+@dataclass(frozen=True)
+class Describe(Request[ModelInfo]):
+    path: Path
+
+
+@dataclass(frozen=True)
+class CountTokens(Request[int]):
+    path: Path
+    text: str
+
+
+@dataclass(frozen=True)
+class Measure(Request[Footprint]):
+    """A dry run. `absent` numbers the GPUs that must be stood in for."""
+
+    path: Path
+    layout: Layout
+    gpus: tuple[Gpu, ...]
+    absent: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Load(Request[None]):
+    path: Path
+    layout: Layout
+    gpus: tuple[Gpu, ...]
+    grow_cache: bool
+
+
+@dataclass(frozen=True)
+class Reply(Request[Done]):
+    question: Question
+
+
+@dataclass(frozen=True)
+class Import(Request[None]):
+    folder: Path
+    target: Path
+
+
+@dataclass(frozen=True)
+class Share(Request[None]):
+    """Lends devices until the process ends."""
+
+    address: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Cancels the latest request."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: object
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The worker is still sound."""
+
+    error: UserError

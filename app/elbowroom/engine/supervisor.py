@@ -1,0 +1,195 @@
+"""Start a worker, talk to it, and tell an answer from a refusal, a crash and a hang."""
+
+import pickle
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import IO, Any, Self, TypeVar, cast
+
+from elbowroom.devices.system import largest_programs
+from elbowroom.diagnostics.evidence import Allocations, Evidence, Stage, Step
+from elbowroom.diagnostics.explanation import explain
+from elbowroom.diagnostics.report import EngineFailure, Report
+from elbowroom.engine.launch import FORGET_LINE, worker_command, worker_environment
+from elbowroom.engine.messages import Answer, Refusal, Reply, Request, Stop
+from elbowroom.errors import Cancelled, UserError
+from elbowroom.paths import cache_folder
+from elbowroom.planning.plan import Plan
+from elbowroom.progress import Cancel
+
+T = TypeVar("T")
+
+_POLL_S = 0.04
+_STOP_DEADLINE_S = 3  # a GPU cannot leave a batch halfway
+_ENDED = object()
+
+
+class Worker:
+    """One request at a time. `close` and `abandon` may be called from any thread."""
+
+    def __init__(self, scratch_parent: Path | None = None) -> None:
+        self.plan: Plan | None = None  # what it is loading, for the report
+        self.stage = Stage(Step.STARTING)
+        self.allocations = Allocations()
+        self._scratch = (scratch_parent or cache_folder()) / f".scratch-{uuid.uuid4().hex}"
+        self._inbox = SimpleQueue[object]()
+        self._lines = deque[str](maxlen=40)
+        self._heard = time.monotonic()
+        self._closed = False
+        self._verdict: Report | None = None
+        self._process = _spawn(self._scratch)
+        self._readers = [
+            Thread(target=self._read_messages, name="worker messages", daemon=True),
+            Thread(target=self._read_errors, name="worker errors", daemon=True),
+        ]
+        for reader in self._readers:
+            reader.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed and self._process.poll() is None
+
+    def ask(
+        self,
+        request: Request[T],
+        on_event: Callable[[Any], None] = lambda _: None,
+        cancel: Cancel | None = None,
+    ) -> T:
+        """Cancelling asks a reply to stop. Any other work is ended with the process."""
+        self._heard = time.monotonic()
+        self._send(request)
+        try:
+            outcome = self._await(on_event, cancel or Cancel(), isinstance(request, Reply))
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(outcome, Refusal):
+            raise outcome.error
+        return cast(T, outcome.value)
+
+    def abandon(self, report: Report) -> None:
+        """End the process for a cause that was seen from outside."""
+        self._verdict = report
+        self._end()
+
+    def close(self) -> None:
+        self._closed = self._closed or self._process.poll() is None
+        self._end()
+
+    def evidence(self, exit_status: int | None = None) -> Evidence:
+        return Evidence(self.stage, self.allocations, tuple(self._lines), exit_status)
+
+    def failure(self) -> EngineFailure | Cancelled:
+        """Why the process has ended."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_STOP_DEADLINE_S)  # its pipes close just before it exits
+        self._end()
+        if self._closed and not self._verdict:
+            return Cancelled()
+        report = self._verdict or explain(self.evidence(self._process.returncode), self.plan)
+        return EngineFailure(replace(report, other_users=largest_programs()))
+
+    def _await(
+        self, on_event: Callable[[Any], None], cancel: Cancel, can_stop: bool
+    ) -> Answer | Refusal:
+        deadline = None
+        while True:
+            if cancel.is_set() and deadline is None:
+                deadline = time.monotonic() + (_STOP_DEADLINE_S if can_stop else 0)
+                self._send(Stop())
+            try:
+                message = self._inbox.get(timeout=0 if deadline and not can_stop else _POLL_S)
+            except Empty:
+                self._check_clocks(deadline)
+                continue
+            if message is _ENDED:
+                self._inbox.put(_ENDED)
+                raise self.failure()
+            if isinstance(message, Answer | Refusal):
+                return message
+            on_event(message)
+
+    def _check_clocks(self, stop_deadline: float | None) -> None:
+        now = time.monotonic()
+        if stop_deadline is not None and now >= stop_deadline:
+            raise Cancelled
+        patience = self.stage.patience_s
+        if patience and now - self._heard > patience and not self._verdict:
+            self.abandon(explain(self.evidence(), self.plan))
+
+    def _send(self, message: object) -> None:
+        # A worker that has ended is noticed by the reader.
+        with suppress(OSError, ValueError):
+            pipe = cast(IO[bytes], self._process.stdin)
+            pipe.write(pickle.dumps(message))
+            pipe.flush()
+
+    def _read_messages(self) -> None:
+        pipe = cast(IO[bytes], self._process.stdout)
+        with pipe, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                message = pickle.load(pipe)
+                self._heard = time.monotonic()
+                if isinstance(message, Stage):
+                    self.stage = message
+                elif isinstance(message, Allocations):
+                    self.allocations = message
+                else:
+                    self._inbox.put(message)
+        self._inbox.put(_ENDED)
+
+    def _read_errors(self) -> None:
+        with cast(IO[bytes], self._process.stderr) as pipe:
+            while line := pipe.readline(4096):
+                text = line.decode(errors="replace").strip()
+                if text == FORGET_LINE:
+                    self._lines.clear()
+                elif text:
+                    self._lines.append(text)
+
+    def _end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for reader in self._readers:
+            reader.join()
+        with suppress(OSError):
+            cast(IO[bytes], self._process.stdin).close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _spawn(scratch: Path) -> subprocess.Popen[bytes]:
+    # Away from the terminal, so that Ctrl+C stops a reply and not the engine.
+    flags = 0
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+    try:
+        return subprocess.Popen(
+            worker_command(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=worker_environment(str(scratch)),
+            start_new_session=True,
+            creationflags=flags,
+        )
+    except OSError as error:
+        raise UserError(f"The engine could not be started: {error.strerror}.") from None

@@ -1,0 +1,147 @@
+"""Measure a layout without allocating it."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+from elbowroom.buffers import CPU, Buffer, Kind, merged, total_bytes
+from elbowroom.devices.machine import gpu_device
+from elbowroom.diagnostics.evidence import Stage, Step
+from elbowroom.diagnostics.signatures import HOST_MEMORY
+from elbowroom.engine.messages import Measure
+from elbowroom.engine.worker import process
+from elbowroom.engine.worker.bindings import backend, ggml, llama
+from elbowroom.engine.worker.gpus import connected
+from elbowroom.engine.worker.header import Header
+from elbowroom.engine.worker.log import EngineFault, EngineLog
+from elbowroom.engine.worker.model import Model, Share, shares, used_remotes
+from elbowroom.engine.worker.overhead import Baseline, overhead_bytes, reserved_bytes
+from elbowroom.engine.worker.structures import BufferType, Tensor, overridden
+from elbowroom.errors import BadModel, Unsupported
+from elbowroom.planning.footprint import Footprint, Layout
+
+_WEIGHTS_USAGE = 1  # GGML_BACKEND_BUFFER_USAGE_WEIGHTS
+_REMOTE_PATIENCE_S = 15
+_SMALLEST = Layout(256, "f16", (), 0, None, batch_size=32, threads=1)
+
+
+class DryRuns:
+    """Of one model file. The last placement is kept open, so another context costs little."""
+
+    def __init__(self, header: Header, log: EngineLog, send: Callable[[object], None]) -> None:
+        self.header, self._log, self._send = header, log, send
+        self._model: Model | None = None
+        self._baseline: Baseline | None = None
+
+    def any_model(self) -> Model:
+        return self._model or self._placed((), 0)
+
+    def measure(self, request: Measure) -> Footprint:
+        layout = request.layout
+        baseline = self._baseline = self._baseline or self._measure_baseline()
+        remotes = used_remotes(layout, request.gpus, request.absent)
+        with connected(remotes, self._send):
+            self._send(Stage(Step.CHECKING, _REMOTE_PATIENCE_S if remotes else None, remotes))
+            model = self._placed(shares(layout, request.gpus, request.absent), layout.cpu_experts)
+            buffers = merged(self._buffers(model, layout))
+            flash = layout.flash_attention is not False and not self._log.flash_attention_refused
+            maximums = {gpu_device(i): gpu.max_buffer_bytes for i, gpu in enumerate(request.gpus)}
+            oversized = [b for b in buffers if b.bytes > (maximums.get(b.device) or b.bytes)]
+            pieces = self._largest_pieces(model, layout, oversized) if oversized else ()
+        in_system = total_bytes(buffer for buffer in buffers if buffer.device == CPU)
+        overhead = overhead_bytes(baseline, self.header, request, flash, in_system)
+        buffers = merged((*buffers, Buffer(CPU, Kind.OVERHEAD, overhead)))
+        return Footprint(buffers, flash, pieces, reserved_bytes(baseline, self.header, layout))
+
+    def close(self) -> None:
+        if self._model:
+            self._model.free()
+            self._model = None
+        process.trim()
+
+    def _placed(self, gpus: tuple[Share, ...], cpu_experts: int) -> Model:
+        if self._model is None or (self._model.gpus, self._model.cpu_experts) != (
+            gpus,
+            cpu_experts,
+        ):
+            self.close()
+            try:
+                self._model = Model(self.header.info.path, gpus, cpu_experts, self._log)
+            except EngineFault as fault:
+                raise self._bad_model(fault) from None
+        return self._model
+
+    def _buffers(self, model: Model, layout: Layout) -> tuple[Buffer, ...]:
+        try:
+            context = model.new_context(layout, layout.context)
+        except EngineFault as fault:
+            if HOST_MEMORY.search(str(fault)):
+                raise
+            raise Unsupported(
+                f"The engine cannot run {self.header.info.path.name} with these settings: {fault}.",
+                "Leave the cache type and flash attention automatic.",
+            ) from None
+        try:
+            return model.buffers(context)
+        finally:
+            llama.llama_free(context)
+
+    def _measure_baseline(self) -> Baseline:
+        """The process with everything of this model in it but its buffers."""
+        model = self._placed((), 0)
+        try:
+            context = model.new_context(_SMALLEST, max(model.window, _SMALLEST.context))
+        except EngineFault as fault:
+            raise self._bad_model(fault) from None
+        process.trim()
+        resident = process.resident_bytes()
+        untouched = process.address_bytes() - resident
+        state = total_bytes(b for b in model.buffers(context) if b.kind is Kind.CACHE)
+        llama.llama_free(context)
+        return Baseline(resident, untouched, model.window, model.is_recurrent, state)
+
+    def _largest_pieces(
+        self, model: Model, layout: Layout, oversized: list[Buffer]
+    ) -> tuple[Buffer, ...]:
+        """The engine packs tensors into blocks, and never splits a tensor."""
+        largest = Counter[tuple[str, Kind]]()
+        originals = {}
+
+        def size_of(device: str, buffer_type: int, address: int) -> int:
+            ask = originals[device].get_alloc_size
+            size: int = ask(buffer_type, address) if ask else ggml.nbytes(address)
+            tensor = Tensor.from_address(address)
+            if not tensor.view_source:
+                key = device, _kind(tensor)
+                largest[key] = max(largest[key], size)
+            return size
+
+        with ExitStack() as stack:
+            for share in model.gpus:
+                watched = BufferType.from_address(share.buffer_type)
+                watch = overridden(watched, get_alloc_size=partial(size_of, share.name))
+                originals[share.name] = stack.enter_context(watch)
+            self._buffers(model, layout)
+        blocks = {share.name: backend.buft_get_max_size(share.buffer_type) for share in model.gpus}
+        return tuple(
+            Buffer(b.device, b.kind, min(b.bytes, max(blocks[b.device], largest[b.device, b.kind])))
+            for b in oversized
+        )
+
+    def _bad_model(self, fault: EngineFault) -> Exception:
+        name = self.header.info.path.name
+        if HOST_MEMORY.search(str(fault)):
+            return fault
+        if "unknown model architecture" in str(fault):
+            return BadModel(
+                f"{name} has an unknown architecture, {self.header.info.architecture[:60]!r}.",
+                "It needs a newer engine than this release has. Choose another model.",
+            )
+        return BadModel(f"The engine cannot run {name}: {fault}.", "Get another GGUF of the model.")
+
+
+def _kind(tensor: Tensor) -> Kind:
+    if not tensor.buffer:
+        return Kind.COMPUTE
+    return Kind.WEIGHTS if backend.buffer_get_usage(tensor.buffer) == _WEIGHTS_USAGE else Kind.CACHE

@@ -1,0 +1,107 @@
+"""Carry out each kind of request."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from elbowroom.diagnostics.evidence import Stage, Step
+from elbowroom.engine import messages
+from elbowroom.engine.worker import gpus, process
+from elbowroom.engine.worker.dry_run import DryRuns
+from elbowroom.engine.worker.header import read_header
+from elbowroom.engine.worker.log import EngineLog
+from elbowroom.engine.worker.model import Model, shares, used_remotes
+from elbowroom.engine.worker.sequence import Sequence
+from elbowroom.engine.worker.sharing import share
+from elbowroom.engine.worker.status import Status
+from elbowroom.engine.worker.tokenizer import Tokenizer
+from elbowroom.progress import Cancel, Progress
+
+if TYPE_CHECKING:
+    from elbowroom.engine.worker.replying import Replier
+
+
+class Engine:
+    def __init__(self, send: Callable[[object], None]) -> None:
+        self._send = send
+        self._log = EngineLog()
+        self._dry_runs: DryRuns | None = None
+        self._status: Status | None = None
+        self._replier: Replier | None = None
+        self._connections = ExitStack()
+        gpus.local_devices()
+
+    def handle(self, request: messages.Request[Any], cancel: Cancel) -> object:
+        match request:
+            case messages.ReadGpus(remote):
+                return gpus.remote_gpus(remote, self._send) if remote else gpus.local_gpus()
+            case messages.Describe(path):
+                self._send(Stage(Step.CHECKING))
+                return read_header(path, self._log).info
+            case messages.Measure():
+                return self._of(request.path).measure(request)
+            case messages.CountTokens(path, text):
+                return len(Tokenizer(self._of(path).any_model().vocabulary).encode(text))
+            case messages.Load():
+                self._load(request)
+            case messages.Reply(question) if self._replier:
+                return self._replier.reply(question, cancel)
+            case messages.Import(folder, target):
+                from elbowroom.engine.worker.importing import import_safetensors  # needs NumPy
+
+                self._send(Stage(Step.CONVERTING))
+                import_safetensors(folder, target, self._log, self._send)
+            case messages.Share():
+                self._send(Stage(Step.SHARING))
+                share(request, self._log, self._send)
+            case _:
+                raise TypeError(f"{type(request).__name__} was not expected")
+        return None
+
+    def report_failure(self) -> None:
+        if self._status:
+            self._status.failed()
+
+    def _of(self, path: Path) -> DryRuns:
+        """The supervisor starts another worker for another model."""
+        self._send(Stage(Step.CHECKING))
+        if self._dry_runs is None:
+            self._dry_runs = DryRuns(read_header(path, self._log), self._log, self._send)
+        return self._dry_runs
+
+    def _load(self, request: messages.Load) -> None:
+        # Imported here so that planning does not wait for the template engine.
+        from elbowroom.chat.prompt import PromptBuilder
+        from elbowroom.engine.worker.replying import Replier
+
+        dry_runs, layout = self._of(request.path), request.layout
+        dry_runs.close()
+        remotes = used_remotes(layout, request.gpus, frozenset())
+        self._connections.enter_context(gpus.connected(remotes, self._send))
+        placed = shares(layout, request.gpus, frozenset())
+        status = self._status = Status(placed, remotes, self._log, self._send)
+        status.enter(Step.WEIGHTS)
+        reported = -1.0
+
+        def on_progress(fraction: float) -> None:
+            nonlocal reported
+            if reported < 0:
+                status.weights_allocated()
+            if fraction - reported >= 0.01 or remotes:
+                reported = fraction
+                self._send(Progress("Loading the model", fraction, 1))
+
+        model = Model(request.path, placed, layout.cpu_experts, self._log, on_progress)
+        process.trim()
+        status.enter(Step.CONTEXT)
+        sequence = Sequence(model, layout, request.grow_cache, status)
+        header = dry_runs.header
+        if header.info.can_chat:
+            status.enter(Step.READING)
+            status.token_s = sequence.warm_up()
+            tokenizer = Tokenizer(model.vocabulary)
+            prompts = PromptBuilder(header.template, tokenizer)
+            self._replier = Replier(
+                header.info, layout.context, tokenizer, prompts, sequence, status, self._send
+            )

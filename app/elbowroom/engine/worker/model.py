@@ -1,0 +1,162 @@
+"""Open a model and its contexts. The dry run and the real load share every parameter here."""
+
+import ctypes
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from elbowroom.buffers import CPU, Buffer, Kind
+from elbowroom.devices.machine import Gpu, gpu_device
+from elbowroom.engine.worker.bindings import backend, llama, text
+from elbowroom.engine.worker.breakdown import breakdown
+from elbowroom.engine.worker.gpus import local_devices, remote_devices
+from elbowroom.engine.worker.log import EngineFault, EngineLog
+from elbowroom.engine.worker.stand_in import stand_in_device
+from elbowroom.planning.footprint import Layout
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
+@dataclass(frozen=True)
+class Share:
+    """The layers that one GPU takes."""
+
+    name: str
+    device: int
+    layers: int
+
+    @property
+    def buffer_type(self) -> int:
+        return int(backend.dev_buffer_type(self.device))
+
+
+def used_remotes(layout: Layout, gpus: tuple[Gpu, ...], absent: frozenset[int]) -> tuple[str, ...]:
+    used = (gpu for i, gpu in enumerate(gpus) if layout.split[i] and i not in absent)
+    return tuple(dict.fromkeys(gpu.remote for gpu in used if gpu.remote))
+
+
+def shares(layout: Layout, gpus: tuple[Gpu, ...], absent: frozenset[int]) -> tuple[Share, ...]:
+    """A GPU with no layers is left out, or it would still be given a compute buffer."""
+    seen = Counter[str | None]()
+    found = []
+    for index, (gpu, layers) in enumerate(zip(gpus, layout.split, strict=True)):
+        position = seen[gpu.remote]
+        seen[gpu.remote] += 1
+        if layers and index in absent:
+            device = stand_in_device(index, gpu.backend, gpu.max_buffer_bytes)
+            found.append(Share(gpu_device(index), device, layers))
+        elif layers:
+            devices = remote_devices(gpu.remote) if gpu.remote else local_devices()
+            found.append(Share(gpu_device(index), devices[position], layers))
+    return tuple(found)
+
+
+class Model:
+    """Without `on_progress` nothing is allocated: the model is for dry runs."""
+
+    def __init__(
+        self,
+        path: Path,
+        gpus: tuple[Share, ...],
+        cpu_experts: int,
+        log: EngineLog,
+        on_progress: Callable[[float], None] | None = None,
+    ) -> None:
+        self.gpus, self.cpu_experts, self._log = gpus, cpu_experts, log
+        self._parameters = _model_parameters(gpus, cpu_experts, on_progress)
+        log.clear()
+        self.handle = llama.llama_model_load_from_file(os.fsencode(path), self._parameters)
+        if not self.handle:
+            raise EngineFault(log.reason)
+        self.vocabulary = llama.llama_model_get_vocab(self.handle)
+        self.window: int = llama.llama_model_n_swa(self.handle)
+        self.is_recurrent: bool = llama.llama_model_is_recurrent(
+            self.handle
+        ) or llama.llama_model_is_hybrid(self.handle)
+
+    def free(self) -> None:
+        llama.llama_model_free(self.handle)
+
+    def new_context(self, layout: Layout, tokens: int) -> int:
+        self._log.clear()
+        context: int | None = llama.llama_init_from_model(
+            self.handle, _context_parameters(layout, tokens)
+        )
+        if not context:
+            raise EngineFault(self._log.reason)
+        return context
+
+    def buffers(self, context: int) -> tuple[Buffer, ...]:
+        """To the byte, for the context that was made last."""
+        devices = {share.buffer_type: share.name for share in self.gpus}
+        exact = breakdown(context, self._log.buffers)
+        return (
+            *(Buffer(devices.get(type_, CPU), kind, size) for type_, kind, size in exact),
+            *(
+                buffer
+                for buffer in logged_buffers(self._log, self.gpus)
+                if buffer.kind is Kind.OUTPUT
+            ),
+        )
+
+
+def device_names(gpus: tuple[Share, ...]) -> dict[str, str]:
+    """By the names that the engine's log gives its buffer types. Any other is system memory."""
+    return {text(backend.buft_name(share.buffer_type)): share.name for share in gpus}
+
+
+def logged_buffers(log: EngineLog, gpus: tuple[Share, ...]) -> tuple[Buffer, ...]:
+    names = device_names(gpus)
+    return tuple(Buffer(names.get(b.buffer_type, CPU), b.kind, b.bytes) for b in log.buffers)
+
+
+def _model_parameters(
+    gpus: tuple[Share, ...], cpu_experts: int, on_progress: Callable[[float], None] | None
+) -> Any:
+    parameters = llama.llama_model_default_params()
+    devices = (ctypes.c_void_p * (len(gpus) + 1))(*(share.device for share in gpus))
+    # The engine compares fractions in single precision; half a layer keeps each edge clear.
+    split = [float(share.layers) for share in gpus]
+    if len(split) > 1:
+        split[0] -= 0.5
+        split[-1] += 0.5
+    overrides = (_Override * 2)()
+    if cpu_experts:
+        blocks = "|".join(map(str, range(cpu_experts)))
+        pattern = rf"blk\.({blocks})\.ffn_(up|down|gate|gate_up)_(ch|)exps"
+        overrides[0] = _Override(pattern.encode(), backend.cpu_buffer_type())
+    parameters.kept = devices, overrides
+    parameters.devices = ctypes.addressof(devices)
+    parameters.tensor_buft_overrides = ctypes.addressof(overrides)
+    parameters.tensor_split = (ctypes.c_float * llama.llama_max_devices())(*split)
+    parameters.n_gpu_layers = sum(share.layers for share in gpus)
+    # A mapped file stays resident beside its repacked copy, and is not what a dry run measures.
+    parameters.load_mode = llama.LLAMA_LOAD_MODE_NONE
+    parameters.lazy_mode = llama.LLAMA_LAZY_MODE_OFF
+    parameters.no_alloc = on_progress is None
+
+    def report(fraction: float, _: object) -> bool:
+        if on_progress:
+            on_progress(fraction)
+        return True
+
+    parameters.progress_callback = llama.llama_progress_callback(report)
+    return parameters
+
+
+def _context_parameters(layout: Layout, tokens: int) -> Any:
+    parameters = llama.llama_context_default_params()
+    parameters.n_ctx = tokens
+    parameters.n_batch = parameters.n_ubatch = layout.batch_size
+    parameters.n_threads = parameters.n_threads_batch = layout.threads
+    parameters.n_outputs_max = 1  # else the compute buffer holds logits for a whole batch
+    parameters.swa_full = False
+    parameters.type_k = parameters.type_v = getattr(llama, f"GGML_TYPE_{layout.kv_type.upper()}")
+    if layout.flash_attention is not None:
+        parameters.flash_attn_type = int(layout.flash_attention)
+    return parameters

@@ -1,0 +1,56 @@
+"""The worker's memory outside the engine's buffers.
+
+Most of it is measured in the dry run. The rest appears only once tokens flow, and is bounded here.
+"""
+
+from dataclasses import dataclass
+
+from elbowroom.engine.messages import Measure
+from elbowroom.engine.worker.header import Header
+from elbowroom.planning.footprint import Layout
+from elbowroom.sizes import MIB
+
+_RUNNING_BYTES = 20 * MIB  # kernels' code, the template engine, samplers, computed graphs
+_TOKEN_BYTES = 320  # the cache's own records, and the prompt as text and as tokens
+_THREAD_BYTES = MIB
+_THREAD_STACK_BYTES = 8 * MIB
+_HALF_BYTES = 2
+# Kernels and libraries that a driver loads on first use. Only Vulkan's has been measured.
+_DRIVER_BYTES = {"cuda": 512 * MIB, "rocm": 512 * MIB, "vulkan": 192 * MIB, "metal": 64 * MIB}
+
+
+@dataclass(frozen=True)
+class Baseline:
+    resident_bytes: int
+    untouched_bytes: int
+    window: int
+    is_recurrent: bool
+    state_bytes: int  # the cache for one window, which bounds a checkpoint
+
+
+def needs_checkpoints(window: int, is_recurrent: bool, context: int) -> bool:
+    return is_recurrent or 0 < window < context
+
+
+def overhead_bytes(
+    baseline: Baseline, header: Header, request: Measure, flash_attention: bool, buffer_bytes: int
+) -> int:
+    layout = request.layout
+    used = [gpu for gpu, layers in zip(request.gpus, layout.split, strict=True) if layers]
+    running = _RUNNING_BYTES + layout.context * _TOKEN_BYTES + layout.threads * _THREAD_BYTES
+    if layout.gpu_layers < header.info.layers or layout.cpu_experts:
+        # The processor converts the right side of each matrix product before using it.
+        row = max(header.widest_row, 0 if flash_attention else layout.context * header.heads)
+        running += min(layout.batch_size, layout.context) * row * _HALF_BYTES
+    if needs_checkpoints(baseline.window, baseline.is_recurrent, layout.context):
+        running += baseline.state_bytes
+    # A tensor on its way to a GPU passes through system memory, before the other buffers fill.
+    copies = 3 if any(gpu.remote for gpu in used) else bool(used)
+    loading = copies * header.largest_tensor_bytes - buffer_bytes + _RUNNING_BYTES
+    driver = max((_DRIVER_BYTES.get(gpu.backend.lower(), 0) for gpu in used), default=0)
+    return -(-(baseline.resident_bytes + driver + max(running, loading)) // MIB) * MIB
+
+
+def reserved_bytes(baseline: Baseline, header: Header, layout: Layout) -> int:
+    stacks = layout.threads * _THREAD_STACK_BYTES
+    return baseline.untouched_bytes + stacks + header.largest_tensor_bytes

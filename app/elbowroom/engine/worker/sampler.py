@@ -1,0 +1,52 @@
+"""The engine's samplers, chained in its usual order."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from elbowroom.engine.worker.bindings import llama
+from elbowroom.engine.worker.tokenizer import Tokenizer
+from elbowroom.models.info import ModelInfo
+from elbowroom.settings import SETTINGS, ChatSettings
+
+
+@contextmanager
+def sampler(
+    settings: ChatSettings, info: ModelInfo, tokenizer: Tokenizer, prompt: list[int], context: int
+) -> Iterator[Any]:
+    """A value comes from the user, else from the model's file, else from the setting."""
+    usual = {name: setting.usual for name, setting in SETTINGS.items()}
+    chosen = {name: value for name, value in settings.values().items() if value is not None}
+    values: dict[str, Any] = usual | dict(info.sampling) | chosen
+    chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
+    for step in _steps(values, tokenizer, prompt, context):
+        llama.llama_sampler_chain_add(chain, step)
+    try:
+        yield chain
+    finally:
+        llama.llama_sampler_free(chain)
+
+
+def _steps(
+    values: dict[str, Any], tokenizer: Tokenizer, prompt: list[int], context: int
+) -> Iterator[Any]:
+    if suppressed := tokenizer.suppressed():
+        biases = (llama.llama_logit_bias * len(suppressed))(*((t, -math.inf) for t in suppressed))
+        yield llama.llama_sampler_init_logit_bias(tokenizer.size, len(biases), biases)
+    window = context if values["repeat_last_n"] < 0 else min(values["repeat_last_n"], context)
+    strengths = values["repeat_penalty"], values["frequency_penalty"], values["presence_penalty"]
+    if window and strengths != (1, 0, 0):
+        penalties = llama.llama_sampler_init_penalties(tokenizer.size, window, *strengths)
+        for token in prompt[-window:]:
+            llama.llama_sampler_accept(penalties, token)
+        yield penalties
+    if values["temperature"] == 0:
+        yield llama.llama_sampler_init_greedy()
+        return
+    yield llama.llama_sampler_init_top_k(values["top_k"])
+    yield llama.llama_sampler_init_top_p(values["top_p"], 1)
+    yield llama.llama_sampler_init_min_p(values["min_p"], 1)
+    yield llama.llama_sampler_init_temp(values["temperature"])
+    seed = values["seed"]
+    yield llama.llama_sampler_init_dist(llama.LLAMA_DEFAULT_SEED if seed is None else seed)

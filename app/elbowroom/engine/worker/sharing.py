@@ -1,0 +1,48 @@
+"""Lend this machine's devices through the engine's RPC server."""
+
+import ctypes
+import time
+from collections.abc import Callable
+from threading import Thread
+from typing import Any
+
+import psutil
+
+from elbowroom.devices import system
+from elbowroom.engine.messages import Share
+from elbowroom.engine.worker.bindings import backend
+from elbowroom.engine.worker.gpus import local_devices, local_gpus
+from elbowroom.engine.worker.log import EngineLog
+from elbowroom.engine.worker.structures import CPU_DEVICE, Device, overridden
+from elbowroom.errors import UserError
+from elbowroom.progress import Progress
+
+
+def share(request: Share, log: EngineLog, send: Callable[[object], None]) -> None:
+    """The GPUs, or the processor if there is none."""
+    if backend.rpc_start_server is None:
+        raise UserError("This engine was built without RPC.", "Build it with -DGGML_RPC=ON.")
+    processor = backend.dev_by_type(CPU_DEVICE)
+    devices = local_devices() or (processor,)
+
+    def true_memory(_: int, free: Any, total: Any) -> None:
+        """The engine would call all of system memory free."""
+        free[0], total[0] = system.available_memory(), system.total_memory()
+
+    names = ", ".join(gpu.name for gpu in local_gpus()) or "the processor"
+
+    def announce() -> None:
+        while not any(c.status == psutil.CONN_LISTEN for c in psutil.Process().net_connections()):
+            time.sleep(0.01)
+        send(Progress(f"Lending {names} at {request.address}", 0, 0))
+
+    Thread(target=announce, daemon=True).start()
+    with overridden(Device.from_address(processor), get_memory=true_memory):
+        array = (ctypes.c_void_p * len(devices))(*devices)
+        backend.rpc_start_server(
+            request.address.encode(), None, system.usable_cores(), len(devices), array
+        )
+    raise UserError(
+        f"Devices cannot be lent at {request.address}: {log.reason}.",
+        "Check the address, or choose another port.",
+    )

@@ -1,0 +1,165 @@
+"""Choose whatever the user left automatic, by asking the dry run."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from elbowroom.buffers import Kind, bytes_by_kind
+from elbowroom.devices.machine import Machine
+from elbowroom.errors import Unsupported
+from elbowroom.models.info import ModelInfo
+from elbowroom.planning.check import Checked, check
+from elbowroom.planning.footprint import DryRun, Layout
+from elbowroom.planning.pools import gpu_limit
+from elbowroom.settings import KvType, LoadSettings
+
+CONTEXT_STEP = 256  # the engine rounds its cache up to this
+_LONGEST = 32_768
+_COMFORTABLE = 4_096
+_SHORTEST_FOR_ALL_LAYERS = 2_048
+_LAST_RESORTS = (2_048, 1_024, 512)
+
+
+class _Placement(NamedTuple):
+    gpu_layers: int
+    cpu_experts: int
+
+
+@dataclass(frozen=True)
+class Fitter:
+    model: ModelInfo
+    machine: Machine
+    asked: LoadSettings
+    dry_run: DryRun
+    cores: int
+
+    def best(self) -> Checked:
+        """The best layout that fits, or else the smallest that was tried."""
+        placements = self._placements()
+        if (roomy := self._try(placements[0], self._context(_LONGEST), self._rich_cache)).fits:
+            return roomy
+        # Speed comes first, so the placement is settled with the leanest cache allowed.
+        lean = self._lean_cache(placements[0])
+        tiers = [(placements[:1], _SHORTEST_FOR_ALL_LAYERS)]
+        tiers += [(placements, context) for context in (_COMFORTABLE, *_LAST_RESORTS)]
+        for allowed, context in tiers:
+            found = self._fastest(allowed, self._context(context), lean)
+            if found.fits:
+                return self._stretched(found.layout)
+        return found
+
+    def with_settings(self, **values: object) -> "Fitter":
+        return replace(self, asked=LoadSettings.of(self.asked.values() | values))
+
+    @property
+    def _rich_cache(self) -> KvType:
+        return self.asked.kv_type or "f16"
+
+    def _lean_cache(self, placement: _Placement) -> KvType:
+        if self.asked.kv_type:
+            return self.asked.kv_type
+        try:
+            self._try(placement, self._context(_SHORTEST_FOR_ALL_LAYERS), "q8_0")
+        except Unsupported:
+            return "f16"
+        return "q8_0"
+
+    def _context(self, wanted: int) -> int:
+        return self.asked.context or min(wanted, self.model.trained_context or _COMFORTABLE)
+
+    def _placements(self) -> list[_Placement]:
+        """From the fastest to the slowest: experts leave the GPU before whole layers do."""
+        asked, layers = self.asked, self.model.layers
+        most = layers if asked.gpu_layers is None else min(asked.gpu_layers, layers)
+        if not (most and self.machine.gpus):
+            return [_Placement(0, 0)]
+        blocks = layers - 1 if self.model.experts else 0
+        experts: Sequence[int] = range(blocks + 1)
+        if asked.cpu_experts is not None:
+            experts = [min(asked.cpu_experts, blocks)]
+        placements = [_Placement(most, count) for count in experts]
+        if asked.gpu_layers is None:
+            placements += [_Placement(count, experts[-1]) for count in range(most - 1, 0, -1)]
+            placements.append(_Placement(0, 0))
+        return placements
+
+    def _fastest(self, placements: list[_Placement], context: int, kv_type: KvType) -> Checked:
+        """Later placements only need more system memory, so the first that the GPUs hold wins."""
+
+        def on_gpus(placement: _Placement) -> bool:
+            return self._try(placement, context, kv_type).fits_gpus
+
+        last = len(placements) - 1
+        index = 0 if on_gpus(placements[0]) else bisect_left(placements, True, hi=last, key=on_gpus)
+        found = self._try(placements[index], context, kv_type)
+        if found.fits or not any(gpu.unified for gpu in self.machine.gpus):
+            return found
+        # A GPU that shares system memory adds buffers of its own to it.
+        slowest = self._try(placements[last], context, kv_type)
+        return slowest if slowest.fits else found
+
+    def _stretched(self, fitting: Layout) -> Checked:
+        """Spend what is left: on a comfortable context, then on a full cache, then on length."""
+        placement = _Placement(fitting.gpu_layers, fitting.cpu_experts)
+        shortest, longest = fitting.context, self._context(_COMFORTABLE)
+        kv_type = fitting.kv_type
+        if self._try(placement, longest, self._rich_cache).fits:
+            shortest, longest, kv_type = longest, self._context(_LONGEST), self._rich_cache
+        contexts = [*range(shortest, longest, CONTEXT_STEP), longest]
+        too_long = bisect_left(
+            contexts, True, lo=1, key=lambda n: not self._try(placement, n, kv_type).fits
+        )
+        lean = self._try(placement, contexts[too_long - 1], kv_type)
+        rich = self._try(placement, lean.layout.context, self._rich_cache)
+        return rich if rich.fits else lean
+
+    def _try(self, placement: _Placement, context: int, kv_type: KvType) -> Checked:
+        layout = Layout(
+            context=context,
+            kv_type=kv_type,
+            split=_shares(placement.gpu_layers, [gpu_limit(gpu) for gpu in self.machine.gpus]),
+            cpu_experts=placement.cpu_experts,
+            flash_attention=self.asked.flash_attention,
+            # A processor gains nothing from larger batches, and they cost memory.
+            batch_size=self.asked.batch_size or (512 if placement.gpu_layers else 256),
+            threads=self.asked.threads or self.cores,
+        )
+        return self._balanced(self._check(layout))
+
+    def _balanced(self, checked: Checked) -> Checked:
+        """Layers differ in size, so move them off an overfull GPU for as long as that helps."""
+        while not checked.fits_gpus and len(checked.layout.split) > 1:
+            spare = [pool.spare_bytes for pool in checked.pools[:-1]]
+            fullest, emptiest = spare.index(min(spare)), spare.index(max(spare))
+            split = list(checked.layout.split)
+            if min(spare) >= 0 or sum(spare) < 0:
+                break
+            held = bytes_by_kind(checked.pools[fullest].buffers)
+            layer_bytes = (held[Kind.WEIGHTS] + held[Kind.CACHE]) // split[fullest] + 1
+            count = max(1, min(-min(spare), max(spare)) // layer_bytes)
+            count = min(count, split[fullest])
+            split[fullest] -= count
+            split[emptiest] += count
+            moved = self._check(replace(checked.layout, split=tuple(split)))
+            if _overflow(moved) >= _overflow(checked):
+                break
+            checked = moved
+        return checked
+
+    def _check(self, layout: Layout) -> Checked:
+        return check(layout, self.dry_run(layout), self.machine, self.asked.memory_limit)
+
+
+def _overflow(checked: Checked) -> int:
+    return sum(max(0, -pool.spare_bytes) for pool in checked.pools[:-1])
+
+
+def _shares(layers: int, rooms: list[int]) -> tuple[int, ...]:
+    """Whole layers in proportion to each GPU's room."""
+    weights = rooms if any(rooms) else [1] * len(rooms)
+    edges = [
+        round(layers * sum(weights[:end]) / (sum(weights) or 1)) for end in range(len(rooms) + 1)
+    ]
+    return tuple(high - low for low, high in pairwise(edges))

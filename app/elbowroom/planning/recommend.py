@@ -1,0 +1,133 @@
+"""Which model, and which of its quantisations, suits a machine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from elbowroom.devices.machine import Machine
+from elbowroom.errors import UserError
+from elbowroom.models.catalogue import Entry
+from elbowroom.models.file_names import nominal_bits
+from elbowroom.models.offers import Offer
+from elbowroom.planning.plan import Plan
+from elbowroom.sizes import GIB, format_size
+
+# A processor's speed is set by the bytes read for each token. Above this, replies crawl.
+_QUICK_ON_CPU = 3 * GIB
+_ROOMY_CONTEXT = 8192
+# Cache, compute, overhead and GPU headroom for a catalogue model at a usable context.
+_BESIDES_WEIGHTS = int(1.5 * GIB)
+_USUAL_ENDINGS = ("_K_M", "_K", "MXFP4", "_K_XL", "_0")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A plan in brief, for a list of many models."""
+
+    kind: Literal["gpu", "split", "cpu", "too large", "unusable", "unknown"]
+    explanation: str
+    roomy: bool = False  # with a long context and a full-precision cache
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        if not plan.fits:
+            return cls("too large", f"{plan.verdict}.")
+        layout, model = plan.layout, plan.model
+        wanted = min(_ROOMY_CONTEXT, model.trained_context or _ROOMY_CONTEXT)
+        roomy = layout.context >= wanted and layout.kv_type == "f16"
+        words = f"{plan.verdict}, at a context of {layout.context:,} tokens"
+        if not layout.gpu_layers:
+            return cls("cpu", f"{words}, on the processor.", roomy)
+        if layout.gpu_layers >= model.layers and not layout.cpu_experts:
+            return cls("gpu", f"{words}, all on the GPU.", roomy)
+        return cls("split", f"{words}, partly on the GPU.", roomy)
+
+    @classmethod
+    def failed(cls, error: UserError) -> Self:
+        return cls("unusable", str(error))
+
+    @property
+    def fits(self) -> bool:
+        return self.kind in ("gpu", "split", "cpu")
+
+    @property
+    def label(self) -> str:
+        return {
+            "gpu": "Fits the GPU",
+            "split": "Fits, partly on GPU",
+            "cpu": "Fits",
+            "too large": "Too large",
+            "unusable": "Cannot run",
+            "unknown": "Fit unknown",
+        }[self.kind]
+
+
+def ruled_out(size: int, machine: Machine) -> Fit | None:
+    """The verdict on a file so large that fetching its header would be a waste."""
+    memory = machine.memory_bytes + sum(gpu.total_bytes for gpu in machine.gpus if not gpu.unified)
+    words = f"Does not fit: it is larger than all {format_size(memory)} of this machine's memory."
+    return Fit("too large", words) if size > memory else None
+
+
+def best_offer(offers: Sequence[Offer], fit_of: Callable[[Offer], Fit]) -> Offer | None:
+    """Four bits, or up to eight where that costs neither speed nor context, or fewer if it must.
+
+    Asks for few fits, since each costs a header. None if nothing is known to fit.
+    """
+    ladder = _ladder(offers)
+    start = ladder.index(usual_offer(offers))
+    best = ladder[start]
+    if not (fit := fit_of(best)).fits:
+        smaller = reversed(ladder[:start]) if fit.kind == "too large" else ()
+        return next((offer for offer in smaller if fit_of(offer).fits), None)
+    for offer in ladder[start + 1 :]:
+        is_small = offer.size <= _QUICK_ON_CPU
+        if not (fit.roomy and (is_small or fit.kind == "gpu")):
+            break
+        fit = fit_of(offer)
+        if fit.roomy and (is_small or fit.kind == "gpu"):
+            best = offer
+    return best
+
+
+def usual_offer(offers: Sequence[Offer]) -> Offer:
+    """What most people choose: four bits, or the nearest."""
+    ladder = _ladder(offers)
+    return next((offer for offer in ladder if _bits(offer) >= 4), ladder[-1])
+
+
+def best_entry(
+    entries: Sequence[Entry], machine: Machine, limit: int | None = None
+) -> Entry | None:
+    """The most capable that should fit and be quick, judged by size alone. `limit` caps memory."""
+    system = min(filter(None, (limit, machine.process_limit_bytes)), default=machine.memory_bytes)
+    system = min(system, int(0.9 * machine.available_bytes))
+    discrete = sum(gpu.free_bytes for gpu in machine.gpus if not gpu.unified)
+    unified = min(system, sum(gpu.free_bytes for gpu in machine.gpus if gpu.unified))
+
+    def suits(entry: Entry) -> bool:
+        quick_anywhere = entry.size * entry.active_share <= _QUICK_ON_CPU
+        return entry.size + _BESIDES_WEIGHTS <= discrete + (system if quick_anywhere else unified)
+
+    return next(filter(suits, reversed(entries)), None)
+
+
+def _ladder(offers: Sequence[Offer]) -> list[Offer]:
+    """The usual quantisation at each number of bits, rising. Above eight, nothing is gained."""
+    quantised = [offer for offer in offers if 0 < _bits(offer) <= 8]
+    rungs: dict[int, Offer] = {}
+    for offer in sorted(quantised, key=_unusualness):
+        rungs.setdefault(_bits(offer), offer)
+    return [rungs[bits] for bits in sorted(rungs)] or [min(offers, key=lambda offer: offer.size)]
+
+
+def _bits(offer: Offer) -> int:
+    return nominal_bits(offer.quantisation)
+
+
+def _unusualness(offer: Offer) -> tuple[int, int]:
+    endings = [*_USUAL_ENDINGS, ""]
+    # Q8_K_XL keeps much of the model at 16 bits.
+    if _bits(offer) == 8:
+        endings.insert(0, "_0")
+    return [offer.quantisation.endswith(ending) for ending in endings].index(True), -offer.size
