@@ -186,3 +186,13 @@ def test_an_export_holds_the_settings_in_use(picker, session, tmp_path):
     pick_file(picker, tmp_path / "out.json")
     exported = json.loads((tmp_path / "out.json").read_text())
     assert exported == {"version": 1, "name": "Balanced", "seed": 4}
+
+
+def test_a_dialog_acts_on_the_preset_that_it_names(picker, session, models):
+    Presets().set_default(models[0], Presets().save("Keep", {}).name)
+    Presets().save("Drop", {})
+    click(picker, "Drop")
+    click(picker, "Delete…")
+    session.choose_model(models[0])
+    shown(picker).confirm.click()
+    assert (Presets().find("Drop"), Presets().get("Keep").name) == (None, picker.name)

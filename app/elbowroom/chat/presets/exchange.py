@@ -1,6 +1,7 @@
 """Presets to and from files that people pass around."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,9 @@ def exported(preset: Preset) -> str:
 
 
 def export_preset(preset: Preset, path: Path) -> None:
+    # Unlike Path's methods, these do not raise for a folder that cannot be entered.
+    if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113
+        raise UserError(f"{path} is a folder or a device.", "Give the name of a file.")
     write_atomically(path, f"{exported(preset)}\n".encode(errors="backslashreplace"))
 
 

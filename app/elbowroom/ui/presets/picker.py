@@ -7,9 +7,9 @@ from pathlib import Path
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QAction, QPainter, QPaintEvent
-from PySide6.QtWidgets import QMenu, QPushButton
+from PySide6.QtWidgets import QMenu, QPushButton, QStyleOptionButton
 
-from elbowroom.chat.presets import DEFAULT_PRESET, Preset, Presets
+from elbowroom.chat.presets import Preset, Presets
 from elbowroom.chat.presets.exchange import export_preset, import_preset
 from elbowroom.errors import UserError
 from elbowroom.ui.icons import icon
@@ -33,7 +33,6 @@ class PresetPicker(QPushButton):
         self._selection = Selection(session, self._presets, self)
         self._caret = icon("caret-down")
         set_role(self, "choice")
-        self.setIcon(icon("sliders-horizontal"))
         self.setAccessibleName("Preset")
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self._menu = QMenu(self, toolTipsVisible=True)
@@ -50,8 +49,13 @@ class PresetPicker(QPushButton):
         """Show `name` as the current preset, and leave the restored settings as they are."""
         self._selection.restore(name)
 
+    def initStyleOption(self, option: QStyleOptionButton) -> None:
+        super().initStyleOption(option)
+        # Qt drops the left padding of a button that has a menu, so the caret is painted here.
+        option.features &= ~QStyleOptionButton.ButtonFeature.HasMenu
+
     def sizeHint(self) -> QSize:
-        return super().sizeHint() + QSize(_CARET, 0)
+        return super().sizeHint() + QSize(_CARET + 2, 0)
 
     def minimumSizeHint(self) -> QSize:
         return self.sizeHint()
@@ -163,19 +167,26 @@ class PresetPicker(QPushButton):
         NameDialog(self, "Save as a new preset", text, "Save", name, save).open()
 
     def _rename(self) -> None:
-        def rename(name: str) -> None:
-            self._selection.mark(self._presets.rename(self.name, name))
+        # A download that ends behind the dialog can choose a model, and with it another preset.
+        name = self.name
+
+        def rename(new_name: str) -> None:
+            renamed = self._presets.rename(name, new_name)
+            if self.name == name:
+                self._selection.mark(renamed)
 
         text = "Models that use it by default keep it."
-        NameDialog(self, "Rename this preset", text, "Rename", self.name, rename).open()
+        NameDialog(self, "Rename this preset", text, "Rename", name, rename).open()
 
     def _delete(self) -> None:
-        def delete() -> None:
-            self._presets.delete(self.name)
-            self._selection.restore(DEFAULT_PRESET)
+        name = self.name
 
-        text = "This cannot be undone. The present settings stay as they are."
-        Dialog(self, f"Delete “{self.name}”?", text, "Delete", delete, "danger").open()
+        def delete() -> None:
+            self._presets.delete(name)
+            self._selection.restore(self.name)
+
+        text = "This cannot be undone. The settings in use stay."
+        Dialog(self, f"Delete “{name}”?", text, "Delete", delete, "danger").open()
 
     def _set_default(self, model: Path, wanted: bool) -> None:
         self._presets.set_default(model, self.name if wanted else None)
