@@ -19,7 +19,13 @@ Tint = Literal["text", "muted", "accent", "on_accent", "good", "warning", "dange
 
 def icon(name: str, tint: Tint = "muted") -> QIcon:
     """`name` is from Phosphor 1.3, such as "plus", "trash" or "push-pin-fill"."""
-    return QIcon(_GlyphEngine(chr(int(_font()[1][name], 16)), tint))
+    return QIcon(_GlyphEngine(glyph(name)[1], tint))
+
+
+def glyph(name: str) -> tuple[str, str]:
+    """The font family and the character, for an icon that is written as text."""
+    family, characters = _font()
+    return family, chr(int(characters[name], 16))
 
 
 @cache

@@ -4,12 +4,14 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from elbowroom.chat.events import Done, Prompted, Text
 from elbowroom.chat.turns import Question
+from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
 from elbowroom.models.info import ModelInfo
 from elbowroom.planning.plan import DoesNotFit, Plan
@@ -54,6 +56,7 @@ class Session(QObject):
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
         self._planning = Background(self, "latest")
+        self._planning_turn = Lock()
         self._engine = Background(self, "serial")
         self.runner = Runner(self._engine.relay(self._lost))
         self.model: Path | None = None
@@ -85,6 +88,10 @@ class Session(QObject):
     @property
     def busy(self) -> bool:
         return bool(self._running)
+
+    def prepare(self) -> None:
+        """Start the planning process before it is needed."""
+        self._engine.start(lambda _: self.runner.prepare())
 
     def choose_model(self, path: Path) -> None:
         if path != self.model:
@@ -126,9 +133,6 @@ class Session(QObject):
         self.stop()
         self._engine.start(lambda _: self.runner.unload(), lambda _: self.replan(), self._lost)
 
-    def dismiss_failure(self) -> None:
-        self.replan()
-
     def close(self) -> None:
         self._clock.stop()
         self._planning.close()
@@ -145,9 +149,10 @@ class Session(QObject):
         described = self._planning.relay(self._described)
 
         def work(cancel: Cancel) -> Plan:
-            described(request[0], self.runner.describe(request[0]))
-            cancel.check()
-            return self.runner.plan(*request)
+            with self._planning_turn:
+                cancel.check()
+                described(request[0], self.runner.describe(request[0]))
+                return self.runner.plan(*request)
 
         self._planning.start(work, self._planned, self._not_planned)
 
@@ -224,7 +229,7 @@ class Session(QObject):
         if isinstance(outcome, DoesNotFit) and request == self._request():
             self._planning.cancel()
             self._planned(outcome.plan)
-        elif isinstance(outcome, UserError):
+        elif isinstance(outcome, EngineFailure if asking else UserError):
             self.failure = outcome
         if not self._is_loaded(self._request()) and not isinstance(outcome, DoesNotFit):
             self._plan()

@@ -13,6 +13,7 @@ _SHEET = Template("""
 *[role="danger-card"] { background: $danger_soft; border-radius: 10px; }
 *[role="warning-card"] { background: $warning_soft; border-radius: 10px; }
 *[role="rule"] { background: $border; }
+*[role="notice"] { background: $accent_soft; border: 1px solid $accent; border-radius: 10px; }
 
 QLabel[role="title"] { font-size: ${title}pt; font-weight: 600; }
 QLabel[role="heading"] { font-size: ${heading}pt; font-weight: 600; }
@@ -34,6 +35,11 @@ QPushButton[role="quiet"], QToolButton[role="quiet"], QPushButton[role="row"] {
 }
 QPushButton[role="row"] { text-align: left; padding: 6px 8px; }
 QPushButton[role="choice"] { text-align: left; }
+QToolButton[role="chip"] {
+    background: transparent; color: $muted; font-size: ${caption}pt; padding: 3px 4px;
+}
+QToolButton[role="chip"]:checked { border-color: $accent_soft; }
+QToolButton[role="chip"]:focus { border-color: $accent; }
 QAbstractButton[role="danger"] { color: $danger; }
 QPushButton:hover, QToolButton:hover { background: $hover; }
 QPushButton:pressed, QToolButton:pressed { background: $border; }

@@ -19,6 +19,7 @@ Role = Literal[
     "danger-card",
     "warning-card",
     "rule",
+    "notice",
     # Labels
     "title",
     "heading",
@@ -33,6 +34,7 @@ Role = Literal[
     "quiet",
     "row",
     "choice",
+    "chip",
     # Fields and lists
     "bare",
     "invalid",

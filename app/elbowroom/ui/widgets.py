@@ -4,18 +4,19 @@ import html
 from collections.abc import Callable
 
 from PySide6.QtCore import QEvent, QSize, Qt
-from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtGui import QIcon, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QFrame,
     QLabel,
     QLayout,
     QPushButton,
+    QScrollArea,
     QToolButton,
     QWidget,
 )
 
-from elbowroom.ui.icons import icon
+from elbowroom.ui.icons import Tint, icon
 from elbowroom.ui.theme import Role, set_role
 
 
@@ -78,6 +79,53 @@ class ElidedLabel(Label):
     def _shown(self) -> str:
         line = self.text().replace("\n", " ")
         return self.fontMetrics().elidedText(line, self._elide, self.contentsRect().width() + 1)
+
+
+class Scroller(QScrollArea):
+    """Scrolls up and down only. With `tallest`, it is no taller than its content."""
+
+    def __init__(self, layout: QLayout, tallest: Callable[[], int] | None = None) -> None:
+        super().__init__()
+        self._tallest = tallest
+        self._content = QWidget()
+        self._content.setLayout(layout)
+        self.setWidget(self._content)
+        self._content.setAutoFillBackground(False)
+        self.viewport().setAutoFillBackground(False)
+        self.setWidgetResizable(True)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+
+    def event(self, event: QEvent) -> bool:
+        handled = super().event(event)
+        if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize, QEvent.Type.Show):
+            self.fit()
+        return handled
+
+    def fit(self) -> None:
+        if self._tallest:
+            wrapped = self._content.heightForWidth(self.width())
+            needed = wrapped if wrapped > 0 else self._content.sizeHint().height()
+            self.setFixedHeight(min(needed, self._tallest()))
+
+
+class Mark(QWidget):
+    """An icon beside a text."""
+
+    def __init__(self, size: int = 16) -> None:
+        super().__init__()
+        self._icon = QIcon()
+        self._shown: tuple[str, Tint] | None = None
+        self.setFixedSize(size, size)
+
+    def show_icon(self, name: str, tint: Tint) -> None:
+        if self._shown != (name, tint):
+            self._shown, self._icon = (name, tint), icon(name, tint)
+            self.update()
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            self._icon.paint(painter, self.rect())
 
 
 def button(

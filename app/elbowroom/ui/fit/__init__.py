@@ -1,0 +1,1 @@
+"""The verdict, and the bars and controls around it."""

@@ -1,0 +1,77 @@
+"""A pool's planned buffers against its limit."""
+
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QBrush, QColor, QPainter, QPainterPath, QPaintEvent, QPen
+from PySide6.QtWidgets import QWidget
+
+from elbowroom.buffers import bytes_by_kind
+from elbowroom.planning.plan import Pool
+from elbowroom.sizes import format_size
+from elbowroom.ui import theme
+from elbowroom.ui.colours import KIND_COLOURS
+from elbowroom.ui.widgets import ElidedLabel, Label, column, row, tooltip
+
+_BAR_HEIGHT = 10
+_LIMIT_REACH = 3  # how far the limit's mark stands out of the bar
+
+
+class PoolBar(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._name = ElidedLabel()
+        self._amount = Label()
+        self._bar = _Bar()
+        self.setLayout(column(row(self._name, self._amount), self._bar, spacing=2))
+        self._amount.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+
+    def show_pool(self, pool: Pool) -> None:
+        amount = f"{format_size(pool.needed_bytes)} of {format_size(pool.limit_bytes)}"
+        self._name.setText(pool.label)
+        self._amount.setText(amount)
+        theme.set_role(self._amount, "danger" if pool.spare_bytes < 0 else "muted")
+        sizes = bytes_by_kind(pool.buffers).items()
+        lines = [f"{kind.capitalize()}: {format_size(size)}" for kind, size in sizes if size]
+        lines.append(f"Limit: {format_size(pool.limit_bytes)} ({pool.limit_reason})")
+        self.setToolTip(tooltip("\n".join(lines)))
+        self.setAccessibleName(f"{pool.label}: {amount}")
+        self.setAccessibleDescription(". ".join(lines))
+        self._bar.pool = pool
+        self._bar.update()
+
+
+class _Bar(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.pool: Pool | None = None
+        self.setFixedHeight(_BAR_HEIGHT + 2 * _LIMIT_REACH)
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        if not (pool := self.pool):
+            return
+        colours = theme.colours()
+        track = QRectF(0, _LIMIT_REACH, self.width(), _BAR_HEIGHT)
+        scale = track.width() / max(pool.limit_bytes, pool.needed_bytes, 1)
+        outline = QPainterPath()
+        outline.addRoundedRect(track, 4, 4)
+
+        def span(left: float, width: float) -> QPainterPath:
+            path = QPainterPath()
+            path.addRect(left, 0, width, self.height())
+            return path.intersected(outline)
+
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.fillPath(outline, QColor(colours.border))
+            left = 0.0
+            for kind, size in bytes_by_kind(pool.buffers).items():
+                painter.fillPath(span(left, size * scale), QColor(KIND_COLOURS[kind]))
+                left += size * scale
+            if pool.spare_bytes < 0:
+                limit = min(max(pool.limit_bytes * scale, 1), track.width() - 1)
+                over = span(limit, track.width())
+                veil = QColor(colours.danger_soft)
+                veil.setAlphaF(0.6)
+                painter.fillPath(over, veil)
+                painter.fillPath(over, QBrush(QColor(colours.danger), Qt.BrushStyle.BDiagPattern))
+                painter.setPen(QPen(QColor(colours.danger), 2))
+                painter.drawLine(QPointF(limit, 0), QPointF(limit, self.height()))

@@ -1,0 +1,152 @@
+"""Will it fit, what to change if not, and the button that loads it."""
+
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QApplication, QSizePolicy, QWidget
+
+from elbowroom.planning.plan import Change, Plan
+from elbowroom.ui.fit.bars import PoolBar
+from elbowroom.ui.fit.legend import Legend
+from elbowroom.ui.fit.machine_picker import MachinePicker
+from elbowroom.ui.fit.what_if import WhatIf
+from elbowroom.ui.form.fields import LineField
+from elbowroom.ui.form.sliders import SLIDER_SETTINGS, SettingSlider
+from elbowroom.ui.icons import Tint
+from elbowroom.ui.session import Session, State
+from elbowroom.ui.theme import set_role
+from elbowroom.ui.widgets import Label, Mark, button, clear, column, frame, row
+
+
+class FitPanel(QWidget):
+    def __init__(self, session: Session, what_if: WhatIf) -> None:
+        super().__init__()
+        self._session, self._what_if = session, what_if
+        self._mark = Mark(20)
+        self.verdict = Label(role="heading", wrap=True)
+        self._bars: list[PoolBar] = []
+        self._bar_column = column(spacing=4)
+        self._legend = Legend()
+        self.problems = Label(wrap=True)
+        self._changes: tuple[Change, ...] = ()
+        self._change_column = column(spacing=6)
+        self._refusal = frame("danger-card", column(self.problems, self._change_column, margin=10))
+        self.notes = Label(role="caption", wrap=True)
+        self.sliders = {name: SettingSlider(session, name) for name in SLIDER_SETTINGS}
+        self.machines = MachinePicker(session, what_if)
+        self.unload_button = button("Unload", session.unload)
+        self.load_button = button("Load", self._press, "primary")
+        self.load_button.setMinimumWidth(84)
+        headline = row(self._mark, self.verdict)
+        headline.setAlignment(self._mark, Qt.AlignmentFlag.AlignTop)
+        actions = row(self.machines, self.unload_button, self.load_button, spacing=6)
+        actions.setStretch(0, 1)
+        self.setLayout(
+            column(
+                headline,
+                column(self._bar_column, self._legend, spacing=2),
+                self.notes,
+                self._refusal,
+                column(*self.sliders.values(), spacing=4),
+                actions,
+                spacing=10,
+            )
+        )
+        what_if.changed.connect(self._refresh)
+        session.state_changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        plan = self._what_if.plan
+        text, icon_name, tint = self._headline(plan)
+        self.verdict.setText(text)
+        self._mark.show_icon(icon_name, tint)
+        self._show_pools(plan)
+        self._show_refusal(plan)
+        self.notes.show_text("\n".join(self._remarks(plan)))
+        for slider in self.sliders.values():
+            slider.show_plan(plan)
+        self._show_buttons()
+
+    def _headline(self, plan: Plan | None) -> tuple[str, str, Tint]:
+        if plan and plan.fits:
+            return plan.verdict, "check-circle-fill", "good"
+        if plan:
+            return plan.verdict, "x-circle-fill", "danger"
+        if not self._session.model:
+            return "Will it fit?", "gauge", "muted"
+        if self._what_if.error if self._what_if.machine else self._session.failure:
+            return "Cannot be planned", "warning-circle-fill", "danger"
+        return "Checking the fit…", "hourglass", "muted"
+
+    def _remarks(self, plan: Plan | None) -> list[str]:
+        session, what_if = self._session, self._what_if
+        remarks = list(plan.notes if plan else ())
+        if not session.model:
+            remarks.append("Choose a model to see the memory it needs, before anything is loaded.")
+        elif what_if.machine:
+            remarks.insert(0, str(what_if.error or "A what-if: loading always uses this machine."))
+        elif (loaded := session.loaded) and session.state in (State.PLANNED, State.REFUSED):
+            held = "the earlier settings" if loaded.model == session.info else loaded.model.name
+            remarks.append(f"Still loaded: {held}.")
+        return remarks
+
+    def _show_pools(self, plan: Plan | None) -> None:
+        pools = plan.pools if plan else ()
+        while len(self._bars) < len(pools):
+            self._bars.append(PoolBar())
+            self._bar_column.addWidget(self._bars[-1])
+        for index, bar in enumerate(self._bars):
+            bar.setVisible(index < len(pools))
+            if index < len(pools):
+                bar.show_pool(pools[index])
+        self._legend.setVisible(bool(pools))
+
+    def _show_refusal(self, plan: Plan | None) -> None:
+        problems, changes = (plan.problems, plan.changes) if plan else ((), ())
+        lines = [problem.message for problem in problems]
+        if problems and not changes:
+            lines.append("No setting makes it fit. Close other programs, or take a smaller model.")
+        self.problems.setText("\n".join(lines))
+        if changes != self._changes:
+            self._changes = changes
+            clear(self._change_column)
+            for change in changes:
+                apply = partial(self._session.set_values, change.values)
+                self._change_column.addWidget(_change_button(change.label, apply))
+        self._refusal.setVisible(bool(problems))
+
+    def _show_buttons(self) -> None:
+        session, state = self._session, self._session.state
+        loading, imagined = state is State.LOADING, self._what_if.machine is not None
+        text = "Cancel" if loading else "Check again" if state is State.REFUSED else "Load"
+        if text == "Load" and session.loaded and session.loaded.model == session.info:
+            text = "Reload"
+        self.load_button.setText(text)
+        set_role(self.load_button, "" if loading or state is State.REFUSED else "primary")
+        self.load_button.setVisible(state not in (State.READY, State.GENERATING))
+        self.load_button.setEnabled(loading or (session.info is not None and not imagined))
+        self.unload_button.setVisible(session.loaded is not None and not loading)
+
+    def _press(self) -> None:
+        if isinstance(editing := QApplication.focusWidget(), LineField):
+            editing.commit()
+        match self._session.state:
+            case State.LOADING:
+                self._session.stop()
+            case State.REFUSED:
+                self._session.replan()
+            case _:
+                self._session.load()
+
+
+def _change_button(label: str, apply: partial[None]) -> QWidget:
+    """A push button cannot wrap its own text."""
+    made = button("", apply, "choice")
+    made.setAccessibleName(label)
+    mark = Mark()
+    mark.show_icon("arrow-right", "accent")
+    holder = row(Label(label, wrap=True), mark, margin=7)
+    made.setLayout(holder)
+    made.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Preferred)
+    return made

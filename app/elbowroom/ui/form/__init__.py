@@ -1,0 +1,1 @@
+"""Controls for the settings, made from their declarations."""

@@ -1,0 +1,145 @@
+"""An editor for each form of setting. Each shows the session's value and writes back to it."""
+
+import re
+from typing import Any
+
+from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtGui import QWheelEvent
+from PySide6.QtWidgets import QComboBox, QLineEdit, QPlainTextEdit, QWidget
+
+from elbowroom.errors import BadValue
+from elbowroom.settings import DEFAULTS, SETTINGS
+from elbowroom.sizes import GIB, MIB
+from elbowroom.ui.session import Session
+from elbowroom.ui.theme import set_role
+from elbowroom.ui.widgets import Label, tooltip
+
+_ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_UNESCAPES = {written: character for character, written in _ESCAPES.items()}
+
+
+def as_text(name: str, value: Any) -> str:
+    """The value as it would be typed. Read back, it is exactly the same value."""
+    if value is None:
+        return ""
+    match SETTINGS[name].form:
+        case "integer":
+            return str(value) if name == "seed" else f"{value:,}"
+        case "number":
+            return str(value).removesuffix(".0")
+        case "size":
+            for unit, size in (("GiB", GIB), ("MiB", MIB), ("GB", 10**9), ("MB", 10**6)):
+                if value % size == 0:
+                    return f"{value // size} {unit}"
+            return f"{value} B"
+        case "switch":
+            return "On" if value else "Off"
+        case "addresses":
+            return ", ".join(value)
+        case "texts":
+            return "\n".join(text.translate(str.maketrans(_ESCAPES)) for text in value)
+    return str(value)
+
+
+class LineField(QLineEdit):
+    """Applies its text on Enter or on leaving. `complaint` shows why a value was not taken."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        super().__init__()
+        self._session, self._name = session, name
+        self._value: object = ...
+        self.complaint = Label(role="danger", wrap=True)
+        self.complaint.hide()
+        describe(self, name)
+        self.editingFinished.connect(self.commit)
+
+    def show_value(self, value: Any, automatic: str) -> None:
+        self.setPlaceholderText(automatic)
+        # What is being typed survives a new plan.
+        if value != self._value:
+            self._value = value
+            self.setText(as_text(self._name, value))
+            self._complain("")
+
+    def commit(self) -> None:
+        if not self.isModified():
+            return
+        try:
+            self._session.set_values({self._name: self.text()})
+        except BadValue as error:
+            self._complain(str(error))
+        else:
+            self.setText(as_text(self._name, self._session.values[self._name]))
+            self._complain("")
+
+    def _complain(self, text: str) -> None:
+        self.complaint.show_text(text)
+        set_role(self, "invalid" if text else "")
+
+
+class ChoiceField(QComboBox):
+    def __init__(self, session: Session, name: str) -> None:
+        super().__init__()
+        self._options: list[object] = [None] if DEFAULTS[name] is None else []
+        self._options += SETTINGS[name].choices or (True, False)
+        self.addItems([as_text(name, option) for option in self._options])
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        describe(self, name)
+        self.activated.connect(lambda index: session.set_values({name: self._options[index]}))
+
+    def show_value(self, value: Any, automatic: str) -> None:
+        if self._options[0] is None:
+            self.setItemText(0, automatic)
+        self.setCurrentIndex(self._options.index(value))
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        """Scrolling through the form must not change it."""
+        event.ignore()
+
+
+class TextField(QPlainTextEdit):
+    def __init__(self, session: Session, name: str) -> None:
+        super().__init__()
+        self._session, self._name = session, name
+        self._is_list = SETTINGS[name].form == "texts"
+        self.setTabChangesFocus(True)
+        self.setFixedHeight(self.fontMetrics().lineSpacing() * (2 if self._is_list else 4) + 20)
+        hint = "One on each line; \\n is a line break" if self._is_list else SETTINGS[name].help
+        self.setPlaceholderText(hint)
+        describe(self, name)
+        self.textChanged.connect(self._commit)
+
+    def show_value(self, value: Any, _: str) -> None:
+        if value != self._typed():
+            with QSignalBlocker(self):
+                self.setPlainText(as_text(self._name, value))
+
+    def _typed(self) -> object:
+        # `toPlainText` would turn no-break spaces into plain ones.
+        text = self.document().toRawText().replace("\u2029", "\n")
+        if not self._is_list:
+            return text
+        lines = filter(None, text.split("\n"))
+        return tuple(re.sub(r"\\[\\nrt]", lambda m: _UNESCAPES[m[0]], line) for line in lines)
+
+    def _commit(self) -> None:
+        self._session.set_values({self._name: self._typed()})
+
+
+Field = LineField | ChoiceField | TextField
+
+
+def field_for(session: Session, name: str) -> Field:
+    match SETTINGS[name].form:
+        case "choice" | "switch":
+            return ChoiceField(session, name)
+        case "text" | "texts":
+            return TextField(session, name)
+    return LineField(session, name)
+
+
+def describe(widget: QWidget, name: str) -> None:
+    setting = SETTINGS[name]
+    widget.setAccessibleName(setting.label)
+    widget.setAccessibleDescription(setting.help)
+    widget.setToolTip(tooltip(setting.help))

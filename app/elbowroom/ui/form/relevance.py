@@ -1,0 +1,29 @@
+"""Which settings apply to a model on a machine, and what the automatic ones come to."""
+
+from elbowroom.models.info import ModelInfo
+from elbowroom.planning.plan import Plan
+from elbowroom.settings import SETTINGS, LoadSettings
+
+
+def applies(name: str, info: ModelInfo | None, plan: Plan | None) -> bool:
+    has_gpu = bool(plan and plan.machine.gpus)
+    match name:
+        case "gpu_layers":
+            return has_gpu
+        case "cpu_experts":
+            return has_gpu and bool(info and info.experts)
+        case "reasoning":
+            return bool(info and info.can_switch_reasoning)
+    return True
+
+
+def resolved(name: str, info: ModelInfo | None, plan: Plan | None) -> object:
+    """None if it is not known."""
+    if name in LoadSettings.declared():
+        return getattr(plan.settings, name) if plan and getattr(plan.asked, name) is None else None
+    setting = SETTINGS[name]
+    value = dict(info.sampling if info else ()).get(name, setting.usual)
+    if value is None:
+        return None
+    # Model files hold 32-bit floats, in which 0.7 reads 0.699999988.
+    return int(value) if setting.form == "integer" else round(value, 6)

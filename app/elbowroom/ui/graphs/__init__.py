@@ -1,0 +1,1 @@
+"""Live graphs of memory and latency."""

@@ -1,0 +1,74 @@
+"""The time that each token of the latest reply took."""
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtWidgets import QWidget
+
+from elbowroom.ui import theme
+from elbowroom.ui.graphs.figures import Figures
+from elbowroom.ui.graphs.plot import Plot
+from elbowroom.ui.graphs.records import NOT_MEASURED, LatencyRecord, format_duration, round_up
+from elbowroom.ui.widgets import Label, column
+
+_MOST_POINTS = 512
+_TALLEST_SPIKE = 4  # times p95; anything slower is cut off at the top
+_SECOND_TOKEN = 2
+
+
+class LatencyGraph(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._record = LatencyRecord()
+        self.plot = Plot(self.describe)
+        self.plot.setMinimumHeight(70)
+        self.plot.setAccessibleName("Graph of latency for each token")
+        self._median, self._p95, self.curve = (self.plot.add(pg.PlotCurveItem()) for _ in range(3))
+        self._hint = self.plot.add_caption((0.5, 0.5))
+        self._hint.setText("Each token of a reply is timed here")
+        self.figures = Figures("Token latency", 2)
+        layout = column(Label("Token latency", "strong"), self.plot, self.figures, spacing=2)
+        layout.setStretch(1, 1)
+        self.setLayout(layout)
+        theme.current().changed.connect(self._recolour)
+        self._recolour()
+
+    def draw(self, record: LatencyRecord) -> None:
+        self._record = record
+        median, p95 = record.percentile(50), record.percentile(95)
+        times = np.array(record.later)
+        end = max(64, 1 << len(times).bit_length())
+        top = round_up(max(1, min(times.max(), _TALLEST_SPIKE * p95) * 1.1)) if p95 else 100
+        across = [(0.0, "0"), (end / 2, f"{end // 2:,}"), (end, f"{end:,}")]
+        up = [(0.0, "0"), (top / 2, _short(top / 2)), (top, _short(top))]
+        self.plot.set_axes(across, up if p95 else up[:1], top)
+        self._hint.setPos(end / 2, top / 2)
+        self._hint.setVisible(record.first is None)
+        # Where tokens outnumber pixels, each point is the slowest of its neighbours.
+        starts = np.arange(0, len(times), max(1, end // _MOST_POINTS))
+        self.curve.setData(starts + _SECOND_TOKEN, np.maximum.reduceat(times, starts))
+        for line, level in ((self._median, median), (self._p95, p95)):
+            line.setData([0, end], [level or 0] * 2)
+            line.setVisible(level is not None)
+        speed = f"{record.tokens_per_s:.1f} tok/s" if record.tokens_per_s else NOT_MEASURED
+        durations = map(format_duration, (median, p95, record.first))
+        self.figures.show_rows([["median", "p95", "first token", "speed"], [*durations, speed]])
+
+    def describe(self, place: float) -> str:
+        token, record = round(place), self._record
+        if token == 1 and record.first is not None:
+            return f"First token: {format_duration(record.first)}"
+        if 0 <= token - _SECOND_TOKEN < len(record.later):
+            return f"Token {token:,}: {format_duration(record.later[token - _SECOND_TOKEN])}"
+        return ""
+
+    def _recolour(self) -> None:
+        colours = theme.colours()
+        self.plot.recolour()
+        self.curve.setPen(colours.accent)
+        self._median.setPen(colours.muted)
+        self._p95.setPen(pg.mkPen(colours.muted, dash=(2, 4)))
+        self._hint.setColor(colours.muted)
+
+
+def _short(milliseconds: float) -> str:
+    return f"{milliseconds / 1000:g} s" if milliseconds >= 1000 else f"{milliseconds:g} ms"

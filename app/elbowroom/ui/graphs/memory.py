@@ -1,0 +1,120 @@
+"""One pool's measured buffers over time, stacked, with its plan and its limit."""
+
+import math
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QWidget
+
+from elbowroom.buffers import Kind, bytes_by_kind
+from elbowroom.planning.plan import Pool
+from elbowroom.sizes import GIB, MIB, format_size
+from elbowroom.ui import theme
+from elbowroom.ui.colours import KIND_COLOURS
+from elbowroom.ui.graphs.figures import Figures
+from elbowroom.ui.graphs.plot import Plot, Ticks
+from elbowroom.ui.graphs.records import (
+    NOT_MEASURED,
+    SPAN_S,
+    MemoryRecord,
+    format_clock,
+    measured,
+    round_up,
+)
+from elbowroom.ui.widgets import ElidedLabel, column, row
+
+# A limit further above the plan than this would flatten the graph, so it is only named.
+_FARTHEST_LIMIT = 3
+
+
+class MemoryGraph(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._pool: Pool | None = None
+        self._record = MemoryRecord()
+        self._title = ElidedLabel(role="strong")
+        self._total = ElidedLabel(role="caption")
+        self._total.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.plot = Plot(self.describe)
+        self.plot.setMinimumHeight(76)
+        # Each area reaches down to the axis, so the highest is drawn first.
+        self.areas = {
+            kind: self.plot.add(pg.PlotCurveItem(pen=None, brush=KIND_COLOURS[kind], fillLevel=0))
+            for kind in reversed(Kind)
+        }
+        self._planned, self._limit = (self.plot.add(pg.PlotCurveItem()) for _ in range(2))
+        self._planned_caption = self.plot.add_caption((0, 1))
+        self._limit_caption = self.plot.add_caption((1, 1))
+        self.figures = Figures("Measured and planned", 3, [None, *KIND_COLOURS.values()])
+        layout = column(row(self._title, self._total), self.plot, self.figures, spacing=2)
+        layout.setStretch(1, 1)
+        self.setLayout(layout)
+        theme.current().changed.connect(self._recolour)
+        self._recolour()
+
+    def draw(self, pool: Pool, record: MemoryRecord, live: bool) -> None:
+        new_pool, self._pool, self._record = pool != self._pool, pool, record
+        sizes = [measured(sample, pool) for sample in record.samples]
+        times = np.array([sample.time - record.start for sample in record.samples])
+        stacked = np.array([list(each.values()) for each in sizes]).reshape(-1, len(Kind)).cumsum(1)
+        for index, kind in enumerate(Kind):
+            self.areas[kind].setData(times, stacked[:, index])
+        across = _time_ticks(times[-1] if sizes else 0)
+        up, top = _size_ticks(pool, int(stacked.max(initial=0)))
+        if self.plot.set_axes(across, up, top) or new_pool:
+            self._place_lines(pool, across[0][0], across[-1][0], top)
+        self._show_figures(pool, sizes[-1] if sizes and live else None)
+
+    def describe(self, seconds: float) -> str:
+        if not self._pool or not (sample := self._record.at(seconds)):
+            return ""
+        sizes = measured(sample, self._pool)
+        lines = [f"{kind.capitalize()}: {format_size(n)}" for kind, n in sizes.items() if n]
+        total = f"{format_size(sum(sizes.values()))} at {format_clock(seconds)}"
+        return "\n".join([total, *reversed(lines)])
+
+    def _place_lines(self, pool: Pool, left: float, right: float, top: float) -> None:
+        needed, limit = pool.needed_bytes, pool.limit_bytes
+        self._planned.setData([left, right], [needed, needed])
+        self._planned_caption.setText(f"plan {format_size(needed)}")
+        self._planned_caption.setPos(left, needed)
+        self._limit.setData([left, right], [limit, limit])
+        beyond = limit > top
+        self._limit_caption.setText(f"limit {format_size(limit)}" + (" ↑" if beyond else ""))
+        self._limit_caption.setAnchor((1, 0 if beyond else 1))
+        self._limit_caption.setPos(right, min(limit, top))
+        self._title.setText(pool.label)
+        self.plot.setAccessibleName(f"Graph of memory per buffer: {pool.label}")
+
+    def _show_figures(self, pool: Pool, now: dict[Kind, int] | None) -> None:
+        def cells(sizes: dict[Kind, int] | None) -> list[str]:
+            return [format_size(sizes[k]) if sizes and sizes[k] else NOT_MEASURED for k in Kind]
+
+        planned = bytes_by_kind(pool.buffers)
+        self.figures.show_rows([["", *Kind], ["now", *cells(now)], ["plan", *cells(planned)]])
+        self._total.setText(f"{format_size(sum(now.values()))} in use" if now else "not loaded")
+
+    def _recolour(self) -> None:
+        colours = theme.colours()
+        self.plot.recolour()
+        self._planned.setPen(pg.mkPen(colours.muted, dash=(4, 4)))
+        self._planned_caption.setColor(colours.muted)
+        self._limit.setPen(colours.danger)
+        self._limit_caption.setColor(colours.danger)
+
+
+def _time_ticks(latest: float) -> Ticks:
+    span = next((span for span in (20, 40, 60, 120) if latest <= span), SPAN_S)
+    end = max(span, math.ceil(latest / 30) * 30) if span == SPAN_S else span
+    return [(time, format_clock(time)) for time in (end - span, end - span / 2, end)]
+
+
+def _size_ticks(pool: Pool, highest: int) -> tuple[Ticks, float]:
+    most = max(pool.needed_bytes, highest, MIB)
+    if pool.limit_bytes <= _FARTHEST_LIMIT * most:
+        most = max(most, pool.limit_bytes)
+    most = round(most * 1.25)  # room for the captions
+    unit, name = (GIB, "GiB") if most > 800 * MIB else (MIB, "MiB")
+    top = round_up(most / unit)
+    return [(0, "0"), *((n * unit, f"{n:g} {name}") for n in (top / 2, top))], top * unit

@@ -1,0 +1,158 @@
+"""Collects readings on a clock, and draws the graphs that are in view and have changed."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QProgressBar, QWidget
+
+from elbowroom.chat.events import Text
+from elbowroom.devices.live import MemorySample
+from elbowroom.planning.plan import Plan
+from elbowroom.ui.background import Background
+from elbowroom.ui.graphs.records import LatencyRecord, MemoryRecord
+from elbowroom.ui.session import Session
+from elbowroom.ui.widgets import ElidedLabel, Label, column, frame, row, tooltip
+
+if TYPE_CHECKING:
+    from elbowroom.ui.graphs.latency import LatencyGraph
+    from elbowroom.ui.graphs.memory import MemoryGraph
+
+_INTERVAL_MS = 500
+
+
+class Monitor(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._background = Background(self)
+        self.memory, self.latency = MemoryRecord(), LatencyRecord()
+        self.memory_graphs: list[MemoryGraph] = []
+        self.latency_graph: LatencyGraph | None = None
+        self._plan: Plan | None = None  # the one that `memory` was measured under
+        self._sample: MemorySample | None = None
+        self._can_draw = False
+        self._memory_is_stale = self._latency_is_stale = True
+        self._placeholder = Label(
+            "Memory and speed are measured here while a model runs.", "muted", wrap=True
+        )
+        self._placeholder.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.cache_text = ElidedLabel(role="caption")
+        self.cache_text.setAlignment(Qt.AlignmentFlag.AlignRight)
+        self._cache_meter = QProgressBar(textVisible=False, accessibleName="Cache used")
+        self._cache = frame("", row(Label("Cache", "caption"), self._cache_meter, self.cache_text))
+        self._cache.setToolTip(tooltip("Tokens in the cache, and the tokens it has room for now"))
+        self.warning = Label(role="warning", wrap=True)
+        self._warning_card = frame("warning-card", column(self.warning, margin=8))
+        self._layout = column(self._placeholder, self._cache, self._warning_card, spacing=10)
+        self.setLayout(self._layout)
+        self._cache.hide()
+        self._warning_card.hide()
+        self._clock = QTimer(self, interval=_INTERVAL_MS)
+        self._clock.timeout.connect(self._tick)
+        session.load_began.connect(self._start_memory)
+        session.prompted.connect(self._start_latency)
+        session.text.connect(self._add_latencies)
+        session.plan_changed.connect(self._follow_plan)
+        session.state_changed.connect(self._tick)
+
+    def import_plotting(self) -> None:
+        """pyqtgraph takes longer to import than the whole window takes to open."""
+
+        def imported(_: object) -> None:
+            self._can_draw = True
+            self._draw()
+
+        self._background.start(
+            lambda _: import_module("elbowroom.ui.graphs.plot"),
+            imported,
+            lambda error: self._placeholder.setText(str(error)),
+        )
+
+    def showEvent(self, _: QShowEvent) -> None:
+        QTimer.singleShot(0, self, self._draw)
+
+    def _start_memory(self, plan: Plan) -> None:
+        self._plan, self.memory = plan, MemoryRecord()
+        self._memory_is_stale = True
+
+    def _start_latency(self) -> None:
+        self.latency = LatencyRecord()
+        self._latency_is_stale = True
+
+    def _add_latencies(self, text: Text) -> None:
+        self.latency.add(text.latencies)
+        self._latency_is_stale = True
+
+    def _follow_plan(self) -> None:
+        """The history of a model that has gone stays in view until something else is planned."""
+        plan, old = self._session.plan, self._plan
+        if plan and self._session.runner.sample() is None:
+            same = old and (plan.model, plan.asked) == (old.model, old.asked)
+            if not (same and self.memory.samples):
+                self._start_memory(plan)
+            if old and plan.model != old.model:
+                self._start_latency()
+        self._draw()
+
+    def _tick(self) -> None:
+        busy, sample = self._session.busy, self._session.runner.sample()
+        if sample is not self._sample:
+            changed = self.memory.add(sample) if sample else True
+            self._memory_is_stale |= changed or busy or self._sample is None
+            self._sample = sample
+        if not (sample or busy):
+            self._clock.stop()
+        elif not self._clock.isActive():
+            self._clock.start()
+        self._draw()
+
+    def _draw(self) -> None:
+        if not self.isVisible() or self.window().isMinimized():
+            return
+        self._show_readings()
+        if not (self._can_draw and self._plan):
+            return
+        if self._add_missing_graph(self._plan):
+            # One graph in each turn of the event loop, so that typing never waits for all of them.
+            QTimer.singleShot(20, self, self._draw)
+            return
+        if self._memory_is_stale:
+            pools = [pool for pool in self._plan.pools if pool.buffers]
+            for index, graph in enumerate(self.memory_graphs):
+                graph.setVisible(index < len(pools))
+                if index < len(pools):
+                    graph.draw(pools[index], self.memory, self._sample is not None)
+        if self._latency_is_stale and self.latency_graph:
+            self.latency_graph.draw(self.latency)
+            self.latency_graph.show()
+        self._placeholder.hide()
+        self._cache.show()
+        self._memory_is_stale = self._latency_is_stale = False
+
+    def _show_readings(self) -> None:
+        sample = self._sample
+        used = sample.cache_tokens_used if sample else 0
+        reserved = sample.cache_tokens_reserved if sample else 0
+        self._cache_meter.setValue(min(100, round(100 * used / reserved)) if reserved else 0)
+        self.cache_text.setText(f"{used:,} of {reserved:,} tokens" if reserved else "none reserved")
+        self.warning.setText(sample.warning if sample else "")
+        self._warning_card.setVisible(bool(self.warning.text()))
+
+    def _add_missing_graph(self, plan: Plan) -> bool:
+        from elbowroom.ui.graphs.latency import LatencyGraph
+        from elbowroom.ui.graphs.memory import MemoryGraph
+
+        graph: QWidget
+        if self.latency_graph is None:
+            graph = self.latency_graph = LatencyGraph()
+            self._layout.addWidget(graph, 4)
+        elif len(self.memory_graphs) < sum(bool(pool.buffers) for pool in plan.pools):
+            graph = MemoryGraph()
+            self._layout.insertWidget(len(self.memory_graphs), graph, 5)
+            self.memory_graphs.append(graph)
+        else:
+            return False
+        graph.hide()
+        return True

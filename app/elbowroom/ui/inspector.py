@@ -1,0 +1,64 @@
+"""The right-hand panel: the fit above, and the graphs or the other settings below."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QFrame, QStackedWidget, QTabBar
+
+from elbowroom.ui.fit.panel import FitPanel
+from elbowroom.ui.fit.what_if import WhatIf
+from elbowroom.ui.form.settings_form import SettingsForm
+from elbowroom.ui.graphs.monitor import Monitor
+from elbowroom.ui.session import Session
+from elbowroom.ui.theme import set_role
+from elbowroom.ui.widgets import Scroller, column, row, rule
+
+_GRAPHS, _SETTINGS = range(2)
+_MARGIN = 14
+_LEAST_BELOW = 180
+
+
+class Inspector(QFrame):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        set_role(self, "panel")
+        self.setAccessibleName("Fit, graphs and settings")
+        self.setMinimumWidth(self.fontMetrics().horizontalAdvance("0") * 46)
+        self._session = session
+        self.what_if = WhatIf(session, self)
+        self.fit = FitPanel(session, self.what_if)
+        self.monitor = Monitor(session)
+        self.form: SettingsForm | None = None
+        self.tabs = QTabBar(expanding=False, accessibleName="Graphs or settings")
+        self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.tabs.addTab("Graphs")
+        self.tabs.addTab("More settings")
+        self._pages = QStackedWidget()
+        self._pages.addWidget(Scroller(column(self.monitor, margin=_MARGIN)))
+        self._form_column = column(margin=_MARGIN)
+        self._pages.addWidget(Scroller(self._form_column))
+        above = column(self.fit)
+        above.setContentsMargins(_MARGIN, _MARGIN, _MARGIN, 6)
+        self._above = Scroller(above, lambda: max(_LEAST_BELOW, self.height() - _LEAST_BELOW))
+        tab_row = row(self.tabs, None)
+        tab_row.setContentsMargins(_MARGIN, 0, _MARGIN, 0)
+        self.setLayout(column(self._above, tab_row, rule(), self._pages, spacing=0))
+        self.tabs.currentChanged.connect(self._turn_page)
+        self.what_if.changed.connect(self._refresh_form)
+
+    def show_settings(self) -> None:
+        self.tabs.setCurrentIndex(_SETTINGS)
+        self.tabs.setFocus()
+
+    def resizeEvent(self, _: QResizeEvent) -> None:
+        self._above.fit()
+
+    def _turn_page(self, index: int) -> None:
+        if index == _SETTINGS and not self.form:
+            self.form = SettingsForm(self._session)
+            self._form_column.addWidget(self.form)
+            self._refresh_form()
+        self._pages.setCurrentIndex(index)
+
+    def _refresh_form(self) -> None:
+        if self.form:
+            self.form.show_plan(self.what_if.plan)

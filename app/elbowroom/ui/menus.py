@@ -1,0 +1,107 @@
+"""The menu bar, which is also where every shortcut is declared."""
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence
+from PySide6.QtWidgets import QMenu, QMessageBox
+
+from elbowroom.ui import theme
+from elbowroom.ui.session import State
+from elbowroom.ui.window import MainWindow
+
+_APPEARANCES: dict[theme.Mode, str] = {
+    "system": "Follow the &system",
+    "light": "&Light",
+    "dark": "&Dark",
+}
+
+
+def add_menus(window: MainWindow) -> None:
+    bar = window.menuBar()
+    _fill_file(bar.addMenu("&File"), window)
+    _fill_model(bar.addMenu("&Model"), window)
+    _fill_view(bar.addMenu("&View"), window)
+    _add(bar.addMenu("&Help"), "&About Elbowroom", "", partial(_about, window))
+
+
+def _fill_file(menu: QMenu, window: MainWindow) -> None:
+    def search() -> None:
+        window.left.show()
+        window.sidebar.focus_search()
+
+    _add(menu, "&New chat", "Ctrl+N", window.workspace.new_chat)
+    _add(menu, "&Search chats", "Ctrl+F", search)
+    menu.addSeparator()
+    _add(menu, "&Open a GGUF file…", "Ctrl+O", window.workspace.models.open_file)
+    menu.addSeparator()
+    _add(menu, "&Quit", "Ctrl+Q", window.close).setMenuRole(QAction.MenuRole.QuitRole)
+
+
+def _fill_model(menu: QMenu, window: MainWindow) -> None:
+    session, workspace, inspector = window.session, window.workspace, window.inspector
+
+    def settings() -> None:
+        inspector.show()
+        inspector.show_settings()
+
+    def another_machine() -> None:
+        inspector.show()
+        inspector.fit.machines.setFocus()
+        inspector.fit.machines.showPopup()
+
+    _add(menu, "&Choose a model…", "Ctrl+L", workspace.models.open_list)
+    _add(menu, "Choose a &preset…", "Ctrl+P", workspace.presets.showMenu)
+    _add(menu, "Model li&brary", "Ctrl+Shift+L", workspace.toggle_library)
+    menu.addSeparator()
+    load = _add(menu, "&Load", "Ctrl+R", session.load)
+    unload = _add(menu, "&Unload", "Ctrl+Shift+R", session.unload)
+    stop = _add(menu, "&Stop", "Esc", session.stop)
+    menu.addSeparator()
+    _add(menu, "&More settings", "Ctrl+,", settings).setMenuRole(QAction.MenuRole.NoRole)
+    _add(menu, "Plan for &another machine…", "", another_machine)
+
+    def enable() -> None:
+        load.setEnabled(session.state in (State.PLANNED, State.FAILED))
+        unload.setEnabled(session.loaded is not None)
+        stop.setEnabled(session.busy)
+
+    session.state_changed.connect(enable)
+    enable()
+
+
+def _fill_view(menu: QMenu, window: MainWindow) -> None:
+    _add(menu, "&Message box", "Ctrl+I", window.workspace.show_chat)
+    sidebar = _add(menu, "&Chats", "Ctrl+B", window.toggle_sidebar)
+    inspector = _add(menu, "&Fit and graphs", "Ctrl+J", window.toggle_inspector)
+    menu.addSeparator()
+    group = QActionGroup(menu)
+    appearances = {
+        mode: group.addAction(_add(menu, text, "", partial(theme.current().set_mode, mode)))
+        for mode, text in _APPEARANCES.items()
+    }
+    for action in (sidebar, inspector, *appearances.values()):
+        action.setCheckable(True)
+
+    def tick() -> None:
+        sidebar.setChecked(not window.left.isHidden())
+        inspector.setChecked(not window.inspector.isHidden())
+        appearances[theme.current().mode].setChecked(True)
+
+    menu.aboutToShow.connect(tick)
+
+
+def _add(menu: QMenu, text: str, keys: str, call: Callable[[], object]) -> QAction:
+    action = menu.addAction(text)
+    action.setShortcut(QKeySequence(keys))
+    action.triggered.connect(lambda: call())
+    return action
+
+
+def _about(window: MainWindow) -> None:
+    QMessageBox.about(
+        window,
+        "About Elbowroom",
+        "Runs GGUF language models with llama.cpp, and knows what fits before it loads.\n"
+        "Nothing leaves this machine unless you ask for a download, a search or a remote device.",
+    )

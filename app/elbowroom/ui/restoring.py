@@ -1,0 +1,119 @@
+"""Brings the last state of the window back, and saves it as it changes."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from PySide6.QtCore import QByteArray, QObject, QSize, QTimer
+
+from elbowroom.errors import UserError
+from elbowroom.settings import DEFAULTS
+from elbowroom.storage import UnreadableFile
+from elbowroom.ui import theme
+from elbowroom.ui.background import Background
+from elbowroom.ui.menus import add_menus
+from elbowroom.ui.remembered import Remembered, read_remembered, write_remembered
+from elbowroom.ui.session import Session
+from elbowroom.ui.window import MainWindow
+
+_FIRST_SIZE = QSize(1360, 840)
+_SAVE_DELAY_MS = 1000
+
+
+def restored_window(model: Path | None) -> MainWindow:
+    """The window as it was left. `model` takes the place of the last one."""
+    notices = []
+    try:
+        last, keep = read_remembered(), True
+    except UnreadableFile as error:
+        last, keep = Remembered(), False
+        notices.append(f"{error} Until then, settings are not kept.")
+    theme.current().set_mode(last.appearance)
+    # The session comes first, so that a model's default preset does not replace its settings.
+    session = Session()
+    session.set_values(last.values)
+    if os.path.exists(last.model):  # noqa: PTH110 (Path.exists raises for a folder it cannot enter)
+        session.choose_model(Path(last.model))
+    elif last.model and not model:
+        notices.append(f"The last model is no longer at {last.model}. Choose another.")
+    window = MainWindow(session)
+    add_menus(window)
+    _restore_layout(window, last)
+    if last.preset:
+        window.workspace.presets.restore(last.preset)
+    if last.chat:
+        window.workspace.pane.open_chat(last.chat)
+    if model:
+        session.choose_model(model.absolute())
+    window.workspace.show_chat()
+    for notice in notices:
+        session.notice.emit(notice)
+    if keep:
+        _Keeper(window, last)
+    return window
+
+
+def _restore_layout(window: MainWindow, last: Remembered) -> None:
+    if not window.restoreGeometry(QByteArray.fromHex(last.geometry.encode(errors="replace"))):
+        window.resize(_FIRST_SIZE.boundedTo(window.screen().availableSize()))
+    middle = max(1, window.width() - last.sidebar_width - last.inspector_width)
+    window.splitter.setSizes([last.sidebar_width, middle, last.inspector_width])
+    window.left.setHidden(not last.sidebar_shown)
+    window.inspector.setHidden(not last.inspector_shown)
+
+
+class _Keeper(QObject):
+    def __init__(self, window: MainWindow, last: Remembered) -> None:
+        super().__init__(window)
+        self._window = window
+        self._last = last
+        self._complained = False
+        self._background = Background(self, "serial")
+        self._delay = QTimer(self, singleShot=True, interval=_SAVE_DELAY_MS)
+        self._delay.timeout.connect(self._save)
+        for changed in (
+            window.session.model_changed,
+            window.session.values_changed,
+            window.workspace.pane.chat_changed,
+            window.splitter.splitterMoved,
+            theme.current().changed,
+        ):
+            changed.connect(self._save_soon)
+        window.closing.connect(self._save_at_once)
+
+    def _save_soon(self) -> None:
+        self._delay.start()
+
+    def _save(self) -> None:
+        state = self._state()
+        self._background.start(lambda _: write_remembered(state), failed=self._complain)
+
+    def _save_at_once(self) -> None:
+        self._delay.stop()
+        self._background.close()
+        self._background.join(time.monotonic() + 1)
+        with suppress(UserError):  # There is no window left to say it in.
+            write_remembered(self._state())
+
+    def _complain(self, error: UserError) -> None:
+        if not self._complained:
+            self._complained = True
+            self._window.session.notice.emit(str(error))
+
+    def _state(self) -> Remembered:
+        window, session = self._window, self._window.session
+        sidebar, _, inspector = window.splitter.sizes()
+        self._last = Remembered(
+            model=str(session.model or ""),
+            values={n: value for n, value in session.values.items() if value != DEFAULTS[n]},
+            preset=window.workspace.presets.name,
+            chat=window.workspace.pane.chat_id or 0,
+            appearance=theme.current().mode,
+            geometry=window.saveGeometry().toHex().toStdString(),
+            sidebar_width=sidebar or self._last.sidebar_width,
+            sidebar_shown=not window.left.isHidden(),
+            inspector_width=inspector or self._last.inspector_width,
+            inspector_shown=not window.inspector.isHidden(),
+        )
+        return self._last

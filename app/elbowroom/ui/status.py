@@ -1,0 +1,61 @@
+"""What the model is doing, in the header."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QProgressBar, QWidget
+
+from elbowroom.progress import Progress
+from elbowroom.ui.icons import Tint
+from elbowroom.ui.session import Session, State
+from elbowroom.ui.widgets import ElidedLabel, Mark, icon_button, row
+
+_LOOKS: dict[State, tuple[str, Tint]] = {
+    State.EMPTY: ("No model", "muted"),
+    State.PLANNING: ("Checking", "muted"),
+    State.PLANNED: ("Not loaded", "muted"),
+    State.REFUSED: ("Does not fit", "danger"),
+    State.LOADING: ("Loading", "accent"),
+    State.READY: ("Ready", "good"),
+    State.GENERATING: ("Replying", "accent"),
+    State.FAILED: ("Failed", "danger"),
+}
+
+
+class Status(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._shown: State | None = None
+        self._dot = Mark(10)
+        self.label = ElidedLabel(role="muted")
+        self.label.setAlignment(Qt.AlignmentFlag.AlignVCenter)
+        self.bar = QProgressBar(textVisible=False, accessibleName="Progress")
+        self.bar.setFixedWidth(56)
+        self.cancel_button = icon_button("x", "Cancel", session.stop)
+        self.cancel_button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setLayout(row(self._dot, self.label, self.bar, self.cancel_button, spacing=6))
+        session.state_changed.connect(self._follow_state)
+        session.progress.connect(self._show_progress)
+        session.text.connect(self._end_progress)
+        self._follow_state()
+
+    def _follow_state(self) -> None:
+        if self._session.state is not self._shown:
+            self._show_state()
+
+    def _end_progress(self) -> None:
+        if not self.bar.isHidden():
+            self._show_state()
+
+    def _show_state(self) -> None:
+        state = self._shown = self._session.state
+        text, tint = _LOOKS[state]
+        self.label.setText(text)
+        self._dot.show_icon("circle-bold" if tint == "muted" else "circle-fill", tint)
+        self.bar.setValue(0)
+        self.bar.setVisible(state is State.LOADING)
+        self.cancel_button.setVisible(state is State.LOADING)
+
+    def _show_progress(self, progress: Progress) -> None:
+        self.label.setText(progress.label)
+        self.bar.setValue(round(100 * progress.fraction))
+        self.bar.show()

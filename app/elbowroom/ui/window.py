@@ -1,0 +1,107 @@
+"""The main window: it places the parts, and passes on what happens to it."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QMimeData, Qt, Signal
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QMainWindow, QSplitter
+
+from elbowroom.chat.history import History
+from elbowroom.errors import UserError
+from elbowroom.planning.plan import DoesNotFit
+from elbowroom.ui.background import shut_down
+from elbowroom.ui.chat.sidebar import Sidebar
+from elbowroom.ui.inspector import Inspector
+from elbowroom.ui.session import Session, State
+from elbowroom.ui.widgets import button, column, frame
+from elbowroom.ui.workspace import Workspace
+
+
+class MainWindow(QMainWindow):
+    closing = Signal()
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        session.setParent(self)
+        self._history = History()
+        self.workspace = Workspace(session, self._history)
+        self.sidebar = Sidebar(self.workspace.pane, self._history)
+        self.library_button = button("Models", self.workspace.toggle_library, "row", "cube")
+        self.left = frame(
+            "panel", column(self.sidebar, column(self.library_button, margin=8), spacing=0)
+        )
+        self.inspector = Inspector(session)
+        self.splitter = QSplitter(handleWidth=1, childrenCollapsible=False)
+        for part in (self.left, self.workspace, self.inspector):
+            self.splitter.addWidget(part)
+        self.splitter.setStretchFactor(1, 1)
+        self.setCentralWidget(self.splitter)
+        self.setAcceptDrops(True)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
+        self.workspace.sidebar_button.clicked.connect(self.toggle_sidebar)
+        self.workspace.inspector_button.clicked.connect(self.toggle_inspector)
+        session.model_changed.connect(self._show_title)
+        session.failed.connect(self._show_refusal)
+        self._show_title()
+
+    def start_slow_parts(self) -> None:
+        """For once the window is on the screen."""
+        self.session.prepare()
+        self.inspector.monitor.import_plotting()
+        self.inspector.fit.machines.list_built_in()
+
+    def open_model(self, path: Path) -> None:
+        self.session.choose_model(path.absolute())
+        self.workspace.show_chat()
+
+    def toggle_sidebar(self) -> None:
+        self.left.setVisible(self.left.isHidden())
+
+    def toggle_inspector(self) -> None:
+        self.inspector.setVisible(self.inspector.isHidden())
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if _dropped_model(event.mimeData()):
+            # A move would let the file manager delete the original.
+            event.setDropAction(Qt.DropAction.CopyAction)
+            event.accept()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        if path := _dropped_model(event.mimeData()):
+            event.setDropAction(Qt.DropAction.CopyAction)
+            event.accept()
+            self.open_model(path)
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        # Other programs may have taken or freed memory while the user was away.
+        came_back = event.type() == QEvent.Type.ActivationChange and self.isActiveWindow()
+        if came_back and self.session.state in (State.PLANNED, State.REFUSED):
+            self.session.replan()
+
+    def closeEvent(self, _: QCloseEvent) -> None:
+        self.closing.emit()
+        self.hide()
+        self.session.close()
+        self.workspace.pane.close()
+        self.sidebar.close()
+        shut_down(self)
+        self._history.close()
+
+    def _show_title(self) -> None:
+        info = self.session.info
+        # Qt reads "[*]" in a title as a placeholder, and two of them as the text itself.
+        name = " ".join(info.name.split()).replace("[*]", "[*][*]") if info else ""
+        self.setWindowTitle(f"{name} \N{EN DASH} Elbowroom" if name else "Elbowroom")
+
+    def _show_refusal(self, error: UserError) -> None:
+        if isinstance(error, DoesNotFit):
+            self.inspector.what_if.leave()
+            self.inspector.show()
+            self.session.notice.emit(f"{error.plan.verdict}. Nothing was loaded.")
+
+
+def _dropped_model(data: QMimeData) -> Path | None:
+    files = (Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile())
+    return next((path for path in files if path.suffix.lower() == ".gguf"), None)

@@ -1,0 +1,110 @@
+"""The middle of the window: a header, any failure, and the chat, the welcome or the library."""
+
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QStackedWidget, QWidget
+
+from elbowroom.chat.history import History
+from elbowroom.ui.chat.pane import ChatPane
+from elbowroom.ui.failure_card import FailureCard
+from elbowroom.ui.library.picker import ModelPicker
+from elbowroom.ui.notices import Notices
+from elbowroom.ui.presets.picker import PresetPicker
+from elbowroom.ui.session import Session
+from elbowroom.ui.status import Status
+from elbowroom.ui.theme import set_role
+from elbowroom.ui.widgets import column, icon_button, row, rule
+
+if TYPE_CHECKING:
+    from elbowroom.ui.library.page import LibraryPage
+    from elbowroom.ui.library.welcome import Welcome
+
+
+class Workspace(QFrame):
+    def __init__(self, session: Session, history: History) -> None:
+        super().__init__()
+        set_role(self, "page")
+        self._session = session
+        self.sidebar_button = icon_button("sidebar-simple", "Show or hide the chats")
+        self.models = ModelPicker(session)
+        self.presets = PresetPicker(session)
+        self.status = Status(session)
+        self.inspector_button = icon_button("gauge", "Show or hide the fit and the graphs")
+        self.failure = FailureCard(session)
+        self.pane = ChatPane(session, history)
+        self.welcome: Welcome | None = None
+        self.library: LibraryPage | None = None
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self.pane)
+        for button in (self.sidebar_button, self.inspector_button):
+            button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        header = row(
+            self.sidebar_button,
+            self.models,
+            self.presets,
+            None,
+            self.status,
+            self.inspector_button,
+            margin=8,
+        )
+        layout = column(header, rule(), self.failure, self._pages, spacing=0)
+        layout.setStretch(3, 1)
+        self.setLayout(layout)
+        self.notices = Notices(self)
+        session.notice.connect(self.notices.post)
+        session.model_changed.connect(self._leave_welcome)
+        self.pane.chat_changed.connect(self._follow_chat)
+        self.models.browse_requested.connect(self._browse)
+
+    @property
+    def page(self) -> QWidget:
+        return self._pages.currentWidget()
+
+    def show_chat(self) -> None:
+        """Without a model or an old chat to read, that is the welcome page."""
+        if self._session.model or self.pane.chat_id is not None:
+            self._turn_to(self.pane)
+            return
+        if not self.welcome:
+            from elbowroom.ui.library.welcome import Welcome
+
+            self.welcome = Welcome(self._session)
+            self.welcome.browse_requested.connect(self._browse)
+        self._turn_to(self.welcome)
+
+    def new_chat(self) -> None:
+        self.pane.new_chat()
+        self.show_chat()
+
+    def show_library(self) -> "LibraryPage":
+        if not self.library:
+            from elbowroom.ui.library.page import LibraryPage
+
+            self.library = LibraryPage(self._session)
+            self.library.model_chosen.connect(self.show_chat)
+        self._turn_to(self.library)
+        return self.library
+
+    def toggle_library(self) -> None:
+        if self.page is self.library:
+            self.show_chat()
+        else:
+            self.show_library()
+
+    def _browse(self) -> None:
+        self.show_library().show_hub()
+
+    def _leave_welcome(self) -> None:
+        if self.page is self.welcome:
+            self.show_chat()
+
+    def _follow_chat(self) -> None:
+        if self.page is not self.pane or not self._session.model:
+            self.show_chat()
+
+    def _turn_to(self, page: QWidget) -> None:
+        if self._pages.indexOf(page) < 0:
+            self._pages.addWidget(page)
+        self._pages.setCurrentWidget(page)
+        page.setFocus()
