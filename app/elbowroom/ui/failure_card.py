@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QApplication, QFormLayout, QWidget
 
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
+from elbowroom.ui.points import Points
 from elbowroom.ui.session import Session
 from elbowroom.ui.widgets import (
     Label,
@@ -28,7 +29,7 @@ class FailureCard(QWidget):
         mark = Mark(20)
         mark.show_icon("warning-circle-fill", "danger")
         self.cause = _selectable(Label(role="strong", wrap=True))
-        self.advice = _selectable(Label(wrap=True))
+        self.advice = Points()
         self._rows = QFormLayout(horizontalSpacing=14, verticalSpacing=3)
         self._rows.setContentsMargins(0, 4, 0, 0)
         self.details = frame("", self._rows)
@@ -61,7 +62,7 @@ class FailureCard(QWidget):
             return
         report = failure.report if isinstance(failure, EngineFailure) else None
         self.cause.setText(failure.cause)
-        self.advice.show_text("\n".join(report.advice) if report else failure.advice)
+        self.advice.show_points(report.advice if report else [failure.advice])
         self.setAccessibleDescription(str(failure))
         while self._rows.rowCount():
             self._rows.removeRow(0)

@@ -59,6 +59,8 @@ class Theme(QObject):
         self.colours = LIGHT
         application.setStyle("Fusion")
         font = application.font()
+        if font.family() == "Sans Serif":  # The desktop has not chosen a font.
+            font.setFamilies(["Inter", "Noto Sans", font.family()])
         font.setPointSizeF(max(font.pointSizeF(), 10))
         application.setFont(font)
         self.set_mode(mode)

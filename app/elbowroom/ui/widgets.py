@@ -134,6 +134,7 @@ def button(
     made = set_role(QPushButton(without_mnemonic(text)), role)
     if icon_name:
         made.setIcon(icon(icon_name, "on_accent" if role == "primary" else "muted"))
+        made.setIconSize(QSize(22, 16))  # The spare width parts the icon from the text.
     # A click leaves the focus in the message box.
     made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
     made.clicked.connect(lambda: on_click())

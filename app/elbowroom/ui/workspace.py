@@ -26,7 +26,7 @@ class Workspace(QFrame):
         super().__init__()
         set_role(self, "page")
         self._session = session
-        self.sidebar_button = icon_button("sidebar-simple", "Show or hide the chats")
+        self.sidebar_button = icon_button("chats", "Show or hide the chats")
         self.models = ModelPicker(session)
         self.presets = PresetPicker(session)
         self.status = Status(session)

@@ -13,6 +13,7 @@ from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.fields import LineField
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS, SettingSlider
 from elbowroom.ui.icons import Tint
+from elbowroom.ui.points import Points, with_whole_sizes
 from elbowroom.ui.session import Session, State
 from elbowroom.ui.theme import set_role
 from elbowroom.ui.widgets import Label, Mark, button, clear, column, frame, row
@@ -31,7 +32,7 @@ class FitPanel(QWidget):
         self._changes: tuple[Change, ...] = ()
         self._change_column = column(spacing=6)
         self._refusal = frame("danger-card", column(self.problems, self._change_column, margin=10))
-        self.notes = Label(role="caption", wrap=True)
+        self.notes = Points("caption")
         self.sliders = {name: SettingSlider(session, name) for name in SLIDER_SETTINGS}
         self.machines = MachinePicker(session, what_if)
         self.unload_button = button("Unload", session.unload)
@@ -45,10 +46,11 @@ class FitPanel(QWidget):
             column(
                 headline,
                 column(self._bar_column, self._legend, spacing=2),
-                self.notes,
-                self._refusal,
+                # Whatever comes and goes is below the sliders, so that they stay under the pointer.
                 column(*self.sliders.values(), spacing=4),
                 actions,
+                self._refusal,
+                self.notes,
                 spacing=10,
             )
         )
@@ -63,7 +65,7 @@ class FitPanel(QWidget):
         self._mark.show_icon(icon_name, tint)
         self._show_pools(plan)
         self._show_refusal(plan)
-        self.notes.show_text("\n".join(self._remarks(plan)))
+        self.notes.show_points(self._remarks(plan))
         for slider in self.sliders.values():
             slider.show_plan(plan)
         self._show_buttons()
@@ -107,7 +109,7 @@ class FitPanel(QWidget):
         lines = [problem.message for problem in problems]
         if problems and not changes:
             lines.append("No setting makes it fit. Close other programs, or take a smaller model.")
-        self.problems.setText("\n".join(lines))
+        self.problems.setText(with_whole_sizes("\n".join(lines)))
         if changes != self._changes:
             self._changes = changes
             clear(self._change_column)

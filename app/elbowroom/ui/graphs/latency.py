@@ -39,7 +39,7 @@ class LatencyGraph(QWidget):
         end = max(64, 1 << len(times).bit_length())
         top = round_up(max(1, min(times.max(), _TALLEST_SPIKE * p95) * 1.1)) if p95 else 100
         across = [(0.0, "0"), (end / 2, f"{end // 2:,}"), (end, f"{end:,}")]
-        up = [(0.0, "0"), (top / 2, _short(top / 2)), (top, _short(top))]
+        up = [(0.0, ""), (top / 2, _short(top / 2)), (top, _short(top))]
         self.plot.set_axes(across, up if p95 else up[:1], top)
         self._hint.setPos(end / 2, top / 2)
         self._hint.setVisible(record.first is None)

@@ -117,4 +117,4 @@ def _size_ticks(pool: Pool, highest: int) -> tuple[Ticks, float]:
     most = round(most * 1.25)  # room for the captions
     unit, name = (GIB, "GiB") if most > 800 * MIB else (MIB, "MiB")
     top = round_up(most / unit)
-    return [(0, "0"), *((n * unit, f"{n:g} {name}") for n in (top / 2, top))], top * unit
+    return [(0, ""), *((n * unit, f"{n:g} {name}") for n in (top / 2, top))], top * unit

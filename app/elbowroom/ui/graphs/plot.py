@@ -35,10 +35,12 @@ class Plot(QWidget):
         self._left, self._bottom = pg.AxisItem("left"), pg.AxisItem("bottom")
         for axis in (self._left, self._bottom):
             axis.linkToView(self._box)
-            axis.setStyle(tickFont=self._font, tickLength=0, hideOverlappingLabels=False)
+            axis.setStyle(
+                tickFont=self._font, tickLength=0, tickTextOffset=4, hideOverlappingLabels=False
+            )
             axis.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
         self._left.setWidth(self.fontMetrics().horizontalAdvance("000 MiB") - 2)
-        self._bottom.setHeight(self.fontMetrics().height())
+        self._bottom.setHeight(self.fontMetrics().height() + 5)
         grid.addItem(self._left, 0, 0)
         grid.addItem(self._box, 0, 1)
         grid.addItem(self._bottom, 1, 1)
@@ -81,6 +83,7 @@ class Plot(QWidget):
         self._bottom.setPen(colours.border)
         for axis in (self._left, self._bottom):
             axis.setTextPen(colours.muted)
+            axis.setTickPen(colours.panel)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         x = self._box.mapSceneToView(event.position()).x()
