@@ -200,7 +200,7 @@ def _fetch(
                         if piece.offset == 0 and output.tell():
                             output.truncate(output.seek(0))
                             checksum, restarted = _Checksum(file), True
-                            label = "The server ignores ranges, so cannot resume: starting again"
+                            label = "Server cannot resume: restarting"
                         if piece.offset != output.tell():
                             raise Interrupted(f"The server sent the wrong part of {file.name}.")
                         output.write(piece.data)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from elbowroom.devices.machine import Machine
-from elbowroom.errors import BadModel, Unsupported
+from elbowroom.errors import BadModel, Unsupported, UserError
+from elbowroom.models.catalogue import Entry
 from elbowroom.models.header import FitUnknown, stand_in
 from elbowroom.models.hub import Hub
-from elbowroom.models.offers import Offer, offers_among
+from elbowroom.models.offers import Offer, matching, offers_among
 from elbowroom.models.reference import Reference
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.recommend import Fit, ruled_out
@@ -43,3 +44,14 @@ class Preview:
             except FitUnknown as error:
                 self.fits[offer] = Fit("unknown", f"The fit cannot be checked. {error.cause}")
         return self.fits[offer]
+
+
+def checked_entry(
+    entry: Entry, machine: Machine, settings: LoadSettings, plan: MakePlan, cancel: Cancel
+) -> Offer:
+    """The catalogue's file as the hub has it now. Raises `UserError` if it would not run."""
+    preview = Preview(Reference(entry.repository), machine, settings, cancel)
+    offer = matching(preview.offers, entry.file)[0]
+    if (fit := preview.fit(offer, plan, cancel)).is_refusal:
+        raise UserError(fit.explanation, "Close other programs, or choose a smaller model.")
+    return offer

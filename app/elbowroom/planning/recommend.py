@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from elbowroom.devices.machine import Machine
-from elbowroom.errors import UserError
 from elbowroom.models.catalogue import Entry
 from elbowroom.models.file_names import nominal_bits
 from elbowroom.models.offers import Offer
@@ -42,13 +41,13 @@ class Fit:
             return cls("gpu", f"{words}, all on the GPU.", roomy)
         return cls("split", f"{words}, partly on the GPU.", roomy)
 
-    @classmethod
-    def failed(cls, error: UserError) -> Self:
-        return cls("unusable", str(error))
-
     @property
     def fits(self) -> bool:
         return self.kind in ("gpu", "split", "cpu")
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.kind in ("too large", "unusable")
 
     @property
     def label(self) -> str:

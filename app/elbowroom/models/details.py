@@ -1,0 +1,90 @@
+"""What the headers of the library's models say, read once and kept."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from elbowroom.errors import BadModel, UserError
+from elbowroom.models.info import ModelInfo
+from elbowroom.models.library import Model
+from elbowroom.paths import cache_folder
+from elbowroom.storage import write_atomically
+
+Describe = Callable[[Path], ModelInfo]
+
+_VERSION = 1
+_COMPANIONS = ("vision projector", "LoRA adapter")
+
+
+@dataclass(frozen=True)
+class Details:
+    info: ModelInfo | None
+    problem: str = ""  # why there is no `info`
+
+    @property
+    def is_model(self) -> bool:
+        """False for a file that only goes with a model, though its name did not say so."""
+        return not any(f" is a {kind}, not a" in self.problem for kind in _COMPANIONS)
+
+
+class DetailsCache:
+    """A file is read again when its size or time changes."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self._path = cache_folder() / "model-details.json"
+        self._stamps = {model.path: _stamp(model) for model in models}
+        self._unsaved = False
+        self.known: dict[Path, Details] = {}
+        # Unlike what the user stores, a cache that cannot be read is simply made again.
+        with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+            stored = json.loads(self._path.read_bytes())
+            records = stored["models"] if stored["version"] == _VERSION else {}
+            self.known = {
+                path: _restored(path, record)
+                for path, stamp in self._stamps.items()
+                if str(path) in records and (record := records[str(path)])["stamp"] == stamp
+            }
+
+    def read(self, model: Model, describe: Describe) -> Details:
+        if model.path not in self.known:
+            try:
+                self.known[model.path] = Details(describe(model.path))
+            except BadModel as error:
+                self.known[model.path] = Details(None, str(error))
+            self._unsaved = True
+        return self.known[model.path]
+
+    def save(self) -> None:
+        if not self._unsaved:
+            return
+        records = {
+            str(path): {
+                "stamp": self._stamps[path],
+                "info": details.info and vars(details.info) | {"path": None},
+                "problem": details.problem,
+            }
+            for path, details in self.known.items()
+        }
+        with suppress(UserError):  # A full disk should not hide the list.
+            content = json.dumps({"version": _VERSION, "models": records})
+            write_atomically(self._path, content.encode())
+        self._unsaved = False
+
+
+def format_parameters(count: int) -> str:
+    return f"{count / 1e9:.1f}B".replace(".0B", "B") if count >= 999.5e6 else f"{count / 1e6:.3g}M"
+
+
+def _stamp(model: Model) -> list[int]:
+    return [model.size, model.modified_ns, os.access(model.path, os.R_OK)]
+
+
+def _restored(path: Path, record: dict[str, Any]) -> Details:
+    if not (fields := record["info"]):
+        return Details(None, record["problem"])
+    sampling = tuple((name, value) for name, value in fields["sampling"])
+    return Details(ModelInfo(**fields | {"path": path, "sampling": sampling}))

@@ -1,0 +1,86 @@
+"""Where this app and the others keep their models. Nothing here writes."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+import platformdirs
+
+from elbowroom.paths import models_folder
+
+
+class Source(StrEnum):
+    OWN = "Elbowroom"
+    LM_STUDIO = "LM Studio"
+    OLLAMA = "Ollama"
+    JAN = "Jan"
+    GPT4ALL = "GPT4All"
+    HUGGING_FACE = "Hugging Face cache"
+    LLAMA_CPP = "llama.cpp cache"
+    FOLDER = "Added folder"
+    OPENED = "Opened file"
+
+
+@dataclass(frozen=True)
+class Place:
+    source: Source
+    folder: Path
+
+
+def known_places() -> list[Place]:
+    """Whether or not they exist. A file that lies in two counts for the first."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    home = Path.home()
+    # Jan has used both the data and the settings folder on Linux.
+    jan = [
+        base("Jan", appauthor=False, roaming=True) / "data" / "llamacpp" / "models"
+        for base in (platformdirs.user_data_path, platformdirs.user_config_path)
+    ]
+    folders = {
+        Source.OWN: [models_folder()],
+        Source.LM_STUDIO: _lm_studio_folders(home),
+        Source.OLLAMA: [
+            *_from_environment("OLLAMA_MODELS"),
+            home / ".ollama" / "models",
+            Path("/usr/share/ollama/.ollama/models"),
+        ],
+        Source.JAN: jan,
+        Source.GPT4ALL: [platformdirs.user_data_path() / "nomic.ai" / "GPT4All"],
+        Source.HUGGING_FACE: [Path(HF_HUB_CACHE)],
+        Source.LLAMA_CPP: [
+            *_from_environment("LLAMA_CACHE"),
+            platformdirs.user_cache_path("llama.cpp", appauthor=False, opinion=False),
+        ],
+    }
+    return [
+        Place(source, folder.absolute())
+        for source, listed in folders.items()
+        for folder in dict.fromkeys(listed)
+    ]
+
+
+def _from_environment(name: str) -> list[Path]:
+    value = os.environ.get(name, "").strip()
+    return [typed_path(value)] if value else []
+
+
+def typed_path(text: str) -> Path:
+    # Unlike `Path.expanduser`, this leaves the `~name` of an unknown user as it is.
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def _lm_studio_folders(home: Path) -> list[Path]:
+    pointer = ""
+    with suppress(OSError, UnicodeError):
+        pointer = (home / ".lmstudio-home-pointer").read_text(encoding="utf-8-sig").strip()
+    homes = [typed_path(pointer)] if pointer else [home / ".cache/lm-studio", home / ".lmstudio"]
+    folders = [folder / "models" for folder in homes]
+    for folder in homes:
+        with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+            if moved := json.loads((folder / "settings.json").read_bytes())["downloadsFolder"]:
+                folders.append(typed_path(moved))
+    return folders

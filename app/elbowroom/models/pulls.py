@@ -1,0 +1,83 @@
+"""Downloads into the library. Each leaves a record until it is done, to outlast a restart."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from elbowroom.errors import UserError
+from elbowroom.models.download import download_named, exclusively, inside, parts_of
+from elbowroom.models.library import remove_empty_folders
+from elbowroom.models.offers import Offer
+from elbowroom.models.starter import starter_path
+from elbowroom.paths import models_folder
+from elbowroom.progress import Cancel, OnProgress
+from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
+
+_VERSION = 1
+
+
+def pull(offer: Offer, on_progress: OnProgress, cancel: Cancel) -> Path:
+    """Returns the first shard's path."""
+    folder, record = inside(models_folder(), offer.repository), _record(offer)
+    write_versioned(record, _VERSION, asdict(offer))
+    try:
+        return download_named(
+            offer.repository, offer.names, folder, on_progress, cancel, revision=offer.revision
+        )[0]
+    finally:
+        if not any(_parts(offer)):
+            record.unlink(missing_ok=True)
+
+
+def destination(offer: Offer) -> Path:
+    return inside(models_folder(), f"{offer.repository}/{offer.names[0]}")
+
+
+def unfinished() -> list[Offer]:
+    offers = []
+    for record in sorted(_records().glob("*.json")):
+        # Without its record, a download is not listed, but still resumes when asked for again.
+        with suppress(UnreadableFile, KeyError, TypeError):
+            if fields := read_versioned(record, _VERSION):
+                offers.append(Offer(names=tuple(fields.pop("names")), **fields))
+    return offers
+
+
+def arrived_bytes(offer: Offer) -> int:
+    with suppress(OSError, UserError):
+        return sum(part.stat().st_size for part in _parts(offer))
+    return 0
+
+
+def discard(offer: Offer, on_progress: OnProgress, cancel: Cancel) -> None:
+    """Deletes what has arrived of an unfinished download."""
+    try:
+        with exclusively(destination(offer), on_progress, cancel):
+            for leftover in [*_parts(offer), _record(offer)]:
+                leftover.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"{error.filename} cannot be deleted: {error.strerror}.") from None
+    remove_empty_folders(destination(offer))
+
+
+def discard_starter(on_progress: OnProgress, cancel: Cancel) -> None:
+    target = starter_path()
+    with exclusively(target, on_progress, cancel):
+        shutil.rmtree(target.with_name(f".{target.stem}"), ignore_errors=True)
+
+
+def _parts(offer: Offer) -> Iterator[Path]:
+    for name in offer.names:
+        yield from parts_of(inside(models_folder(), f"{offer.repository}/{name}"))
+
+
+def _records() -> Path:
+    return models_folder() / ".unfinished"
+
+
+def _record(offer: Offer) -> Path:
+    digest = hashlib.sha256(bytes(destination(offer).relative_to(models_folder()))).hexdigest()
+    return _records() / f"{digest[:16]}.json"

@@ -1,0 +1,203 @@
+"""The window's downloads: running, paused, failed, or left over from an earlier run."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject, Signal
+
+from elbowroom.errors import UserError
+from elbowroom.models.catalogue import Entry
+from elbowroom.models.shards import model_stem
+from elbowroom.models.starter import STARTER, ensure_starter, starter_path
+from elbowroom.progress import Cancel, OnProgress, Progress
+from elbowroom.runner import Runner
+from elbowroom.settings import LoadSettings
+from elbowroom.sizes import format_size
+from elbowroom.ui.background import Background
+from elbowroom.ui.library.spare_runner import SpareRunner
+from elbowroom.ui.session import Session
+
+if TYPE_CHECKING:
+    from elbowroom.models.offers import Offer
+
+# The HTTP client is imported inside each job: on the UI thread it would be felt.
+
+_SPEED_WINDOW_S = 5
+
+
+@dataclass
+class Transfer:
+    key: str
+    title: str
+    resume: Callable[[], None]
+    offer: "Offer | None" = None
+    progress: Progress = field(default_factory=lambda: Progress("Connecting", 0, 0))
+    error: UserError | None = None
+    cancel: Cancel | None = None  # while it runs
+    _recent: deque[tuple[float, float]] = field(default_factory=deque)
+
+    def advance(self, progress: Progress) -> None:
+        now = time.monotonic()
+        if progress.label != self.progress.label or progress.done < self.progress.done:
+            self._recent.clear()
+        self._recent.append((now, progress.done))
+        while now - self._recent[0][0] > _SPEED_WINDOW_S:
+            self._recent.popleft()
+        self.progress = progress
+
+    @property
+    def status(self) -> str:
+        progress = self.progress
+        if self.error:
+            return str(self.error)
+        parts = [progress.label if self.cancel else "Paused"]
+        if progress.unit == "bytes":
+            parts.append(f"{format_size(progress.done)} of {format_size(progress.total)}")
+            if self.cancel and (speed := self._speed()):
+                left = (progress.total - progress.done) / speed
+                parts.append(f"{format_size(speed)}/s")
+                parts.append(f"{left / 60:,.0f} min left" if left > 90 else f"{left:.0f} s left")
+        return " · ".join(parts)
+
+    def _speed(self) -> float:
+        if not self._recent:
+            return 0
+        (began, before), (now, done) = self._recent[0], self._recent[-1]
+        return (done - before) / (now - began) if now - began > 1 else 0
+
+
+def transfer_key(repository: str, file: str) -> str:
+    return f"{repository}/{file}".casefold()
+
+
+class Downloads(QObject):
+    changed = Signal()
+    finished = Signal()
+
+    def __init__(self, session: Session, spare: SpareRunner) -> None:
+        super().__init__(spare)
+        self._session, self._spare = session, spare
+        self._jobs = Background(self)
+        self._restored = False
+        self.transfers: dict[str, Transfer] = {}
+
+    def restore(self) -> None:
+        """Lists what earlier runs left unfinished. Nothing resumes unasked."""
+
+        def work(_: Cancel) -> "list[tuple[Offer, int]]":
+            from elbowroom.models.pulls import arrived_bytes, unfinished
+
+            return [(offer, arrived_bytes(offer)) for offer in unfinished()]
+
+        def show(found: "list[tuple[Offer, int]]") -> None:
+            for offer, arrived in found:
+                transfer = self._transfer_of(offer)
+                transfer.progress = Progress("", arrived, offer.size, "bytes")
+                self.transfers.setdefault(transfer.key, transfer)
+            self.changed.emit()
+
+        if not self._restored:
+            self._restored = True
+            self._jobs.start(work, show)
+
+    def get_starter(self) -> None:
+        transfer = Transfer(str(starter_path()), STARTER.name, self.get_starter)
+        self._run(transfer, partial(ensure_starter, self._session.runner.import_safetensors))
+
+    def get_offer(self, offer: "Offer") -> None:
+        def work(on_progress: OnProgress, cancel: Cancel) -> Path:
+            from elbowroom.models.pulls import pull
+
+            return pull(offer, on_progress, cancel)
+
+        self._run(self._transfer_of(offer), work)
+
+    def get_entry(self, entry: Entry, settings: LoadSettings) -> None:
+        """The catalogue's advice rests on size alone, so the real check comes first."""
+        key = transfer_key(entry.repository, entry.file)
+        transfer = Transfer(key, model_stem(entry.file), partial(self.get_entry, entry, settings))
+        transfer.advance(Progress("Checking the fit", 0, 0))
+        machine = self._session.runner.machine
+
+        def checked(offer: "Offer") -> None:
+            paused, transfer.cancel = transfer.cancel and transfer.cancel.is_set(), None
+            if paused:
+                self.changed.emit()
+            else:
+                del self.transfers[key]
+                self.get_offer(offer)
+
+        def work(runner: Runner, cancel: Cancel) -> "Offer":
+            from elbowroom.planning.preview import checked_entry
+
+            return checked_entry(entry, machine(), settings, runner.plan, cancel)
+
+        if self._begin(transfer):
+            stopped = partial(self._stopped, transfer)
+            transfer.cancel = self._spare.use(work, checked, stopped, stopped)
+            self.changed.emit()
+
+    def pause(self, transfer: Transfer) -> None:
+        if transfer.cancel:
+            transfer.cancel.set()
+
+    def discard(self, transfer: Transfer) -> None:
+        """Of a transfer that is not running. Deletes what has arrived."""
+
+        def work(cancel: Cancel) -> None:
+            from elbowroom.models import pulls
+
+            if transfer.offer:
+                pulls.discard(transfer.offer, lambda _: None, cancel)
+            elif transfer.key == str(starter_path()):
+                pulls.discard_starter(lambda _: None, cancel)
+
+        del self.transfers[transfer.key]
+        self._jobs.start(work, failed=lambda error: self._session.notice.emit(str(error)))
+        self.changed.emit()
+
+    def _transfer_of(self, offer: "Offer") -> Transfer:
+        key = transfer_key(offer.repository, offer.names[0])
+        return Transfer(key, offer.title, partial(self.get_offer, offer), offer)
+
+    def _begin(self, transfer: Transfer) -> bool:
+        earlier = self.transfers.get(transfer.key)
+        if earlier and earlier.cancel:
+            return False
+        self.transfers[transfer.key] = transfer
+        return True
+
+    def _run(self, transfer: Transfer, work: Callable[[OnProgress, Cancel], Path]) -> None:
+        def advance(progress: Progress) -> None:
+            transfer.advance(progress)
+            self.changed.emit()
+
+        if self._begin(transfer):
+            stopped = partial(self._stopped, transfer)
+            transfer.cancel = self._jobs.start(
+                partial(work, self._jobs.relay(advance)),
+                partial(self._finished, transfer),
+                stopped,
+                stopped,
+            )
+        self.changed.emit()
+
+    def _stopped(self, transfer: Transfer, error: UserError | None = None) -> None:
+        transfer.cancel, transfer.error = None, error
+        self.changed.emit()
+        if error and self._session.model:
+            self._session.notice.emit(f"The download of {transfer.title} stopped. {error.cause}")
+
+    def _finished(self, transfer: Transfer, path: Path) -> None:
+        del self.transfers[transfer.key]
+        self.changed.emit()
+        self.finished.emit()
+        if self._session.model:
+            self._session.notice.emit(f"{transfer.title} is downloaded, and in your models.")
+        else:
+            self._session.choose_model(path)

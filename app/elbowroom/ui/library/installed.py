@@ -1,0 +1,142 @@
+"""The models on this machine."""
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import Qt, QUrl, Signal
+from PySide6.QtGui import QDesktopServices, QKeySequence, QShortcut
+from PySide6.QtWidgets import QComboBox, QMenu, QWidget
+
+from elbowroom.models import library
+from elbowroom.models.library import Model
+from elbowroom.models.places import Source
+from elbowroom.sizes import format_size
+from elbowroom.ui.library.dialogs import ask_for_folder, ask_for_model, confirm
+from elbowroom.ui.library.model_rows import SearchField, model_row, narrowed
+from elbowroom.ui.library.rows import RowList
+from elbowroom.ui.library.shelf import shelf_of
+from elbowroom.ui.session import Session
+from elbowroom.ui.widgets import ElidedLabel, Label, button, column, frame, row, without_mnemonic
+
+_ORDERS: dict[str, Callable[[Model], int]] = {
+    "By name": lambda _: 0,
+    "Newest first": lambda model: -model.modified_ns,
+    "Largest first": lambda model: -model.size,
+}
+_NOTHING_YET = (
+    "No models yet.\n\nThose of LM Studio, Ollama, Jan and GPT4All appear here by themselves. "
+    "You can also add a folder, or download one under Get models."
+)
+
+
+class Installed(QWidget):
+    model_chosen = Signal()
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session, self._shelf = session, shelf_of(session)
+        self.rows = RowList("Models on this machine", partial(model_row, self._shelf, session))
+        self.search = SearchField("Search your models", self.rows)
+        self.order = QComboBox()
+        self.order.setAccessibleName("Order")
+        self.order.addItems(list(_ORDERS))
+        self.folders = QMenu(self)
+        self.problems = Label(role="warning", wrap=True)
+        self.verdict = Label(wrap=True)
+        self._path = ElidedLabel(role="caption", elide=Qt.TextElideMode.ElideMiddle)
+        self.remove = button("Delete…", self._remove, "danger")
+        self.use = button("Use this model", self._choose, "primary")
+        self._lay_out()
+        self.search.textChanged.connect(self._list)
+        self.search.returnPressed.connect(self._choose)
+        self.order.currentIndexChanged.connect(self._list)
+        self.rows.moved.connect(self._show_current)
+        self.rows.entered_row.connect(self._choose)
+        self.folders.aboutToShow.connect(self._fill_folders)
+        self._shelf.listed.connect(self._list)
+        self._shelf.learned.connect(self._show_current)
+        delete = QShortcut(QKeySequence.StandardKey.Delete, self.rows)
+        delete.setContext(Qt.ShortcutContext.WidgetShortcut)
+        delete.activated.connect(self._remove)
+        self.setFocusProxy(self.search)
+        self._list()
+
+    def _lay_out(self) -> None:
+        add = button("Add", lambda: None, "", "plus")
+        add.setAccessibleName("Add a folder or a file")
+        add.setMenu(self.folders)
+        texts = column(self.verdict, self._path, spacing=4)
+        reveal = button("Show folder", self._reveal)
+        footer = row(texts, self.remove, reveal, self.use, margin=12)
+        footer.setStretch(0, 1)
+        self._footer = frame("card", footer)
+        tools = row(self.search, self.order, add)
+        self.setLayout(column(tools, self.problems, self.rows, self._footer, spacing=10))
+
+    def _list(self) -> None:
+        shelf, before = self._shelf, self.rows.current
+        models = narrowed(shelf, shelf.models, self.search.text())
+        models.sort(key=_ORDERS[self.order.currentText()])
+        self.problems.show_text("\n".join(shelf.listing.problems) if shelf.listing else "")
+        self.rows.placeholder = (
+            "No model matches." if shelf.models else _NOTHING_YET if shelf.listing else "Looking…"
+        )
+        path = before.path if before else self._session.model
+        self.rows.show_items(models, next((m for m in models if m.path == path), None))
+
+    def _show_current(self) -> None:
+        self.rows.redraw()
+        model = self.rows.current
+        self._footer.setVisible(model is not None)
+        if model:
+            fit = self._shelf.fit(model) if self.isVisible() else None
+            self.verdict.setText(fit.explanation if fit else "Checking the fit…")
+            self._path.setText(str(model.path))
+            self.remove.setText("Delete…" if model.source == Source.OWN else "Take off the list")
+            self.remove.setVisible(model.source in (Source.OWN, Source.OPENED))
+
+    def _choose(self) -> None:
+        if model := self.rows.current:
+            self._session.choose_model(model.path)
+            self.model_chosen.emit()
+
+    def _reveal(self) -> None:
+        if model := self.rows.current:
+            QDesktopServices.openUrl(QUrl.fromLocalFile(model.path.parent))
+
+    def _remove(self) -> None:
+        model = self.rows.current
+        if model and model.source == Source.OPENED:
+            self._shelf.change(partial(library.forget, model.path))
+        elif model and model.source == Source.OWN:
+            question = f"Delete {model.title} from the disk? This frees {format_size(model.size)}."
+            confirm(self, question, "Delete", partial(self._delete, model))
+
+    def _delete(self, model: Model) -> None:
+        session = self._session
+        loaded = session.loaded
+
+        def work() -> None:
+            # Its room is not freed while it is mapped, and Windows would refuse.
+            if loaded and loaded.model.path == model.path:
+                session.runner.unload()
+            library.delete(model.path)
+
+        self._shelf.change(work, session.replan)
+
+    def _fill_folders(self) -> None:
+        shelf = self._shelf
+        self.folders.clear()
+        self.folders.addAction(
+            "Add a folder…",
+            lambda: ask_for_folder(
+                self, lambda path: shelf.change(partial(library.add_folder, path))
+            ),
+        )
+        self.folders.addAction("Open a GGUF file…", lambda: ask_for_model(self, self._session))
+        self.folders.addSeparator()
+        for folder in shelf.listing.folders if shelf.listing else ():
+            self.folders.addAction(
+                without_mnemonic(f"Stop looking in {folder}"),
+                partial(shelf.change, partial(library.remove_folder, folder)),
+            )

@@ -1,0 +1,72 @@
+"""How the library's models read in a list, and the field that narrows one down."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QLineEdit
+
+from elbowroom.models.details import format_parameters
+from elbowroom.models.library import Model
+from elbowroom.planning.recommend import Fit
+from elbowroom.sizes import format_size
+from elbowroom.ui.icons import icon
+from elbowroom.ui.library.rows import Row, RowList, Tone
+from elbowroom.ui.library.shelf import Shelf
+from elbowroom.ui.session import Session
+
+_STEPS: dict[int, int] = {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}
+
+
+def tone_of(fit: Fit | None) -> Tone:
+    if fit is None or fit.kind == "unknown":
+        return "muted"
+    return "danger" if fit.is_refusal else "warning" if fit.kind == "split" else "good"
+
+
+def model_row(shelf: Shelf, session: Session, model: Model, brief: bool = False) -> Row:
+    details, fit = shelf.details.get(model.path), shelf.fit(model)
+    facts = [format_size(model.size)]
+    if info := details and details.info:
+        facts.append(info.quantisation)
+        if not brief:
+            facts.append(f"{format_parameters(info.parameters)} parameters")
+            facts.append(f"{info.trained_context:,} context" if info.trained_context else "")
+        facts.append("" if info.can_chat else "cannot chat")
+    return Row(
+        model.title,
+        " · ".join(filter(None, [*facts, model.source])),
+        fit.label if fit else "Checking…",
+        tone_of(fit),
+        badge="In use" if model.path == session.model else "",
+        hint=f"{model.path}\n{fit.explanation}" if fit else str(model.path),
+    )
+
+
+def narrowed(shelf: Shelf, models: Sequence[Model], text: str) -> list[Model]:
+    """Those whose name, source or quantisation holds every word."""
+
+    def words_of(model: Model) -> str:
+        info = (details := shelf.details.get(model.path)) and details.info
+        return f"{model.title} {model.name} {model.source} {info.quantisation if info else ''}"
+
+    words = text.casefold().split()
+    return [m for m in models if all(word in words_of(m).casefold() for word in words)]
+
+
+class SearchField(QLineEdit):
+    """The arrow keys move through its list while the typing stays here."""
+
+    def __init__(self, prompt: str, rows: RowList[Any]) -> None:
+        super().__init__()
+        self._rows = rows
+        self.setPlaceholderText(prompt)
+        self.setAccessibleName(prompt)
+        self.addAction(icon("magnifying-glass"), QLineEdit.ActionPosition.LeadingPosition)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in _STEPS:
+            self._rows.step(_STEPS[event.key()])
+        else:
+            super().keyPressEvent(event)

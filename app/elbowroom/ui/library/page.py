@@ -1,0 +1,66 @@
+"""The Models page."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QFrame, QStackedWidget, QTabBar, QWidget
+
+from elbowroom.sizes import format_size
+from elbowroom.ui.library.download_list import DownloadList
+from elbowroom.ui.library.hub_browser import HubBrowser
+from elbowroom.ui.library.installed import Installed
+from elbowroom.ui.library.shelf import shelf_of
+from elbowroom.ui.session import Session
+from elbowroom.ui.theme import set_role
+from elbowroom.ui.widgets import Label, column, row, rule
+
+_WIDEST = 920
+
+
+class LibraryPage(QFrame):
+    model_chosen = Signal()
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        set_role(self, "page")
+        self._shelf = shelf_of(session)
+        self.installed, self.hub = Installed(session), HubBrowser(session)
+        self.downloads = DownloadList(self._shelf.downloads, self)
+        self._total = Label(role="muted")
+        self._tabs, self._pages = QTabBar(), QStackedWidget()
+        self._tabs.setAccessibleName("Models")
+        self._tabs.setExpanding(False)
+        for title, page in (("On this machine", self.installed), ("Get models", self.hub)):
+            self._tabs.addTab(title)
+            self._pages.addWidget(page)
+            page.model_chosen.connect(self.model_chosen)
+        tabs = column(row(self._tabs, None, self._total), rule(), spacing=0)
+        body = column(Label("Models", "title"), tabs, self._pages, self.downloads, spacing=12)
+        body.setStretch(2, 1)
+        content = QWidget()
+        content.setMaximumWidth(_WIDEST)
+        content.setLayout(body)
+        centred = row(None, content, None, spacing=0, margin=22)
+        centred.setStretch(1, 1000)
+        self.setLayout(centred)
+        self.setFocusProxy(self.installed)
+        self._tabs.currentChanged.connect(self._turn_to)
+        self._shelf.listed.connect(self._show_total)
+
+    def show_hub(self) -> None:
+        self._tabs.setCurrentIndex(self._pages.indexOf(self.hub))
+        self.setFocus()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        self._shelf.refresh()
+        self._shelf.downloads.restore()
+
+    def _turn_to(self, index: int) -> None:
+        self._pages.setCurrentIndex(index)
+        self.setFocusProxy(self.hub if index else self.installed)
+
+    def _show_total(self) -> None:
+        models = self._shelf.models
+        count = f"{len(models):,} model{'' if len(models) == 1 else 's'}"
+        size = format_size(sum(model.size for model in models))
+        self._total.setText(f"{count} · {size}" if models else "")

@@ -1,0 +1,160 @@
+"""What stands in for the chat until a model is chosen. It makes no use of the network unasked."""
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
+
+from elbowroom.devices.machine import Machine
+from elbowroom.models.catalogue import Entry, catalogue
+from elbowroom.models.library import Model
+from elbowroom.models.starter import STARTER, starter_path
+from elbowroom.planning.recommend import best_entry
+from elbowroom.sizes import format_size
+from elbowroom.ui.background import Background
+from elbowroom.ui.library.dialogs import ask_for_model
+from elbowroom.ui.library.download_list import DownloadList
+from elbowroom.ui.library.downloads import transfer_key
+from elbowroom.ui.library.model_rows import model_row
+from elbowroom.ui.library.rows import RowList
+from elbowroom.ui.library.shelf import shelf_of
+from elbowroom.ui.session import Session
+from elbowroom.ui.theme import set_role
+from elbowroom.ui.widgets import Label, button, column, frame, row
+
+_WIDEST = 560
+_ROWS = 4
+
+
+class Welcome(QScrollArea):
+    browse_requested = Signal()
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session, self._shelf = session, shelf_of(session)
+        self._background = Background(self, "latest")
+        self._entry: Entry | None = None
+        self._lead = Label("Choose a model to start.", "muted", wrap=True)
+        self.found = RowList(
+            "Models on this machine", partial(model_row, self._shelf, session, brief=True)
+        )
+        self._found_card = frame("card", column(self.found, margin=5))
+        self.recommended = Suggestion("Best for this machine", self._get_recommended)
+        self.starter = Suggestion("Quick start", self._shelf.downloads.get_starter)
+        self.starter.describe(
+            "SmolLM2 360M", "Tiny and simple, and runs on anything.", STARTER.download_bytes
+        )
+        self.starter.button.setAccessibleName("Download the starter")
+        self.downloads = DownloadList(self._shelf.downloads, self)
+        self.open_button = button(
+            "Open a GGUF file…", lambda: ask_for_model(self, session), "", "folder-open"
+        )
+        self._lay_out()
+        self.found.clicked.connect(self._choose)
+        self.found.entered_row.connect(self._choose)
+        self._shelf.listed.connect(self._listed)
+        self._shelf.learned.connect(self.found.redraw)
+        self._shelf.downloads.changed.connect(self._show_choices)
+        self._show_choices()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        # After the first paint, which a busy thread would hold up.
+        QTimer.singleShot(0, self, self._look_around)
+
+    def _lay_out(self) -> None:
+        browse = button("Browse models", self.browse_requested.emit, "", "magnifying-glass")
+        heading = column(Label("Welcome to Elbowroom", "title", wrap=True), self._lead, spacing=4)
+        choices = column(
+            self._found_card, self.recommended, self.starter, self.downloads, spacing=10
+        )
+        others = column(
+            row(self.open_button, browse, None),
+            Label("You can also drop a GGUF file on this window.", "caption", wrap=True),
+        )
+        content = QWidget()
+        content.setMaximumWidth(_WIDEST)
+        content.setLayout(column(None, heading, choices, others, None, spacing=18))
+        centred = row(None, content, None, spacing=0, margin=20)
+        centred.setStretch(1, 1000)
+        self.setWidget(frame("page", centred))
+        self.setWidgetResizable(True)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+
+    def _look_around(self) -> None:
+        if self.isVisible() and not self._session.model:
+            self._shelf.refresh()
+
+    def _listed(self) -> None:
+        if self._session.model:
+            return
+        models = sorted(filter(self._can_chat, self._shelf.models), key=lambda m: -m.modified_ns)
+        self.found.show_items(models, self.found.current)
+        self.found.setFixedHeight(self.found.row_height * min(len(models), _ROWS))
+        if not models:
+            self._background.start(lambda _: self._session.runner.machine(), self._recommend)
+        self._show_choices()
+        # Never a download button: a stray key should not start one.
+        if models and self.hasFocus():
+            self.found.setFocus()
+
+    def _can_chat(self, model: Model) -> bool:
+        details = self._shelf.details.get(model.path)
+        return details is None or bool(details.info and details.info.can_chat)
+
+    def _recommend(self, machine: Machine) -> None:
+        entry = self._entry = best_entry(
+            catalogue(), machine, self._shelf.fit_settings.memory_limit
+        )
+        if entry:
+            self.recommended.describe(entry.title, f"{entry.about} {entry.licence}.", entry.size)
+        self._show_choices()
+        self._shelf.downloads.restore()
+
+    def _show_choices(self) -> None:
+        found, entry, transfers = self.found.items, self._entry, self._shelf.downloads.transfers
+        self._lead.setText(
+            "These models are already on this machine. Choose one to start."
+            if found
+            else "Choose a model to start. It runs on this machine, and your chats stay here."
+        )
+        self._found_card.setVisible(bool(found))
+        offered = (
+            entry and not found and transfer_key(entry.repository, entry.file) not in transfers
+        )
+        self.recommended.setVisible(bool(offered))
+        set_role(self.starter.button, "" if found or entry else "primary")
+        starter = starter_path()
+        has_starter = str(starter) in transfers or any(model.path == starter for model in found)
+        self.starter.setVisible(not has_starter)
+
+    def _get_recommended(self) -> None:
+        if self._entry:
+            self._shelf.downloads.get_entry(self._entry, self._shelf.fit_settings)
+
+    def _choose(self) -> None:
+        if model := self.found.current:
+            self._session.choose_model(model.path)
+
+
+class Suggestion(QFrame):
+    def __init__(self, reason: str, take: Callable[[], object]) -> None:
+        super().__init__()
+        set_role(self, "card")
+        self.title = Label(role="heading", wrap=True)
+        self._about = Label(role="muted", wrap=True)
+        self.button = button("", take, "primary")
+        self.button.setAutoDefault(True)
+        texts = column(Label(reason, "caption"), self.title, self._about, spacing=3)
+        layout = row(texts, self.button, spacing=16, margin=14)
+        layout.setStretch(0, 1)
+        self.setLayout(layout)
+
+    def describe(self, title: str, about: str, size: int) -> None:
+        self.title.setText(title)
+        self._about.setText(about)
+        self.button.setText(f"Download {format_size(size)}")
+        self.button.setAccessibleName(f"Download {title}")
