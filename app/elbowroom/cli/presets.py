@@ -1,12 +1,14 @@
 """`elbowroom presets`"""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from elbowroom.cli.options import JsonOption, ModelArgument
 from elbowroom.cli.output import note, show, show_json
-from elbowroom.errors import UserError
+from elbowroom.errors import BadValue, UserError
 
 if TYPE_CHECKING:
     from elbowroom.chat.presets import Presets
@@ -32,12 +34,7 @@ def list_presets() -> None:
 
 
 @app.command("show")
-def show_preset(
-    name: Name,
-    as_json: Annotated[bool, typer.Option("--json", help="Every setting; null is automatic.")] = (
-        False
-    ),
-) -> None:
+def show_preset(name: Name, as_json: JsonOption = False) -> None:
     """Print a preset's settings."""
     preset = _presets().get(name)
     if as_json:
@@ -80,9 +77,9 @@ def export(
     from elbowroom.chat.presets.exchange import export_preset, exported
 
     preset = _presets().get(name)
-    if file is None:
+    if file is None or file == Path("-"):
         show(exported(preset))
-    elif file.exists() and not replace:
+    elif os.path.lexists(file) and not replace:
         raise UserError(f"{file} already exists.", "Choose another file, or add --replace.")
     else:
         export_preset(preset, file)
@@ -98,3 +95,23 @@ def rename(name: Name, new_name: str) -> None:
 def delete(name: Name) -> None:
     """Delete one of your presets."""
     show(f"Deleted {_presets().delete(name).name!r}.")
+
+
+@app.command("default")
+def default(
+    model: ModelArgument,
+    name: Annotated[str | None, typer.Argument(help="Left out: print the default.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Leave it with no default.")] = False,
+) -> None:
+    """Choose the preset that a model uses when no --preset is given."""
+    from elbowroom.chat.presets import DEFAULT_PRESET
+    from elbowroom.models.library import resolve_model
+    from elbowroom.models.starter import starter_path
+
+    if clear and name is not None:
+        raise BadValue("Give a preset's name or --clear, not both.")
+    presets, path = _presets(), starter_path() if model == "starter" else resolve_model(model)
+    if clear or name is not None:
+        presets.set_default(path, name)
+    preset = presets.default_for(path)
+    show(preset.name if preset else DEFAULT_PRESET)
