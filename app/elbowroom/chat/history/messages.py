@@ -17,6 +17,10 @@ _COLUMNS = (
     "messages.id, chat, messages.parent, role, created, text, reasoning,"
     " attachments, ending, details, writer"
 )
+_PATH = """WITH RECURSIVE path (id) AS (
+    SELECT id FROM messages WHERE id = ? UNION ALL
+    SELECT parent FROM messages JOIN path USING (id) WHERE parent < id
+) SELECT id FROM path"""
 _INDEXED_ATTACHMENT_CHARACTERS = 100_000
 
 
@@ -29,19 +33,13 @@ def select(connection: sqlite3.Connection, rest: str, *values: object) -> list[M
     return [_message(connection, row) for row in rows.fetchall()]
 
 
-def thread(connection: sqlite3.Connection, last: int | None, most: int = -1) -> list[Message]:
-    """A message and those that lead to it, oldest first."""
-    return select(
-        connection,
-        """WHERE id IN (
-            WITH RECURSIVE path (id) AS (
-                SELECT ? UNION ALL
-                SELECT parent FROM messages JOIN path USING (id) WHERE parent IS NOT NULL LIMIT ?
-            ) SELECT id FROM path
-        ) ORDER BY id""",
-        last,
-        most,
-    )
+def path(connection: sqlite3.Connection, last: int | None) -> list[int]:
+    """The numbers of a message and of those that lead to it, oldest first."""
+    return sorted(number for (number,) in connection.execute(_PATH, (last,)))
+
+
+def thread(connection: sqlite3.Connection, last: int | None) -> list[Message]:
+    return select(connection, f"WHERE id IN ({_PATH}) ORDER BY id", last)
 
 
 def versions(connection: sqlite3.Connection, message: Message) -> list[int]:
@@ -144,7 +142,7 @@ def _message(connection: sqlite3.Connection, row: tuple[Any, ...]) -> Message:
 
 
 def _details(stored: dict[str, Any]) -> Details:
-    return Details(**stored | {"notes": tuple(stored["notes"])})
+    return replace(Details(**stored), notes=tuple(stored["notes"]))
 
 
 def _process_mark(pid: int) -> str:

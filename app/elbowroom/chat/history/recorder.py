@@ -130,6 +130,10 @@ class Recorder:
             self.finish(Done("cancelled"))
 
     @property
+    def reply_id(self) -> int:
+        return self._begun.id
+
+    @property
     def reply(self) -> Message:
         """As it stands, saved or not."""
         return self._with(self._pieces)
@@ -174,6 +178,10 @@ class Recorder:
         self._details = replace(self._details, error=cause)
         self._end("failed")
 
+    def abandon(self) -> None:
+        """Stop without withdrawing anything, when there is nowhere to give the message back."""
+        self._end("cancelled", may_withdraw=False)
+
     def settle(self) -> None:
         """Write the outcome. Call it again if `finish` or `fail` could not save."""
         if self._settled:
@@ -185,12 +193,12 @@ class Recorder:
                 messages.save(connection, self.reply)
         self._settled = True
 
-    def _end(self, ending: Ending) -> None:
+    def _end(self, ending: Ending, may_withdraw: bool = True) -> None:
         self._ended.set()
         if self._accepted:
             self._saver.join()
         self._ending = ending
-        self.withdrawn = not self._accepted
+        self.withdrawn = may_withdraw and not self._accepted
         self.settle()
 
     def _with(self, pieces: list[Text]) -> Message:

@@ -52,10 +52,19 @@ class History:
         with self.database.connection() as connection:
             return chats.named(connection, name)
 
-    def thread(self, last: int | None, most: int = -1) -> list[Message]:
+    def thread(self, last: int | None) -> list[Message]:
         """The messages up to `last`, oldest first. A chat's `leaf` gives its branch in use."""
         with self.database.reading() as connection:
-            return messages.thread(connection, last, most)
+            return messages.thread(connection, last)
+
+    def path(self, last: int | None) -> list[int]:
+        """Only the numbers of the messages in `thread`."""
+        with self.database.connection() as connection:
+            return messages.path(connection, last)
+
+    def message(self, message: int) -> Message | None:
+        with self.database.reading() as connection:
+            return messages.one(connection, message)
 
     def tree(self, chat: int) -> list[Message]:
         """The messages of every branch, oldest first."""

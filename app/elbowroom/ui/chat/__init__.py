@@ -1,0 +1,1 @@
+"""The chat: its transcript, its message box, and the list of saved chats."""

@@ -1,0 +1,112 @@
+"""The files attached to the message that is being typed, each with what it will cost."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QLabel, QWidget
+
+from elbowroom.chat.attachments import Attachment, read_attachment, with_attachments
+from elbowroom.errors import UserError
+from elbowroom.ui.background import Background
+from elbowroom.ui.icons import icon
+from elbowroom.ui.session import Session
+from elbowroom.ui.widgets import ElidedLabel, Label, clear, column, icon_button, row
+
+MOST_FILES = 10
+
+
+@dataclass(eq=False)
+class Slot:
+    name: str
+    attachment: Attachment | None = None  # None while it is being read
+    tokens: int | None = None
+    counted_for: Path | None = None
+    failed: bool = False
+
+
+class AttachmentList(QWidget):
+    changed = Signal()
+    failed = Signal(object)  # UserError
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._background = Background(self, "serial")
+        self.slots: list[Slot] = []
+        self._rows = column(spacing=0)
+        self.setLayout(self._rows)
+        self.hide()
+        session.model_changed.connect(self._refresh)
+
+    @property
+    def tokens(self) -> int:
+        return sum(slot.tokens or 0 for slot in self.slots)
+
+    def set_slots(self, slots: list[Slot]) -> None:
+        self.slots = slots
+        self._refresh()
+
+    def add(self, paths: list[Path]) -> None:
+        if len(self.slots) + len(paths) > MOST_FILES:
+            self.failed.emit(UserError(f"A message can have up to {MOST_FILES} files."))
+            return
+        for path in paths:
+            slot = Slot(path.name)
+            self.slots.append(slot)
+            self._background.start(
+                partial(_read, path), partial(self._was_read, slot), partial(self._unread, slot)
+            )
+        self._refresh()
+
+    def _was_read(self, slot: Slot, attachment: Attachment) -> None:
+        slot.attachment = attachment
+        self._refresh()
+
+    def _unread(self, slot: Slot, error: UserError) -> None:
+        slot.failed = True
+        self._refresh()
+        self.failed.emit(error)
+
+    def _remove(self, slot: Slot) -> None:
+        self.set_slots([other for other in self.slots if other is not slot])
+
+    def _count(self, slot: Slot, attachment: Attachment, model: Path) -> None:
+        def counted(tokens: int) -> None:
+            if slot.counted_for == model:
+                slot.tokens = tokens
+                self._refresh()
+
+        slot.counted_for, slot.tokens = model, None
+        count = self._session.runner.count_tokens
+        self._background.start(lambda _: count(model, with_attachments("", [attachment])), counted)
+
+    def _refresh(self) -> None:
+        self.slots = [slot for slot in self.slots if not slot.failed]
+        model = self._session.model
+        clear(self._rows)
+        for slot in self.slots:
+            if slot.attachment and model and slot.counted_for != model:
+                self._count(slot, slot.attachment, model)
+            picture = QLabel()
+            picture.setPixmap(icon("file-text", "accent").pixmap(16, 16))
+            remove = icon_button("x", f"Remove {slot.name}", partial(self._remove, slot))
+            cost = Label(_cost(slot), "caption")
+            line = row(picture, ElidedLabel(slot.name), cost, None, remove)
+            line.setContentsMargins(10, 0, 0, 0)
+            self._rows.addLayout(line)
+        self.setVisible(bool(self.slots))
+        self.changed.emit()
+
+
+def _read(path: Path, _: object) -> Attachment:
+    return read_attachment(path)
+
+
+def _cost(slot: Slot) -> str:
+    if not slot.attachment:
+        return "Reading…"
+    if slot.tokens is None:
+        return f"{len(slot.attachment.text):,} characters"
+    return f"{slot.tokens:,} tokens"

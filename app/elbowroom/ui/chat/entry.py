@@ -1,0 +1,121 @@
+"""One message in the transcript."""
+
+from dataclasses import replace
+
+from PySide6.QtGui import QTextCursor
+
+from elbowroom.chat.history import Message
+from elbowroom.ui.chat import captions
+from elbowroom.ui.chat.blocks import Block, Kind
+from elbowroom.ui.chat.formats import END_PADDING, Formats
+from elbowroom.ui.chat.section import Section, remove
+from elbowroom.ui.chat.stream import MarkdownStream, PlainStream, Stream
+
+
+class Entry:
+    """Change it freely, then call `write` for as long as it is `behind`."""
+
+    def __init__(self, formats: Formats, message: Message, fits_on_a_line: bool) -> None:
+        self.id = message.id
+        self._formats = formats
+        self._message = replace(message, text="", reasoning="")
+        self._texts: list[str] = []
+        self._thoughts: list[str] = []
+        self.versions = [message.id]
+        self._is_first_seen = False
+        self._captions_stale = True
+        self._head, self._reasoning, self._body, self._foot = (Section(formats) for _ in range(4))
+        self._thought_stream: Stream | None = None
+        self._fold_changed = False
+        bubble = Kind.SHORT_BUBBLE if fits_on_a_line else Kind.BUBBLE
+        self._text_stream = PlainStream(bubble) if message.role == "user" else MarkdownStream()
+
+    @property
+    def message(self) -> Message:
+        return replace(self._message, text="".join(self._texts), reasoning="".join(self._thoughts))
+
+    @property
+    def is_being_written(self) -> bool:
+        return self._message.ending == "writing"
+
+    @property
+    def length(self) -> int:
+        return self._head.length + self._reasoning.length + self._body.length + self._foot.length
+
+    @property
+    def behind(self) -> bool:
+        thoughts_behind = self._thought_stream is not None and self._thought_stream.behind
+        return self._captions_stale or self._text_stream.behind or thoughts_behind
+
+    def update(self, message: Message, versions: list[int], is_first_seen: bool) -> None:
+        """A message only ever grows."""
+        known = sum(map(len, self._thoughts))
+        self.extend(message.text[self._text_stream.length :], message.reasoning[known:])
+        state = replace(message, text="", reasoning=""), versions, is_first_seen
+        if state != (self._message, self.versions, self._is_first_seen):
+            self._message, self.versions, self._is_first_seen = state
+            self._captions_stale = True
+        if not self.is_being_written:
+            self._end_streams()
+
+    def extend(self, text: str, reasoning: str) -> None:
+        if (text and not self._texts) or (reasoning and not self._has_thoughts()):
+            self._captions_stale = True
+        if text:
+            self._texts.append(text)
+            self._text_stream.add(text)
+        if reasoning:
+            self._thoughts.append(reasoning)
+            if self._thought_stream:
+                self._thought_stream.add(reasoning)
+
+    def toggle_reasoning(self) -> None:
+        self._thought_stream = None if self._thought_stream else MarkdownStream(quoted=True)
+        if self._thought_stream:
+            self._thought_stream.add("".join(self._thoughts))
+        if not self.is_being_written:
+            self._end_streams()
+        self._captions_stale = self._fold_changed = True
+
+    def write(self, cursor: QTextCursor, start: int) -> None:
+        """One short step."""
+        if self._captions_stale:
+            self._head.update(cursor, start, [], self._heading())
+        start += self._head.length
+        if self._fold_changed:
+            remove(cursor, start, start + self._reasoning.length)
+            self._reasoning, self._fold_changed = Section(self._formats), False
+        if self._thought_stream and self._thought_stream.behind:
+            self._reasoning.update(cursor, start, *self._thought_stream.advance())
+        start += self._reasoning.length
+        if self._text_stream.behind:
+            closed, rest = self._text_stream.advance()
+            if self._message.role == "user" and not self._body.has_closed:
+                first = closed or rest
+                first[0] = first[0]._replace(gap=END_PADDING + (6 if self._head.length else 18))
+            self._body.update(cursor, start, closed, rest)
+        if self._captions_stale and not self._text_stream.behind:
+            self._foot.update(cursor, start + self._body.length, [], self._footer())
+            self._captions_stale = False
+
+    def _has_thoughts(self) -> bool:
+        return any(thought.strip() for thought in self._thoughts)
+
+    def _end_streams(self) -> None:
+        if self._texts:
+            self._text_stream.end()
+        if self._thought_stream:
+            self._thought_stream.end()
+
+    def _heading(self) -> list[Block]:
+        blocks = captions.heading(self._message, self._is_first_seen)
+        if self._has_thoughts():
+            is_thinking = self.is_being_written and not self._texts
+            is_open = self._thought_stream is not None
+            blocks.append(captions.reasoning_switch(self._message, is_open, is_thinking))
+        return blocks
+
+    def _footer(self) -> list[Block]:
+        if self.is_being_written:
+            return [] if self._texts or self._has_thoughts() else [captions.waiting()]
+        return captions.footer(self.message, self.versions, self._body.last_kind)

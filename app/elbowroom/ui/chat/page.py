@@ -1,0 +1,92 @@
+"""Where the parts of the chat pane sit, and what may be dropped on it."""
+
+from PySide6.QtCore import QRect, Qt
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QResizeEvent, QWheelEvent
+from PySide6.QtWidgets import QApplication, QBoxLayout, QStackedWidget, QWidget
+
+from elbowroom.ui.chat.composer import Composer
+from elbowroom.ui.chat.message_box import dropped_files
+from elbowroom.ui.chat.reading_view import COLUMN_WIDTH, MARGIN
+from elbowroom.ui.chat.system_bar import SystemBar
+from elbowroom.ui.chat.transcript_controls import InteractiveTranscript
+from elbowroom.ui.theme import set_role
+from elbowroom.ui.widgets import Label, column, icon_button, row
+
+_SCROLL_BAR_WIDTH = 10
+
+
+class ChatPage(QWidget):
+    def __init__(self, transcript: InteractiveTranscript, composer: Composer) -> None:
+        super().__init__()
+        set_role(self, "page")
+        self.transcript, self.composer, self.system_bar = transcript, composer, SystemBar()
+        self._greeting = _greeting()
+        self._stack = QStackedWidget()
+        self._stack.addWidget(self._greeting)
+        self._stack.addWidget(transcript)
+        self._to_end = icon_button("arrow-down", "Go to the end", transcript.go_to_end, "")
+        self._to_end.setParent(transcript)
+        self._to_end.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self._to_end.hide()
+        layout = column(_centred(self.system_bar), self._stack, _centred(composer), spacing=0)
+        layout.setStretch(1, 1)
+        layout.setContentsMargins(0, 0, 0, 14)
+        self.setLayout(layout)
+        self.setFocusProxy(composer.box)
+        self.setAcceptDrops(True)
+        transcript.following_changed.connect(self._place_button)
+        transcript.moved.connect(self._place_button)
+
+    def show_messages(self, shown: bool) -> None:
+        self._stack.setCurrentWidget(self.transcript if shown else self._greeting)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        data = event.mimeData()
+        is_text = data.hasText() and not any(url.isLocalFile() for url in data.urls())
+        if is_text or (dropped_files(data) and self.composer.attach.isEnabled()):
+            # Never a move, after which the file manager would delete the file.
+            event.setDropAction(Qt.DropAction.CopyAction)
+            event.accept()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.composer.box.insertFromMimeData(event.mimeData())
+        event.setDropAction(Qt.DropAction.CopyAction)
+        event.accept()
+        self.setFocus()
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        # The margins beside the column belong to no scrolling widget.
+        if event.position().y() < self.composer.y():
+            QApplication.sendEvent(self.transcript.verticalScrollBar(), event)
+            event.accept()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._place_button()
+
+    def _place_button(self) -> None:
+        place = QRect(0, 0, 30, 30)
+        place.moveCenter(self.transcript.rect().center())
+        place.moveBottom(self.transcript.height() - 10)
+        self._to_end.setGeometry(place)
+        self._to_end.setVisible(not self.transcript.following)
+
+
+def _centred(widget: QWidget) -> QBoxLayout:
+    widget.setMaximumWidth(COLUMN_WIDTH - 2 * MARGIN)
+    layout = row(None, widget, None, spacing=0)
+    layout.setStretchFactor(widget, 1000)
+    layout.setContentsMargins(MARGIN, 0, MARGIN + _SCROLL_BAR_WIDTH, 0)
+    return layout
+
+
+def _greeting() -> QWidget:
+    lines = (
+        Label("What's on your mind?", "title", wrap=True),
+        Label("Type a message below, or drop a text, code or PDF file here.", "muted", wrap=True),
+    )
+    for line in lines:
+        line.setAlignment(Qt.AlignmentFlag.AlignHCenter)
+    made = QWidget()
+    made.setLayout(column(None, *lines, None, margin=24))
+    return made

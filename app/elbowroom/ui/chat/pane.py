@@ -1,0 +1,236 @@
+"""The open chat: what is shown of it, and what sending, editing and branching do."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QCloseEvent, QKeyEvent
+
+from elbowroom.chat.events import Text
+from elbowroom.chat.history import History, Message, Recorder
+from elbowroom.diagnostics.report import EngineFailure
+from elbowroom.errors import UserError
+from elbowroom.planning.plan import DoesNotFit
+from elbowroom.settings import ChatSettings
+from elbowroom.ui.background import Background
+from elbowroom.ui.chat.blocks import Action
+from elbowroom.ui.chat.composer import Composer, Draft
+from elbowroom.ui.chat.page import ChatPage
+from elbowroom.ui.chat.replies import Replies
+from elbowroom.ui.chat.transcript import Fetched
+from elbowroom.ui.chat.transcript_controls import InteractiveTranscript
+from elbowroom.ui.session import Session
+
+_POLL_MS = 1000
+_METER_EVERY_S = 1.0
+
+
+class ChatPane(ChatPage):
+    chat_changed = Signal()  # another chat is open
+    history_changed = Signal()  # by this window or by another program
+
+    def __init__(self, session: Session, history: History) -> None:
+        super().__init__(InteractiveTranscript(self._fetch), Composer(session))
+        self.session, self._history = session, history
+        self.chat_id: int | None = None
+        self._system: str | None = None
+        self._drafts: dict[int | None, Draft] = {}
+        self._sent = Draft()
+        self._revision: int | None = None
+        self._metered_at = 0.0
+        self._background = Background(self)
+        self._poll = QTimer(self, interval=_POLL_MS)
+        self._poll.timeout.connect(self._look_for_changes)
+        self._poll.start()
+        QTimer.singleShot(_POLL_MS, self, lambda: self._background.start(_import_markdown))
+
+        self.replies = Replies(session, self)
+        self.replies.accepted.connect(self.refresh)
+        self.replies.grew.connect(self._grew)
+        self.replies.ended.connect(self._ended)
+        self.replies.not_saved.connect(self.composer.show_problem)
+        self.composer.submitted.connect(self._submit)
+        self.composer.box.left_upward.connect(self._enter_transcript)
+        self.transcript.requested.connect(self._perform)
+        self.transcript.left.connect(self.composer.setFocus)
+        self.transcript.copied.connect(lambda: session.notice.emit("Copied"))
+        self.system_bar.changed.connect(self._set_system)
+        session.values_changed.connect(self._show_system)
+
+    def new_chat(self) -> None:
+        self._switch_to(None)
+        self.setFocus()
+
+    def open_chat(self, chat: int, message: int | None = None) -> None:
+        """At its end, or at one message on whichever branch. A chat that is gone is ignored."""
+        with self._reported():
+            if not (found := self._history.chat(chat)):
+                return
+            if message and message not in self._history.path(found.leaf):
+                self._history.switch_to(chat, message)
+            self._switch_to(chat)
+            if message in self.transcript.path:
+                self.transcript.choose(message)
+
+    def refresh(self) -> None:
+        """Show what the history now holds."""
+        with self._reported():
+            revision = self._history.revision()
+            chat = self._history.chat(self.chat_id) if self.chat_id else None
+            if self.chat_id and not chat:
+                self._switch_to(None)
+                return
+            path = self._history.path(chat.leaf) if chat else []
+            latest = (self._message(number) for number in reversed(path[-8:]))
+            made = next((m.details for m in latest if m and m.details.prompt_tokens), None)
+            self.composer.set_chat_tokens(made.prompt_tokens + made.reply_tokens if made else 0)
+            self._system = chat.system if chat else None
+            self._show_system()
+            self.show_messages(bool(path))
+            self.transcript.show_branch(self.chat_id, path, made.first_seen if made else None)
+            if revision != self._revision:
+                self._revision = revision
+                self.history_changed.emit()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() != Qt.Key.Key_Escape:
+            super().keyPressEvent(event)
+        elif self.session.busy:
+            self.session.stop()
+        elif self.composer.draft.editing:
+            self.composer.cancel_edit()
+        else:
+            self.setFocus()
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self._poll.stop()
+        self.replies.close()
+        super().closeEvent(event)
+
+    def _switch_to(self, chat: int | None) -> None:
+        changed = chat != self.chat_id
+        if changed:
+            self._drafts[self.chat_id] = self.composer.draft
+            self.chat_id = chat
+            self.composer.set_draft(self._drafts.pop(chat, Draft()))
+            self.composer.show_problem()
+        self.refresh()
+        if changed:
+            self.chat_changed.emit()
+
+    def _submit(self) -> None:
+        draft, history = self.composer.draft, self._history
+        text, old = draft.text.strip("\n").rstrip(), draft.editing
+        if old and old.role == "assistant":
+            with self._reported():
+                history.edit_reply(old, text)
+                self.composer.cancel_edit()
+                self.refresh()
+        elif old:
+            edited = replace(old, text=text, attachments=draft.attachments)
+            self._ask(partial(Recorder.resend, history, edited), draft)
+        else:
+            send = partial(
+                Recorder.send, history, self.chat_id, text, attachments=draft.attachments
+            )
+            self._ask(send, draft)
+
+    def _ask(self, begin: Callable[[str, ChatSettings], Recorder], draft: Draft | None) -> None:
+        with self._reported():
+            recorder = self.replies.start(begin)
+            self._sent = draft or Draft()
+            self.composer.show_problem()
+            self.composer.set_replying(True)
+            if draft:
+                self.composer.set_draft(draft.set_aside or Draft())
+            self._switch_to(recorder.chat.id)
+            self.transcript.go_to_end()
+            self.transcript.choose(None)
+            self.setFocus()
+
+    def _perform(self, action: Action, message: Message) -> None:
+        if action == Action.EDIT:
+            self.composer.edit(message)
+        elif action in (Action.REGENERATE, Action.CONTINUE):
+            begin = Recorder.regenerate if action == Action.REGENERATE else Recorder.resume
+            self._ask(partial(begin, self._history, message), None)
+        else:
+            with self._reported():
+                versions = self._history.versions(message)
+                other = versions[versions.index(message.id) + (1 if action == Action.NEXT else -1)]
+                self._history.switch_to(message.chat, other)
+                self.refresh()
+                if self.transcript.chosen:
+                    self.transcript.choose(other)
+
+    def _grew(self, reply: int, text: Text) -> None:
+        self.transcript.extend(reply, text.text, text.reasoning)
+        now = time.monotonic()
+        if now - self._metered_at > _METER_EVERY_S and self.transcript.path[-1:] == [reply]:
+            self._metered_at = now
+            self.composer.set_chat_tokens(text.tokens_in_context)
+
+    def _ended(self, recorder: Recorder, error: UserError | None) -> None:
+        self.composer.set_replying(False)
+        self.refresh()
+        if not recorder.withdrawn:
+            return
+        with self._reported():
+            home = recorder.chat.id if self._history.chat(recorder.chat.id) else None
+            typed_since = self._drafts.pop(recorder.chat.id, Draft())
+            back = self._sent.before(typed_since)
+            if home == self.chat_id:
+                self.composer.set_draft(back.before(self.composer.draft))
+            else:
+                self._drafts[home] = back.before(self._drafts.get(home, Draft()))
+                self.session.notice.emit("Your message was not sent. It is back in its chat's box.")
+        # The main window has a fuller account of these two.
+        if error and not isinstance(error, DoesNotFit | EngineFailure):
+            self.composer.show_problem(error)
+
+    def _look_for_changes(self) -> None:
+        # What cannot be read or saved has been reported once, by whatever the user asked for.
+        with suppress(UserError):
+            is_elsewhere = not self.replies.running and self.transcript.awaits_text
+            if self._history.revision() != self._revision or is_elsewhere:
+                self.refresh()
+            self.replies.save_unsaved()
+
+    def _message(self, number: int) -> Message | None:
+        return self.replies.latest(number) or self._history.message(number)
+
+    def _fetch(self, number: int) -> Fetched | None:
+        with self._reported():
+            if message := self._message(number):
+                return Fetched(message, self._history.versions(message) or [number])
+        return None
+
+    def _enter_transcript(self) -> None:
+        if self.transcript.path:
+            self.transcript.setFocus(Qt.FocusReason.BacktabFocusReason)
+
+    def _show_system(self) -> None:
+        self.system_bar.show_prompts(self._system, self.session.chat_settings.system)
+
+    def _set_system(self, system: str) -> None:
+        with self._reported():
+            if self.chat_id:
+                self._history.set_system(self.chat_id, system)
+                self.refresh()
+
+    @contextmanager
+    def _reported(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self.composer.show_problem(error)
+
+
+def _import_markdown(_: object) -> None:
+    """After the window is up, and before the first reply needs it."""
+    from elbowroom.ui.chat.markdown import parse
+
+    parse("*Warm* `up`")

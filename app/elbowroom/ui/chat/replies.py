@@ -1,0 +1,91 @@
+"""Joins the session to the history: one reply at a time, recorded whichever chat is shown."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from PySide6.QtCore import QObject, Signal
+
+from elbowroom.chat.events import Done, Prompted, Text
+from elbowroom.chat.history import Message, Recorder
+from elbowroom.errors import UserError
+from elbowroom.settings import ChatSettings
+from elbowroom.ui.session import Session
+
+
+class Replies(QObject):
+    accepted = Signal()
+    grew = Signal(int, object)  # the reply's number, Text
+    ended = Signal(object, object)  # Recorder, and the UserError if it failed
+    not_saved = Signal(object)  # UserError
+
+    def __init__(self, session: Session, parent: QObject) -> None:
+        super().__init__(parent)
+        self._session = session
+        self.running: Recorder | None = None
+        # Kept in memory, and shown from there, until the disk has room again.
+        self._unsaved: list[Recorder] = []
+        session.prompted.connect(self._heard)
+        session.text.connect(self._heard)
+        session.done.connect(self._end)
+        session.failed.connect(self._end)
+
+    def start(self, begin: Callable[[str, ChatSettings], Recorder]) -> Recorder:
+        """`begin` is given the model's name and the settings. Raises `UserError`."""
+        session = self._session
+        if self.running:
+            raise UserError("A reply is still being written.", "Wait for it, or stop it with Esc.")
+        if not session.model:
+            raise UserError("No model is chosen.", "Choose one, then send the message again.")
+        self.save_unsaved()
+        name = session.info.name if session.info else session.model.stem
+        self.running = recorder = begin(name, session.chat_settings)
+        session.ask(recorder.question)
+        return recorder
+
+    def latest(self, message: int) -> Message | None:
+        """A reply of which the disk may not have everything."""
+        recorders = filter(None, [self.running, *self._unsaved])
+        return next(
+            (recorder.reply for recorder in recorders if recorder.reply_id == message), None
+        )
+
+    def save_unsaved(self) -> None:
+        while self._unsaved:
+            self._unsaved[0].settle()
+            del self._unsaved[0]
+
+    def close(self) -> None:
+        recorder, self.running = self.running, None
+        with suppress(UserError):
+            if recorder:
+                self._session.stop()
+                recorder.abandon()
+            self.save_unsaved()
+
+    def _heard(self, event: Prompted | Text) -> None:
+        if not (recorder := self.running):
+            return
+        try:
+            recorder.feed(event)
+        except UserError as error:
+            self._session.stop()
+            self.not_saved.emit(error)
+        if isinstance(event, Text):
+            self.grew.emit(recorder.reply_id, event)
+        else:
+            self.accepted.emit()
+
+    def _end(self, outcome: Done | UserError) -> None:
+        recorder, self.running = self.running, None
+        if not recorder:
+            return
+        is_done = isinstance(outcome, Done)
+        try:
+            if isinstance(outcome, Done):
+                recorder.finish(outcome)
+            else:
+                recorder.fail(outcome)
+        except UserError as error:
+            self._unsaved.append(recorder)
+            self.not_saved.emit(error)
+        self.ended.emit(recorder, None if is_done else outcome)

@@ -1,0 +1,113 @@
+"""Growing text as blocks. Only the open end is parsed again, so an update has a fixed cost."""
+
+import re
+from collections import deque
+
+from elbowroom.ui.chat.blocks import JOINED, Block, Kind, Run, displayable
+
+# Qt lays a block out whole at each change, so longer lines are split.
+_LONGEST_LINE = 1500
+_SLICE = 1500
+_LONGEST_OPEN_TEXT = 6000
+_CONTINUATION = re.compile(r"[ \t>]{0,40}")
+
+
+class Stream:
+    """`add` text at any rate, then call `advance` until `behind` is false."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._unread: deque[str] = deque()
+        self._lines = [""]  # the open ones; the last is not complete
+        self._ended = False
+        self._stale = False
+        self._after_return = False
+
+    @property
+    def behind(self) -> bool:
+        return self._stale or bool(self._unread)
+
+    def add(self, text: str) -> None:
+        self.length += len(text)
+        self._unread += (text[start : start + _SLICE] for start in range(0, len(text), _SLICE))
+
+    def end(self) -> None:
+        self._stale = self._stale or not self._ended
+        self._ended = True
+
+    def advance(self) -> tuple[list[Block], list[Block]]:
+        """Blocks that are now final, and the open ones. Both replace those open before."""
+        text = ""
+        while self._unread and len(text) + len(self._unread[0]) <= _SLICE:
+            text += self._unread.popleft()
+        self._stale = False
+        fresh = text.removeprefix("\n") if self._after_return else text
+        self._after_return = text.endswith("\r")
+        for line in (self._lines.pop() + displayable(fresh)).split("\n"):
+            self._lines += _split(line)
+        return self._blocks()
+
+    def _blocks(self) -> tuple[list[Block], list[Block]]:
+        raise NotImplementedError
+
+
+class PlainStream(Stream):
+    def __init__(self, kind: Kind) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def _blocks(self) -> tuple[list[Block], list[Block]]:
+        parts = (line.rpartition(JOINED) for line in self._lines)
+        blocks = [Block(self._kind, (Run(text),), joined=bool(joined)) for _, joined, text in parts]
+        del self._lines[:-1]
+        return blocks[:-1], blocks[-1:]
+
+
+class MarkdownStream(Stream):
+    def __init__(self, quoted: bool = False) -> None:
+        super().__init__()
+        self._quoted = quoted
+        self._context: tuple[str, ...] = ()
+
+    def _blocks(self) -> tuple[list[Block], list[Block]]:
+        from elbowroom.ui.chat.markdown import parse
+
+        skipped, lines = len(self._context), self._lines
+        # A table is laid out whole, so it grows by rows rather than by words.
+        waiting = "|" in lines[-1][:4] and not (self._ended and not self._unread)
+        shown = [*lines[:-1], ""] if waiting else lines
+        placed = [
+            item
+            for item in parse("\n".join([*self._context, *shown]))
+            if item.line >= skipped or item.block.table
+        ]
+        unfinished = skipped + len(lines) - 1
+        restart = next(
+            (p for p in reversed(placed) if p.context is not None and p.line < unfinished), None
+        )
+        closed = 0
+        if restart and restart.line > skipped:
+            closed = sum(item.line < restart.line for item in placed)
+            self._context = restart.context or ()
+            del lines[: restart.line - skipped]
+        elif len(lines) + sum(map(len, lines)) > _LONGEST_OPEN_TEXT:
+            closed = sum(item.line < unfinished for item in placed)
+            del lines[:-1]
+        blocks = [item.block for item in placed]
+        if self._quoted:
+            blocks = [block._replace(indent=block.indent + 1, quote=1) for block in blocks]
+        return blocks[:closed], blocks[closed:]
+
+
+def _split(line: str) -> list[str]:
+    """At the end of a sentence if there is one, where a break is least noticed."""
+    parts = []
+    while len(line) > _LONGEST_LINE:
+        within = _LONGEST_LINE // 2, _LONGEST_LINE
+        cut = line.rfind(". ", *within) + 1 or line.rfind(" ", *within)
+        cut = cut if cut > 0 else _LONGEST_LINE
+        margin = _CONTINUATION.match(line)
+        assert margin
+        parts.append(line[:cut])
+        line = margin[0] + JOINED + line[cut:]
+    return [*parts, line]

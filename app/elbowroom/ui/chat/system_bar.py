@@ -1,0 +1,46 @@
+"""Shows the system prompt that the open chat keeps, and lets the user change it."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QInputDialog, QPlainTextEdit, QWidget
+
+from elbowroom.ui.widgets import ElidedLabel, button, icon_button, row
+
+
+class SystemBar(QWidget):
+    changed = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._own = self._in_settings = ""
+        self.label = ElidedLabel(role="caption")
+        self.adopt = button("Use the one in the settings", self._adopt, "quiet")
+        edit = icon_button("pencil-simple", "Edit this chat's system prompt", self._edit)
+        layout = row(self.label, self.adopt, edit, spacing=4)
+        layout.setStretchFactor(self.label, 1)
+        self.setLayout(layout)
+        self.hide()
+
+    def show_prompts(self, own: str | None, in_settings: str) -> None:
+        """`own` is None for a chat that has not begun, which will take the one in the settings."""
+        self._own, self._in_settings = own or "", in_settings
+        self.label.setText(
+            f"System prompt: {own[:400]}" if own else "This chat has no system prompt"
+        )
+        self.adopt.setVisible(bool(in_settings) and own != in_settings)
+        self.setVisible(own is not None and bool(own or in_settings))
+
+    def _adopt(self) -> None:
+        self.changed.emit(self._in_settings)
+
+    def _edit(self) -> None:
+        dialog = QInputDialog(self)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.setWindowTitle("System prompt")
+        dialog.setLabelText("Instructions that come before this chat:")
+        dialog.setOption(QInputDialog.InputDialogOption.UsePlainTextEditForTextInput)
+        dialog.setTextValue(self._own)
+        dialog.textValueSelected.connect(self.changed)
+        dialog.resize(560, 340)
+        dialog.open()
+        if editor := dialog.findChild(QPlainTextEdit):
+            editor.setLineWrapMode(QPlainTextEdit.LineWrapMode.WidgetWidth)
