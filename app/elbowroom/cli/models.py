@@ -113,7 +113,8 @@ def _pull_starter(runner: Runner, dry_run: bool) -> None:
 
     show(f"{STARTER.repository}, {format_size(STARTER.download_bytes)}, converted after download.")
     if not dry_run:
-        show(f"Saved starter as {find_model('starter', runner)}")
+        path = find_model("starter", runner)
+        show(f"{runner.plan(path, LoadSettings()).verdict}.\nSaved starter as {path}")
 
 
 def _checked_offer(runner: Runner, text: str, refuse: bool) -> "Offer":
@@ -145,10 +146,11 @@ def _checked_offer(runner: Runner, text: str, refuse: bool) -> "Offer":
                 for offer in offers
             ]
         )
-    show(f"{chosen.repository}:{chosen.label}, {format_size(chosen.size)}. {fit.explanation}")
+    show(f"{chosen.repository}:{chosen.label}, {format_size(chosen.size)}")
     if refuse and fit.is_refusal:
-        note(f"{fit.explanation} Choose another model, or add --anyway to download this one.")
+        note(f"{fit.explanation}\nChoose another model, or add --anyway to download this one.")
         raise typer.Exit(_DOES_NOT_FIT if fit.kind == "too large" else 1)
+    show(fit.explanation)
     return chosen
 
 

@@ -55,6 +55,9 @@ class DetailsCache:
                 self.known[model.path] = Details(describe(model.path))
             except BadModel as error:
                 self.known[model.path] = Details(None, str(error))
+            except UserError as error:
+                # The engine failed, which the file may not have caused: ask again next time.
+                return Details(None, str(error))
             self._unsaved = True
         return self.known[model.path]
 

@@ -11,7 +11,7 @@ from typing import Literal
 from elbowroom.errors import BadModel, UserError
 from elbowroom.models.file_names import quantisation_in
 from elbowroom.models.naming import name_key, unique_names
-from elbowroom.models.places import Place, Source, known_places, typed_path
+from elbowroom.models.places import Place, Source, is_own_folder, known_places, typed_path
 from elbowroom.models.scan import Found, is_ollama_blob, model_at, scan
 from elbowroom.models.shards import first_shard, model_stem, shard_paths
 from elbowroom.paths import cache_folder, config_folder, models_folder
@@ -108,13 +108,8 @@ def remove_folder(folder: Path) -> None:
     _change("folders", lambda folders: [other for other in folders if other != folder])
 
 
-def can_delete(path: Path) -> bool:
-    """Only in our own folder, and not through a link that leads out of it."""
-    return path.parent.resolve().is_relative_to(models_folder().resolve())
-
-
 def delete(path: Path) -> None:
-    if not can_delete(path):
+    if not is_own_folder(path.parent):
         raise UserError(f"{path} is outside Elbowroom's own folder, so it is left alone.")
     try:
         for shard in shard_paths(path):

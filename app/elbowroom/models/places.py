@@ -11,6 +11,8 @@ import platformdirs
 
 from elbowroom.paths import models_folder
 
+OLLAMA_SERVICE_FOLDER = Path("/usr/share/ollama/.ollama/models")
+
 
 class Source(StrEnum):
     OWN = "Elbowroom"
@@ -46,7 +48,7 @@ def known_places() -> list[Place]:
         Source.OLLAMA: [
             *_from_environment("OLLAMA_MODELS"),
             home / ".ollama" / "models",
-            Path("/usr/share/ollama/.ollama/models"),
+            OLLAMA_SERVICE_FOLDER,
         ],
         Source.JAN: jan,
         Source.GPT4ALL: [platformdirs.user_data_path() / "nomic.ai" / "GPT4All"],
@@ -61,6 +63,11 @@ def known_places() -> list[Place]:
         for source, listed in folders.items()
         for folder in dict.fromkeys(listed)
     ]
+
+
+def is_own_folder(folder: Path) -> bool:
+    """Not one that a link in ours leads out to."""
+    return folder.resolve().is_relative_to(models_folder().resolve())
 
 
 def _from_environment(name: str) -> list[Path]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from elbowroom.errors import UserError
 from elbowroom.models.file_names import is_model_name
-from elbowroom.models.places import Place, Source
+from elbowroom.models.places import Place, Source, is_own_folder
 from elbowroom.models.shards import first_shard_name, model_stem, shard_names
 from elbowroom.sizes import MIB
 
@@ -41,8 +41,9 @@ def scan(place: Place) -> Iterator[Found]:
     for folder, names in _walk(place.folder):
         if place.source == Source.FOLDER and folder.name == "blobs":
             yield from _ollama_models(folder.parent)
+        linked_in = place.source == Source.OWN and not is_own_folder(folder)
         for name in sorted({first_shard_name(name) for name in names if is_model_name(name)}):
-            if found := model_at(folder / name, place.source):
+            if found := model_at(folder / name, Source.FOLDER if linked_in else place.source):
                 yield found
 
 

@@ -14,8 +14,6 @@ from elbowroom.sizes import GIB, format_size
 # A processor's speed is set by the bytes read for each token. Above this, replies crawl.
 _QUICK_ON_CPU = 3 * GIB
 _ROOMY_CONTEXT = 8192
-# Cache, compute, overhead and GPU headroom for a catalogue model at a usable context.
-_BESIDES_WEIGHTS = int(1.5 * GIB)
 _USUAL_ENDINGS = ("_K_M", "_K", "MXFP4", "_K_XL", "_0")
 
 
@@ -106,7 +104,8 @@ def best_entry(
 
     def suits(entry: Entry) -> bool:
         quick_anywhere = entry.size * entry.active_share <= _QUICK_ON_CPU
-        return entry.size + _BESIDES_WEIGHTS <= discrete + (system if quick_anywhere else unified)
+        needed: float = 1.15 * entry.size + GIB  # with cache, compute, overhead and headroom
+        return needed <= discrete + (system if quick_anywhere else unified)
 
     return next(filter(suits, reversed(entries)), None)
 

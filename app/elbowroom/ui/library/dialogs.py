@@ -9,15 +9,16 @@ from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QMessageBox, QWid
 from elbowroom.errors import UserError
 from elbowroom.models.hub_token import hub_endpoint, save_token
 from elbowroom.models.shards import first_shard
+from elbowroom.ui.file_dialog import ask_for_file
 from elbowroom.ui.session import Session
 from elbowroom.ui.widgets import Label, button, column, row
 
 
 def ask_for_model(parent: QWidget, session: Session) -> None:
-    dialog = QFileDialog(parent, "Open a GGUF file", "", "GGUF models (*.gguf);;All files (*)")
-    dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
-    dialog.fileSelected.connect(lambda name: session.choose_model(first_shard(Path(name))))
-    _open(dialog)
+    def choose(path: Path) -> None:
+        session.choose_model(first_shard(path))
+
+    ask_for_file(parent, "Open a GGUF file", "GGUF models (*.gguf)", choose)
 
 
 def ask_for_folder(parent: QWidget, chosen: Callable[[Path], object]) -> None:

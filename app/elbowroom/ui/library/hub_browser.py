@@ -85,7 +85,7 @@ class HubBrowser(QWidget):
             self.results.show_items(results, best)
 
     def _from_catalogue(self, entry: Entry) -> Result:
-        detail = f"{entry.about} · {entry.maker} · {entry.licence}"
+        detail = f"{entry.maker} · {entry.licence} · {entry.about}"
         badge = "Best for this machine" if entry == self._best else ""
         shown = Row(
             entry.title, detail, format_size(entry.size), badge=badge, hint=entry.repository

@@ -139,12 +139,14 @@ class RepositoryView(QWidget):
         self._update()
 
     def _failed(self, error: UserError) -> None:
+        from elbowroom.models.connection import NeedsToken
+
         self._clear("")
         self.verdict.setText(str(error))
         set_role(self.verdict, "danger")
         self.action.setText("Try again")
         self.action.setEnabled(True)
-        self._token.show()
+        self._token.setVisible(isinstance(error, NeedsToken))
         self._footer.show()
 
     def _update(self) -> None:

@@ -40,6 +40,7 @@ class Shelf(QObject):
         self.details: dict[Path, Details] = {}
         self._fits: dict[Model, Fit] = {}
         self._fits_since = 0.0
+        self._fits_limit = self.fit_settings.memory_limit
         self._fitting = False
         self._reading: Cancel | None = None
         self._remembered: Path | None = None
@@ -47,6 +48,7 @@ class Shelf(QObject):
         self._changes = Background(self, "serial")
         self.downloads.finished.connect(self.refresh)
         session.model_changed.connect(self._remember)
+        session.values_changed.connect(self._follow_limit)
 
     @property
     def fit_settings(self) -> LoadSettings:
@@ -75,19 +77,26 @@ class Shelf(QObject):
             return Fit("unusable", details.problem)
         if details and model not in self._fits and not (self._fitting or self._reading):
             self._fitting = True
+            fitted = partial(self._fitted, self._fits, model)
             self.spare.use(
                 partial(self._plan, model, self.fit_settings),
-                partial(self._fitted, model),
-                lambda error: self._fitted(model, Fit("unusable", str(error))),
+                fitted,
+                lambda error: fitted(Fit("unusable", str(error))),
             )
         return self._fits.get(model)
 
     def _plan(self, model: Model, settings: LoadSettings, runner: Runner, _: Cancel) -> Fit:
         return Fit.of(runner.plan(model.path, settings, self._session.runner.machine()))
 
-    def _fitted(self, model: Model, fit: Fit) -> None:
-        self._fits[model], self._fitting = fit, False
+    def _fitted(self, fits: dict[Model, Fit], model: Model, fit: Fit) -> None:
+        """`fits` may have been dropped meanwhile, and this one with it."""
+        fits[model], self._fitting = fit, False
         self.learned.emit()
+
+    def _follow_limit(self) -> None:
+        if (limit := self.fit_settings.memory_limit) != self._fits_limit:
+            self._fits, self._fits_limit = {}, limit
+            self.learned.emit()
 
     def _scanned(self, listing: Listing, cache: DetailsCache) -> None:
         if self._reading:

@@ -22,7 +22,7 @@ from elbowroom.ui.library.rows import RowList
 from elbowroom.ui.library.shelf import shelf_of
 from elbowroom.ui.session import Session
 from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import Label, button, column, frame, row
+from elbowroom.ui.widgets import Label, button, column, frame, row, tooltip
 
 _WIDEST = 560
 _ROWS = 4
@@ -42,7 +42,9 @@ class Welcome(QScrollArea):
         )
         self._found_card = frame("card", column(self.found, margin=5))
         self.recommended = Suggestion("Best for this machine", self._get_recommended)
-        self.starter = Suggestion("Quick start", self._shelf.downloads.get_starter)
+        self.starter = Suggestion(
+            "Quick start: the starter model", self._shelf.downloads.get_starter
+        )
         self.starter.describe(
             "SmolLM2 360M", "Tiny and simple, and runs on anything.", STARTER.download_bytes
         )
@@ -55,7 +57,7 @@ class Welcome(QScrollArea):
         self.found.clicked.connect(self._choose)
         self.found.entered_row.connect(self._choose)
         self._shelf.listed.connect(self._listed)
-        self._shelf.learned.connect(self.found.redraw)
+        self._shelf.learned.connect(self._listed)
         self._shelf.downloads.changed.connect(self._show_choices)
         self._show_choices()
 
@@ -94,7 +96,7 @@ class Welcome(QScrollArea):
         models = sorted(filter(self._can_chat, self._shelf.models), key=lambda m: -m.modified_ns)
         self.found.show_items(models, self.found.current)
         self.found.setFixedHeight(self.found.row_height * min(len(models), _ROWS))
-        if not models:
+        if not (models or self._entry or self._background.busy):
             self._background.start(lambda _: self._session.runner.machine(), self._recommend)
         self._show_choices()
         # Never a download button: a stray key should not start one.
@@ -110,7 +112,8 @@ class Welcome(QScrollArea):
             catalogue(), machine, self._shelf.fit_settings.memory_limit
         )
         if entry:
-            self.recommended.describe(entry.title, f"{entry.about} {entry.licence}.", entry.size)
+            self.recommended.describe(entry.title, entry.about, entry.size)
+            self.recommended.setToolTip(tooltip(f"{entry.repository}, {entry.licence}"))
         self._show_choices()
         self._shelf.downloads.restore()
 

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from elbowroom.cli.application import run
+from elbowroom.models import pulls
+from elbowroom.paths import models_folder
+from tests.support import other_apps, shapes
+
+hub, user = other_apps.hub, other_apps.user
+
+
+@pytest.fixture
+def models(capsys):
+    def command(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            raise SystemExit(run(["models", *map(str, arguments)]))
+        return ending.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_pull_shows_the_fit_then_list_shows_the_model(models, hub, tiny_model):
+    for quantisation in ("Q4_K_M", "Q8_0", "F16"):
+        hub.add("a/b", f"m-{quantisation}.gguf", tiny_model)
+    status, shown, _ = models("pull", "a/b", "--dry-run")
+    assert (status, models_folder().exists()) == (0, False)
+    assert [line[:4] for line in shown.splitlines() if "best for this" in line] == ["Q8_0"]
+    status, shown, _ = models("pull", f"{hub.url}/a/b/blob/main/m-Q4_K_M.gguf")
+    assert status == 0
+    assert shown.index("Fits, with") < shown.index("Saved m-Q4_K_M")
+    (listed,) = json.loads(models("list", "--json")[1])
+    assert listed["name"] == "m-Q4_K_M"
+    assert (listed["bytes"], listed["trained_context"]) == (tiny_model.stat().st_size, 8192)
+    assert "8,192" in models("list")[1]
+
+
+def test_the_same_command_resumes(models, hub, tiny_model, monkeypatch):
+    monkeypatch.setattr("elbowroom.models.download._PAUSES_S", ())
+    hub.add("a/b", "m.gguf", tiny_model)
+    hub.drops = [10**9, 500_000]
+    status, _, said = models("pull", "a/b")
+    assert (status, "488 KiB is kept" in said) == (1, True)
+    assert [pulls.arrived_bytes(offer) for offer in pulls.unfinished()] == [500_000]
+    assert models("list", "--json")[1].strip() == "[]"
+    assert models("pull", "a/b")[0] == 0
+    assert hub.ranges[-1].startswith("bytes=500000-")
+    assert pulls.unfinished() == []
+
+
+def test_what_cannot_run_is_not_downloaded_unless_asked(models, hub, tmp_path):
+    hub.add("a/b", "m.gguf", shapes.tiny(tmp_path / "m.gguf", architecture="novel"))
+    status, _, said = models("pull", "a/b")
+    assert (status, "novel" in said, "--anyway" in said) == (1, True, True)
+    assert models("pull", "a/b", "--anyway")[0] == 0
+    hub.repositories["a/b"]["m.gguf"][0]["size"] = 2**50
+    assert models("pull", "a/b")[0] == 3
+
+
+def test_wrong_names(models, hub):
+    assert models("pull", "no such thing")[0] == 2
+    status, _, said = models("pull", "a/gone")
+    assert (status, "a/gone was not found" in said) == (1, True)
+
+
+def test_search_and_the_catalogue(models, hub):
+    assert "qwen3.5-4b" in models("search")[1]
+    assert not hub.requests
+    hub.add("a/[b]c&d", "m.gguf", b"")
+    assert models("search", "c&d")[1].splitlines()[1].split() == ["a/[b]c&d", "12,345"]

@@ -1,0 +1,217 @@
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from elbowroom.errors import BadModel, UserError
+from elbowroom.models import library
+from elbowroom.models.details import DetailsCache
+from elbowroom.models.library import list_models, resolve_model
+from elbowroom.models.naming import name_key, unique_names
+from elbowroom.models.places import Source, known_places
+from elbowroom.models.scan import Found
+from elbowroom.paths import cache_folder, config_folder, models_folder
+from elbowroom.settings import LoadSettings
+from tests.support import other_apps, shapes
+from tests.support.other_apps import put, put_in_hub_cache, put_in_ollama
+
+hub, user = other_apps.hub, other_apps.user
+
+
+def listed():
+    return {model.name: model.source for model in list_models().models}
+
+
+def folder_of(source):
+    return next(place.folder for place in known_places() if place.source == source)
+
+
+def snapshot(folder):
+    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def test_every_app_is_found_and_left_untouched(user, tmp_path, monkeypatch):
+    monkeypatch.setenv("LLAMA_CACHE", str(user / "llama"))
+    put(user / ".lmstudio/models/maker/repo/studio-Q4_0.gguf")
+    put(user / ".lmstudio/models/maker/repo/mmproj-studio-F16.gguf")
+    put_in_ollama(user / ".ollama/models", "registry.ollama.ai/library/llama3/latest")
+    put_in_ollama(user / ".ollama/models", "registry.ollama.ai/someone/tuned/7b")
+    put_in_ollama(user / ".ollama/models", "hf.co/maker/repo/Q8_0")
+    put(user / ".ollama/models/manifests/registry.ollama.ai/library/broken/1", b"{")
+    put(folder_of(Source.JAN) / "Jan-nano/model.gguf")
+    put(folder_of(Source.GPT4ALL) / "Four All.GGUF")
+    put(folder_of(Source.GPT4ALL) / "incomplete-half.gguf")
+    put_in_hub_cache(user / "hub", "maker/repo", "cached.gguf")
+    put_in_hub_cache(user / "hub", "maker/repo", "cached.gguf", revision="def")
+    put(user / "llama/maker_repo_fetched.gguf")
+    put(models_folder() / "maker/repo/ours.gguf")
+    put(models_folder() / ".staging/hidden.gguf")
+    library.add_folder(put(tmp_path / "added/ggml-model-q4_0.gguf").parent)
+    library.remember(put(tmp_path / "opened.bin"))
+    before = snapshot(user)
+    assert listed() == {
+        "studio-Q4_0": "LM Studio",
+        "llama3:latest": "Ollama",
+        "someone/tuned:7b": "Ollama",
+        "hf.co/maker/repo:Q8_0": "Ollama",
+        "Jan-nano": "Jan",
+        "Four-All": "GPT4All",
+        "cached": "Hugging Face cache",
+        "maker_repo_fetched": "llama.cpp cache",
+        "ours": "Elbowroom",
+        "added-q4_0": "Added folder",
+        "opened.bin": "Opened file",
+    }
+    assert all(resolve_model(model.name) == model.path for model in list_models().models)
+    assert snapshot(user) == before
+
+
+def test_lm_studio_is_followed_to_where_it_has_moved(user):
+    put(user / ".lmstudio-home-pointer", f"\ufeff{user / 'é home'}\r\n".encode())
+    put(user / "é home/settings.json", json.dumps({"downloadsFolder": str(user / "big")}).encode())
+    put(user / "é home/models/a/b/one.gguf")
+    put(user / "big/a/b/two.gguf")
+    assert listed() == {"one": "LM Studio", "two": "LM Studio"}
+
+
+def test_shards_links_and_loops_count_once(tmp_path):
+    shards = [put(tmp_path / f"m/big-0000{n}-of-00003.gguf", bytes(n)) for n in (1, 2, 3)]
+    (tmp_path / "m/loop").symlink_to(tmp_path / "m")
+    (tmp_path / "m/dangling.gguf").symlink_to(tmp_path / "gone")
+    library.add_folder(tmp_path / "m")
+    library.remember(shards[2])
+    assert [(m.name, m.size, m.path) for m in list_models().models] == [("big", 6, shards[0])]
+    assert resolve_model(str(shards[1])) == shards[0]
+
+
+def test_names_as_people_type_them(user):
+    path = put(models_folder() / "Maker/Repo-GGUF/Café Model-Q4_K_M.gguf")
+    blob = put_in_ollama(user / ".ollama/models", "registry.ollama.ai/library/llama3/latest")
+    for text in ("café model-q4_k_m", " Cafe\u0301-Model-Q4_K_M.gguf ", "maker/repo-gguf:q4_k_m"):
+        assert resolve_model(text) == path
+    assert resolve_model("llama3") == blob
+    with pytest.raises(UserError, match="Did you mean llama3:latest"):
+        resolve_model("lama3:latest")
+    for text in ("", "x" * 5000, "a\0b", "~nobody-here/x"):
+        with pytest.raises(UserError, match="no file or model"):
+            resolve_model(text)
+
+
+def test_a_name_never_moves_to_a_namesake(user):
+    theirs = put(user / ".lmstudio/models/a/b/twin.gguf")
+    put(models_folder() / "twin.gguf")
+    with pytest.raises(UserError, match="Choose one: twin@elbowroom, twin@lm-studio"):
+        resolve_model("twin")
+    assert resolve_model("twin@lm-studio") == theirs
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["a", "A", "a@jan", "starter", "<b>", "-x $y", "ß", "ss", "?", "模型"]),
+            st.sampled_from([Source.JAN, Source.OWN]),
+            st.sampled_from(["jan", "one", "one/jan", "?"]),
+        ),
+        max_size=10,
+    )
+)
+def test_names_are_unique_and_need_no_quoting(models):
+    found = [
+        Found(title, Path(folder, f"{index}.gguf"), source, 0, 0, (0, index))
+        for index, (title, source, folder) in enumerate(models)
+    ]
+    names = unique_names(found)
+    assert len({"starter", *map(name_key, names)}) == len(names) + 1
+    assert all(re.fullmatch(r"\w[\w.:+/@-]*", name) for name in names)
+
+
+def test_only_our_own_files_can_be_deleted(user):
+    ours = [put(models_folder() / f"a/b/m-0000{n}-of-00002.gguf") for n in (1, 2)]
+    theirs = put(user / ".lmstudio/models/a/b/theirs.gguf")
+    (models_folder() / "link").symlink_to(theirs.parent)
+    assert listed() == {"m": "Elbowroom", "theirs": "Added folder"}
+    for path in (theirs, models_folder() / "link/theirs.gguf"):
+        with pytest.raises(UserError, match="left alone"):
+            library.delete(path)
+    library.delete(ours[0])
+    assert theirs.exists()
+    assert os.listdir(models_folder()) == ["link"]  # noqa: PTH208
+
+
+def test_added_folders_and_files_can_be_taken_off(tmp_path):
+    inside, single = put(tmp_path / "f/a.gguf"), put(tmp_path / "b.gguf")
+    library.add_folder(inside.parent)
+    library.remember(single)
+    stored = json.loads((config_folder() / "library.json").read_bytes())
+    assert stored == {"version": 1, "folders": [str(inside.parent)], "files": [str(single)]}
+    inside.parent.rename(tmp_path / "unplugged")
+    assert list_models().problems == (f"The folder {inside.parent} cannot be opened.",)
+    library.remove_folder(inside.parent)
+    library.forget(single)
+    assert list_models() == library.Listing()
+    assert single.exists()
+
+
+@pytest.mark.parametrize("content", [b"{", b'{"version": 2}', b'{"version": 1, "files": 3}'])
+def test_an_unreadable_list_is_reported_and_kept(tmp_path, content):
+    store = put(config_folder() / "library.json", content)
+    put(models_folder() / "ours.gguf")
+    library.remember(put(tmp_path / "opened.gguf"))
+    with pytest.raises(UserError, match=r"library\.json"):
+        library.add_folder(tmp_path)
+    assert "library.json" in list_models().problems[0]
+    assert (list(listed()), store.read_bytes()) == (["ours"], content)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux allows such a name")
+def test_a_name_that_is_not_unicode(tmp_path):
+    path = put(tmp_path / os.fsdecode(b"caf\xe9.gguf"))
+    library.remember(path)
+    assert resolve_model("caf") == path
+
+
+def read_all(describe):
+    models = list_models().models
+    cache = DetailsCache(models)
+    details = {model.name: cache.read(model, describe) for model in models}
+    cache.save()
+    return details
+
+
+def test_details_are_read_again_only_when_the_file_changes(runner, tiny_model):
+    path, asked = put(models_folder() / "tiny.gguf", tiny_model), []
+    put(models_folder() / "empty.gguf", b"")
+
+    def describe(path):
+        asked.append(path.stem)
+        return runner.describe(path)
+
+    first = read_all(describe)
+    assert (first["tiny"].info.trained_context, first["empty"].info) == (8192, None)
+    assert read_all(describe) == first
+    os.utime(path, ns=(1, 1))
+    read_all(describe)
+    assert asked == ["empty", "tiny", "tiny"]
+    put(cache_folder() / "model-details.json", b"[")
+    assert read_all(describe) == first
+
+
+def test_what_the_header_gives_away(runner, tiny_model):
+    models_folder().mkdir(parents=True)
+    shapes.tiny(models_folder() / "eyes.gguf", architecture="clip")
+    other_apps.split(tiny_model, models_folder() / "gap.gguf", 8)[0].unlink()
+    details = read_all(runner.describe)
+    assert [name for name in details if not details[name].is_model] == ["eyes"]
+    assert "gap-00001-of-00003.gguf" in details["gap"].problem
+
+
+def test_a_file_that_only_ollama_loads_says_so(runner, user, tmp_path):
+    theirs = shapes.tiny(tmp_path / "m.gguf", architecture="theirs")
+    put_in_ollama(user / ".ollama/models", "registry.ollama.ai/library/own/1", theirs)
+    with pytest.raises(BadModel, match="only in Ollama"):
+        runner.plan(resolve_model("own:1"), LoadSettings())
