@@ -6,7 +6,15 @@ from PySide6.QtWidgets import QApplication
 
 from elbowroom.ui import theme
 from elbowroom.ui.background import shut_down
+from elbowroom.ui.restoring import restored_window
 from elbowroom.ui.session import Session
+from tests.support import shapes
+
+
+def pytest_collection_modifyitems(items):
+    # The offscreen platform says this of every window feature that it lacks.
+    for item in items:
+        item.add_marker(pytest.mark.qt_log_ignore("This plugin does not support", extend=True))
 
 
 @pytest.fixture(autouse=True)
@@ -29,3 +37,36 @@ def session(qtbot, home):
     session = Session()
     yield session
     session.close()
+
+
+@pytest.fixture
+def start(qtbot, home, monkeypatch):
+    """Starts the window as the program does. It finds none of this machine's own models."""
+    monkeypatch.setenv("HOME", str(home))
+    windows = []
+
+    def start(model=None):
+        window = restored_window(model)
+        windows.append(window)
+        with qtbot.waitActive(window):
+            window.show()
+        window.start_slow_parts()
+        return window
+
+    yield start
+    for window in windows:
+        if window.isVisible():
+            window.close()
+        window.deleteLater()
+
+
+@pytest.fixture(scope="session")
+def endless_model(tmp_path_factory):
+    """Loads at once, and never ends its turn."""
+    return shapes.tiny(tmp_path_factory.mktemp("models") / "endless.gguf")
+
+
+@pytest.fixture(scope="session")
+def large_model(tmp_path_factory):
+    """Plans like Qwen 7B, and takes no disk space."""
+    return shapes.full_size(tmp_path_factory.mktemp("models"), "qwen-7b")

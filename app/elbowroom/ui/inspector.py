@@ -28,7 +28,8 @@ class Inspector(QFrame):
         self.fit = FitPanel(session, self.what_if)
         self.monitor = Monitor(session)
         self.form: SettingsForm | None = None
-        self.tabs = QTabBar(expanding=False, accessibleName="Graphs or settings")
+        self.tabs = QTabBar(expanding=False)
+        self.tabs.setAccessibleName("Graphs or settings")
         self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.tabs.addTab("Graphs")
         self.tabs.addTab("More settings")

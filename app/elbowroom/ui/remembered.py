@@ -41,7 +41,8 @@ def read_remembered() -> Remembered:
         for name, value in known.items():
             if not _is_a(value, types[name]):
                 raise BadValue(f"{name} cannot be {repr(value)[:80]}.")
-        return Remembered(**known | {"values": validated(known.get("values", {}))})
+        known["values"] = validated(known.get("values", {}))
+        return Remembered(**known)
     except BadValue as error:
         raise UnreadableFile(
             f"{path} cannot be used: {error}",

@@ -58,7 +58,7 @@ class Workspace(QFrame):
         self.models.browse_requested.connect(self._browse)
 
     @property
-    def page(self) -> QWidget:
+    def page(self) -> QWidget | None:
         return self._pages.currentWidget()
 
     def show_chat(self) -> None:

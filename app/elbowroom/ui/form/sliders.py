@@ -36,7 +36,8 @@ class SettingSlider(QWidget):
         self._session, self._name = session, name
         self._steps: list[int] = []
         label = SETTINGS[name].label
-        self.slider = QSlider(Qt.Orientation.Horizontal, pageStep=2)
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.setPageStep(2)
         describe(self.slider, name)
         self.field = LineField(session, name)
         self.field.setAlignment(Qt.AlignmentFlag.AlignRight)

@@ -1,0 +1,107 @@
+"""What the real window costs while a model loads and streams, with the graphs running."""
+
+import statistics
+import time
+
+from elbowroom.ui.application import create_application
+from elbowroom.ui.restoring import restored_window
+from tests.benchmarks import bare
+from tests.benchmarks.display import StallMeter, private_display, report, wait
+from tests.support.real_models import smol
+from tests.support.window import send
+
+TOKENS = 256
+ROUNDS = 5
+QUESTION = "Write a very long story about a lighthouse keeper."
+PATIENCE_S = 120
+
+
+class CpuMeter:
+    """The share of one core that this process and the X server use."""
+
+    def __init__(self, server):
+        self._server = server
+        self._start = self._read()
+
+    def percent(self):
+        used, wall = (now - then for now, then in zip(self._read(), self._start, strict=True))
+        return 100 * used / wall
+
+    def _read(self):
+        return time.process_time() + sum(self._server.cpu_times()[:2]), time.perf_counter()
+
+
+def ask(window, text=QUESTION):
+    window.workspace.new_chat()
+    window.workspace.pane.composer.box.setPlainText(text)
+    window.workspace.pane.composer.submitted.emit()
+
+
+def stalls(window):
+    meter = StallMeter()
+    send(window, "Write a long Python class, and explain it.")
+    wait(PATIENCE_S, window.session.done)
+    report("Longest stall while loading and streaming", f"{meter.stop():.0f} ms", "50 ms")
+
+
+def speed(window, server, model):
+    """Each reply is timed by the window's own clock, and set against a bare run just after it."""
+    session, ratios, shares = window.session, [], []
+    for _ in range(ROUNDS):
+        ask(window)
+        first = wait(PATIENCE_S, session.text)
+        started, cpu = time.perf_counter(), CpuMeter(server)
+        done = wait(PATIENCE_S, session.done)
+        rate = (done.reply_tokens - len(first.latencies)) / (time.perf_counter() - started)
+        shares.append(cpu.percent())
+        bare_rate = bare.tokens_per_second(model, done.reply_tokens)
+        ratios.append(rate / bare_rate)
+        report(
+            f"  {done.reply_tokens} tokens: window; bare, a second", f"{rate:.1f}; {bare_rate:.1f}"
+        )
+    median = statistics.median
+    report("Tokens a second against a bare loop (median)", f"{median(ratios):.3f}", "0.95 or more")
+    report("Window and X server while streaming, of a core", f"{median(shares):.1f}%", "about 3%")
+
+
+def stop(window, name, text, begun):
+    times = []
+    for attempt in range(3):
+        ask(window, f"{attempt}. {text}")
+        wait(PATIENCE_S, begun)
+        wait(0.4 + attempt / 7)
+        started = time.perf_counter()
+        window.session.stop()
+        assert wait(PATIENCE_S, window.session.done).finish == "cancelled"
+        times.append(1000 * (time.perf_counter() - started))
+    report(f"Stop {name} (slowest of 3)", f"{max(times):.0f} ms", "200 ms")
+
+
+def idle(server):
+    wait(2)
+    cpu = CpuMeter(server)
+    wait(8)
+    report("Idle with a model loaded, of a core", f"{cpu.percent():.2f}%", "under 1%")
+
+
+def main():
+    model = smol("360M", "Q4_0")
+    with private_display() as server:
+        application = create_application()
+        window = restored_window(model)
+        window.show()
+        window.start_slow_parts()
+        window.session.set_values({"temperature": 0, "max_tokens": TOKENS})
+        wait(4)
+        assert window.inspector.monitor.latency_graph.isVisible()
+        stalls(window)
+        speed(window, server, model)
+        stop(window, "in a reply", QUESTION, window.session.text)
+        stop(window, "in a long prompt", "One more line to read. " * 500, window.session.prompted)
+        idle(server)
+        window.close()
+        application.shutdown()
+
+
+if __name__ == "__main__":
+    main()

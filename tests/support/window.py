@@ -1,0 +1,35 @@
+"""Use the window as a person would."""
+
+import psutil
+from PySide6.QtCore import Qt
+from PySide6.QtTest import QTest
+
+WAIT_MS = 120_000
+
+
+def wait_for(qtbot, condition):
+    qtbot.waitUntil(lambda: bool(condition()), timeout=WAIT_MS)
+
+
+def send(window, text):
+    box = window.workspace.pane.composer.box
+    box.clear()
+    QTest.keyClicks(box, text)
+    QTest.keyClick(box, Qt.Key.Key_Return)
+
+
+def enter(field, text):
+    field.selectAll()
+    QTest.keyClick(field, Qt.Key.Key_Delete)
+    QTest.keyClicks(field, text)
+    QTest.keyClick(field, Qt.Key.Key_Return)
+
+
+def click(button):
+    assert button.isVisible() and button.isEnabled()
+    QTest.mouseClick(button, Qt.MouseButton.LeftButton)
+
+
+def kill_workers():
+    for child in psutil.Process().children():
+        child.kill()

@@ -1,0 +1,71 @@
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QPushButton
+
+from elbowroom.sizes import MIB
+from elbowroom.ui.session import State
+from tests.support.window import click, enter, send, wait_for
+
+
+def changes(panel):
+    buttons = panel.findChildren(QPushButton)
+    return [button for button in buttons if button.isVisible() and not button.text()]
+
+
+def test_a_refusal_and_its_one_click_change(qtbot, start, chat_model):
+    window = start(chat_model)
+    session, panel = window.session, window.inspector.fit
+    session.set_values({"context": 8192, "kv_type": "f16", "memory_limit": 300 * MIB})
+    window.toggle_inspector()
+    with qtbot.waitSignal(session.failed, timeout=60_000):
+        send(window, "Hello")
+    assert session.state is State.REFUSED and session.runner.sample() is None
+    assert panel.isVisible() and panel.verdict.text().startswith("Does not fit")
+    assert window.workspace.pane.composer.box.toPlainText() == "Hello"
+
+    wait_for(qtbot, lambda: changes(panel))
+    assert changes(panel)[0].accessibleName().startswith("Lower the context")
+    click(changes(panel)[0])
+    wait_for(qtbot, lambda: session.state is State.PLANNED)
+    click(panel.load_button)
+    wait_for(qtbot, lambda: session.state is State.READY)
+    assert session.loaded.settings.context == session.values["context"] < 8192
+
+
+def test_the_context_slider(qtbot, start, endless_model):
+    window = start(endless_model)
+    session, context = window.session, window.inspector.fit.sliders["context"]
+    wait_for(qtbot, lambda: session.plan)
+    assert context.automatic.isChecked() and context.field.placeholderText() == "8,192"
+
+    for _ in range(4):
+        qtbot.keyClick(context.slider, Qt.Key.Key_Left)
+    assert context.field.text() == "2,048" and not context.automatic.isChecked()
+    wait_for(qtbot, lambda: session.plan.settings.context == 2048)
+
+    enter(context.field, "3")
+    assert "from 16 to" in context.field.complaint.text() and session.values["context"] == 2048
+    click(context.automatic)
+    assert session.values["context"] is None and context.field.complaint.isHidden()
+
+
+def test_another_machine_is_only_a_what_if(qtbot, start, large_model):
+    window = start(large_model)
+    session, panel, what_if = window.session, window.inspector.fit, window.inspector.what_if
+    session.set_values({"context": 8192, "kv_type": "f16"})
+    wait_for(qtbot, lambda: panel.machines.count() > 2 and session.plan)
+    panel.machines.activated.emit(panel.machines.findText("Air", Qt.MatchFlag.MatchContains))
+    wait_for(qtbot, lambda: what_if.plan)
+    assert panel.verdict.text().startswith("Does not fit")
+    assert panel.sliders["gpu_layers"].isVisible() and not panel.load_button.isEnabled()
+    assert session.plan.machine != what_if.plan.machine
+
+    panel.machines.activated.emit(0)
+    assert what_if.plan is session.plan and panel.load_button.isEnabled()
+
+
+def test_a_bad_machine_file_changes_nothing(qtbot, start, tmp_path):
+    window = start()
+    (path := tmp_path / "machine.json").write_text("{}")
+    with qtbot.waitSignal(window.session.notice, timeout=20_000) as notice:
+        window.inspector.fit.machines.open_file(path)
+    assert "memory_bytes" in notice.args[0] and window.inspector.what_if.machine is None

@@ -1,0 +1,65 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from elbowroom.settings import SETTINGS
+from elbowroom.sizes import MIB, TIB
+from elbowroom.ui.form.fields import as_text
+from elbowroom.ui.form.settings_form import SettingsForm
+from elbowroom.ui.form.sliders import SLIDER_SETTINGS
+from elbowroom.validation import validated_value
+from tests.support.window import enter, wait_for
+
+
+@pytest.fixture
+def form(qtbot, session):
+    form = SettingsForm(session)
+    qtbot.addWidget(form)
+    session.values_changed.connect(lambda: form.show_plan(session.plan))
+    form.show_plan(None)
+    form.show()
+    return form
+
+
+def test_every_setting_has_a_control(form):
+    assert {*form.fields, *SLIDER_SETTINGS} == set(SETTINGS)
+
+
+def test_a_bad_value_names_its_range_and_changes_nothing(form, session):
+    field = form.fields["temperature"]
+    enter(field, " 0,5 ")
+    assert (session.values["temperature"], field.text()) == (0.5, "0.5")
+    enter(field, "9")
+    assert session.values["temperature"] == 0.5
+    assert field.complaint.isVisible() and "from 0 to 5" in field.complaint.text()
+    enter(field, "")
+    assert session.values["temperature"] is None and field.placeholderText() == "Auto (0.7)"
+
+
+def test_editing_stop_strings_keeps_those_with_line_breaks(qtbot, form, session):
+    awkward = ("\n\n", "a\\nb", "\N{NO-BREAK SPACE}:")
+    session.set_values({"stop": awkward})
+    form.fields["stop"].appendPlainText("END")
+    assert session.values["stop"] == (*awkward, "END")
+
+
+def test_what_does_not_apply_is_hidden_unless_it_is_set(qtbot, form, session, endless_model):
+    session.choose_model(endless_model)
+    wait_for(qtbot, lambda: session.plan)
+    form.show_plan(session.plan)
+    assert not form.fields["cpu_experts"].isVisible() and not form.fields["reasoning"].isVisible()
+    assert form.fields["kv_type"].currentText() == "Auto (f16)"
+    session.set_values({"cpu_experts": 2})
+    assert form.fields["cpu_experts"].isVisible()
+
+
+@given(
+    st.tuples(
+        st.just("memory_limit"), st.integers(MIB, TIB) | st.integers(1, 9999).map(MIB.__mul__)
+    )
+    | st.tuples(st.just("temperature"), st.floats(0, 5))
+    | st.tuples(st.just("repeat_last_n"), st.integers(-1, 2**24))
+)
+def test_what_a_field_shows_reads_back_the_same(setting):
+    name, value = setting
+    assert validated_value(name, as_text(name, value)) == value

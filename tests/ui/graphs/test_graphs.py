@@ -1,0 +1,78 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from PySide6.QtWidgets import QToolTip
+
+from elbowroom.buffers import Buffer, Kind
+from elbowroom.devices.live import MemorySample
+from elbowroom.planning.plan import Pool
+from elbowroom.sizes import GIB, MIB
+from elbowroom.ui.graphs.latency import LatencyGraph
+from elbowroom.ui.graphs.memory import MemoryGraph
+from elbowroom.ui.graphs.monitor import Monitor
+from elbowroom.ui.graphs.records import SPAN_S, LatencyRecord, MemoryRecord
+
+
+def sample(time, cache_mib, warning=""):
+    buffers = (
+        Buffer("CPU", Kind.WEIGHTS, 100 * MIB),
+        Buffer("GPU 0", Kind.WEIGHTS, 400 * MIB),
+        Buffer("GPU 0", Kind.CACHE, cache_mib * MIB),
+        Buffer("GPU 1", Kind.WEIGHTS, 9 * GIB),
+    )
+    return MemorySample(time, buffers, 0, 256, 1024, warning)
+
+
+def test_a_pool_stacks_only_its_members(qtbot):
+    record = MemoryRecord()
+    for time, cache in enumerate((10, 10, 10, 10, 20)):
+        record.add(sample(50 + time, cache))
+    planned = (Buffer("GPU 0", Kind.CACHE, 80 * MIB),)
+    qtbot.addWidget(graph := MemoryGraph())
+    graph.draw(Pool("CPU", "System memory", GIB, "", ("CPU", "GPU 0"), planned), record, True)
+    times, tops = graph.areas[Kind.CACHE].getData()
+    assert (list(times), list(tops / MIB)) == ([0, 3, 4], [510, 510, 520])
+    assert [row[2] for row in graph.figures.rows] == ["cache", "20 MiB", "80 MiB"]
+    assert graph.describe(2) == "510 MiB at 0:02\nCache: 10 MiB\nWeights: 500 MiB"
+    assert graph.describe(9) == ""
+
+
+def test_memory_history_is_bounded():
+    record = MemoryRecord()
+    for time in range(10 * SPAN_S):
+        record.add(sample(time, time % 2))
+    assert len(record.samples) <= SPAN_S + 2
+
+
+@given(st.lists(st.floats(0.001, 9), min_size=2, max_size=99))
+def test_percentiles_leave_the_first_token_out(latencies):
+    record = LatencyRecord()
+    record.add(latencies)
+    for percent in (50, 95):
+        expected = np.percentile(latencies[1:], percent, method="inverted_cdf")
+        assert record.percentile(percent) == expected * 1000
+
+
+def test_a_long_reply_keeps_its_spike_and_answers_the_pointer(qtbot):
+    record = LatencyRecord()
+    record.add([1.5, *[0.02] * 9000, 0.3, *[0.02] * 999])
+    qtbot.addWidget(graph := LatencyGraph())
+    graph.draw(record)
+    assert graph.curve.getData()[1].max() == 300 and len(graph.curve.getData()[1]) <= 512
+    assert graph.figures.rows[1] == ["20.0 ms", "20.0 ms", "1.50 s", "49.9 tok/s"]
+    assert graph.describe(9002) == "Token 9,002: 300 ms"
+    graph.resize(400, 200)
+    with qtbot.waitExposed(graph):
+        graph.show()
+    qtbot.wait(20)
+    qtbot.mouseMove(graph.plot, graph.plot.rect().center())
+    qtbot.waitUntil(lambda: "20.0 ms" in QToolTip.text())
+
+
+def test_memory_pressure_is_said(qtbot, session, monkeypatch):
+    qtbot.addWidget(monitor := Monitor(session))
+    monitor.show()
+    monkeypatch.setattr(session.runner, "sample", lambda: sample(1, 1, "The system is swapping."))
+    session.state_changed.emit()
+    assert monitor.warning.isVisible() and monitor.warning.text() == "The system is swapping."
+    assert monitor.cache_text.text() == "256 of 1,024 tokens"

@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from elbowroom.ui import theme
+from elbowroom.ui.remembered import read_remembered, remembered_path
+from elbowroom.ui.session import State
+from tests.support.window import send, wait_for
+
+
+def store(content):
+    remembered_path().parent.mkdir(parents=True)
+    remembered_path().write_text(content)
+
+
+def test_everything_comes_back(qtbot, start, endless_model):
+    first = start(endless_model)
+    first.session.set_values({"context": 768, "max_tokens": 2, "stop": ["\n\n"], "system": "Ünï"})
+    with qtbot.waitSignal(first.session.done, timeout=60_000):
+        send(first, "Remember me")
+    first.toggle_sidebar()
+    theme.current().set_mode("dark")
+    first.close()
+    theme.current().set_mode("light")
+
+    second = start()
+    assert (second.session.model, second.session.values) == (endless_model, first.session.values)
+    assert "Remember me" in second.workspace.pane.transcript.toPlainText()
+    assert second.left.isHidden() and theme.colours().dark
+    wait_for(qtbot, lambda: second.session.state is State.PLANNED)
+
+
+def test_settings_are_saved_without_waiting_for_a_clean_exit(qtbot, start):
+    start().session.set_values({"temperature": 0.25})
+    wait_for(qtbot, lambda: read_remembered().values == {"temperature": 0.25})
+
+
+def test_a_model_that_has_gone(start, tmp_path):
+    store(json.dumps({"version": 1, "model": str(tmp_path / "gone.gguf"), "chat": 7}))
+    window = start()
+    assert "gone.gguf" in window.workspace.notices.texts[0]
+    assert window.workspace.page is window.workspace.welcome
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"version": 1, "mod',
+        '{"version": 2}',
+        '{"version": 1, "sidebar_width": "wide"}',
+        '{"version": 1, "values": {"temperature": 99}}',
+    ],
+)
+def test_an_unreadable_file_is_reported_and_kept(start, content):
+    store(content)
+    window = start()
+    assert "window.json" in window.workspace.notices.texts[0]
+    window.session.set_values({"temperature": 0.25})
+    window.close()
+    assert remembered_path().read_text() == content

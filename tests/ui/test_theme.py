@@ -1,0 +1,35 @@
+import pytest
+from PySide6.QtGui import QColor, QTextDocumentFragment
+
+from elbowroom.ui import theme
+from elbowroom.ui.colours import DARK, LIGHT
+from elbowroom.ui.icons import icon
+from elbowroom.ui.widgets import tooltip
+
+
+def luminance(name):
+    parts = QColor(name).getRgbF()[:3]
+    linear = [p / 12.92 if p <= 0.04045 else ((p + 0.055) / 1.055) ** 2.4 for p in parts]
+    return sum(w * p for w, p in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+
+@pytest.mark.parametrize("colours", [LIGHT, DARK])
+def test_text_meets_wcag_contrast(colours):
+    texts = ("text", "muted", "accent", "good", "warning", "danger")
+    pairs = [(text, ground) for text in texts for ground in ("page", "panel", "raised", "sunken")]
+    pairs += [("on_accent", "accent"), *((n, f"{n}_soft") for n in ("accent", "warning", "danger"))]
+    for pair in pairs:
+        low, high = sorted(luminance(getattr(colours, name)) for name in pair)
+        assert (high + 0.05) / (low + 0.05) >= 4.5, pair
+
+
+def test_an_icon_follows_the_theme():
+    dot = icon("circle-fill", "text")
+    for mode, colours in (("light", LIGHT), ("dark", DARK)):
+        theme.current().set_mode(mode)
+        assert dot.pixmap(32).toImage().pixelColor(16, 16).name() == colours.text
+
+
+def test_a_tooltip_stays_text():
+    text = "<img src=x> & List<String>"
+    assert QTextDocumentFragment.fromHtml(tooltip(text)).toPlainText() == text

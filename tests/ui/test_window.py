@@ -1,0 +1,162 @@
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import (
+    QAbstractButton,
+    QApplication,
+    QComboBox,
+    QLineEdit,
+    QPlainTextEdit,
+    QSlider,
+    QWidget,
+)
+
+from elbowroom.buffers import Kind
+from elbowroom.chat.history import History
+from elbowroom.models.library import list_models
+from elbowroom.runner import Runner
+from elbowroom.sizes import format_size
+from elbowroom.ui.session import State
+from tests.support.window import click, kill_workers, send, wait_for
+
+
+def stored_texts(window):
+    with History() as history:
+        chat = history.chat(window.workspace.pane.chat_id)
+        return [history.message(number).text for number in history.path(chat.leaf)]
+
+
+def test_the_main_job(qtbot, start, chat_model):
+    window = start(chat_model)
+    session, monitor = window.session, window.inspector.monitor
+    assert QApplication.focusWidget() is window.workspace.pane.composer.box
+    wait_for(qtbot, lambda: session.state is State.PLANNED)
+    assert window.inspector.fit.verdict.text().startswith("Fits, with")
+    assert "Elbowroom" in window.windowTitle()
+
+    session.set_values({"temperature": 0, "max_tokens": 12})
+    with qtbot.waitSignal(session.done, timeout=120_000) as done:
+        send(window, "What is the capital of France?")
+    assert "Paris" in window.workspace.pane.transcript.toPlainText()
+    assert window.workspace.status.label.text() == "Ready"
+
+    wait_for(qtbot, lambda: monitor.memory_graphs and monitor.latency_graph.isVisible())
+    assert len(monitor.latency_graph.curve.getData()[0]) == done.args[0].reply_tokens - 1
+    weights = next(b.bytes for b in session.loaded.buffers if b.kind is Kind.WEIGHTS)
+    graph = monitor.memory_graphs[0]
+    assert graph.areas[Kind.WEIGHTS].getData()[1][-1] == weights
+    assert [row[1] for row in graph.figures.rows] == ["weights", *[format_size(weights)] * 2]
+
+    click(window.inspector.fit.unload_button)
+    wait_for(qtbot, lambda: session.state is State.PLANNED)
+    assert session.runner.sample() is None
+
+
+def test_a_worker_killed_in_a_reply(qtbot, start, endless_model):
+    window = start(endless_model)
+    session, heard = window.session, []
+    session.text.connect(lambda text: heard.append(text.text))
+    send(window, "My secret question")
+    wait_for(qtbot, lambda: "".join(heard))
+    with qtbot.waitSignal(session.failed, timeout=20_000):
+        kill_workers()
+
+    card = window.workspace.failure
+    assert card.isVisible() and "killed" in card.cause.text()
+    assert stored_texts(window) == ["My secret question", "".join(heard)]
+    click(card.copy_button)
+    assert "killed" in QApplication.clipboard().text()
+    assert "secret" not in QApplication.clipboard().text()
+
+    session.set_values({"max_tokens": 3})
+    with qtbot.waitSignal(session.done, timeout=60_000) as done:
+        send(window, "Again")
+    assert done.args[0].reply_tokens == 3
+    assert session.state is State.READY and not card.isVisible()
+
+
+def test_a_worker_killed_in_a_load(qtbot, start, endless_model, monkeypatch):
+    window = start(endless_model)
+    session = window.session
+    session.set_values({"max_tokens": 3})
+
+    def reply(model, settings, question, on_event, cancel):
+        def at_the_first_event(event):
+            kill_workers()
+            on_event(event)
+
+        monkeypatch.delattr(session.runner, "reply")
+        return Runner.reply(session.runner, model, settings, question, at_the_first_event, cancel)
+
+    monkeypatch.setattr(session.runner, "reply", reply)
+    with qtbot.waitSignal(session.failed, timeout=60_000):
+        send(window, "Hello")
+    box = window.workspace.pane.composer.box
+    assert window.workspace.failure.isVisible() and box.toPlainText() == "Hello"
+
+    with qtbot.waitSignal(session.done, timeout=60_000):
+        qtbot.keyClick(box, Qt.Key.Key_Return)
+    assert stored_texts(window)[0] == "Hello"
+
+
+def test_escape_stops_a_reply_and_a_later_death_is_reported(qtbot, start, endless_model):
+    window = start(endless_model)
+    session = window.session
+    with qtbot.waitSignal(session.text, timeout=60_000):
+        send(window, "Go on")
+    with qtbot.waitSignal(session.done, timeout=20_000) as done:
+        qtbot.keyClick(window.workspace.pane.composer.box, Qt.Key.Key_Escape)
+    assert (done.args[0].finish, session.state) == ("cancelled", State.READY)
+    kill_workers()
+    wait_for(qtbot, window.workspace.failure.isVisible)
+    assert window.workspace.status.label.text() == "Failed"
+
+
+def test_a_bug_does_not_leave_the_window_stuck(qtbot, start, endless_model, monkeypatch):
+    window = start(endless_model)
+    window.session.set_values({"max_tokens": 3})
+    with monkeypatch.context() as patch, qtbot.waitSignal(window.session.failed) as failed:
+        patch.setattr(window.session.runner, "reply", lambda *_: 1 / 0)
+        send(window, "Hello")
+    assert "ZeroDivisionError" in str(failed.args[0])
+    with qtbot.waitSignal(window.session.done, timeout=60_000):
+        send(window, "Hello")
+
+
+def drop(window, path):
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(path)])
+    actions = Qt.DropAction.MoveAction | Qt.DropAction.CopyAction
+    how = (actions, data, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.ShiftModifier)
+    QApplication.sendEvent(window, QDragEnterEvent(QPointF(9, 9), *how))
+    QApplication.sendEvent(window, event := QDropEvent(QPointF(9, 9), *how))
+    return event.dropAction()
+
+
+def test_dropped_files(qtbot, start, endless_model, tmp_path):
+    window = start()
+    assert window.workspace.page is window.workspace.welcome
+    (empty := tmp_path / "<b>Empty.GGUF").touch()
+    drop(window, empty)
+    wait_for(qtbot, window.workspace.failure.isVisible)
+    assert "empty" in window.workspace.failure.cause.text()
+
+    assert drop(window, endless_model) == Qt.DropAction.CopyAction
+    wait_for(qtbot, lambda: window.session.state is State.PLANNED)
+    assert window.workspace.page is window.workspace.pane
+    assert not window.workspace.failure.isVisible()
+    wait_for(qtbot, lambda: endless_model in [model.path for model in list_models().models])
+
+
+def test_every_control_has_a_name_and_the_window_fits_a_small_screen(qtbot, start, endless_model):
+    window = start(endless_model)
+    wait_for(qtbot, lambda: window.session.plan)
+    window.inspector.show_settings()
+    kinds = (QAbstractButton, QComboBox, QLineEdit, QPlainTextEdit, QSlider)
+    controls = [w for w in window.findChildren(QWidget) if isinstance(w, kinds) and w.isVisible()]
+    controls = [w for w in controls if not isinstance(w.parent(), QLineEdit)]  # a field's icons
+    assert len(controls) > 25
+    for control in controls:
+        assert control.accessibleName() or (isinstance(control, QAbstractButton) and control.text())
+        assert control.focusPolicy() & Qt.FocusPolicy.TabFocus, control.accessibleName()
+    least = window.minimumSizeHint()
+    assert least.width() <= 1280 and least.height() <= 680
