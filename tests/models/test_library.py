@@ -175,12 +175,21 @@ def test_a_name_that_is_not_unicode(tmp_path):
     assert resolve_model("caf") == path
 
 
-def read_all(describe):
+def read_all(*describers):
     models = list_models().models
-    cache = DetailsCache(models)
-    details = {model.name: cache.read(model, describe) for model in models}
-    cache.save()
-    return details
+    return {model.name: read for model, read in DetailsCache(models).read(models, *describers)}
+
+
+def test_many_headers_are_shared_out_and_an_engine_failure_is_not_kept(runner, tiny_model):
+    for index in range(24):
+        put(models_folder() / f"{index:02}-Q8_0.gguf", tiny_model)
+
+    def crash(_):
+        raise UserError("The engine stopped.")
+
+    problems = [details.problem for details in read_all(runner.describe, crash).values()]
+    assert problems == ["", "The engine stopped."] * 12
+    assert {d.info.quantisation for d in read_all(runner.describe, crash).values()} == {"Q8_0"}
 
 
 def test_details_are_read_again_only_when_the_file_changes(runner, tiny_model):

@@ -32,11 +32,9 @@ def list_library(context: typer.Context, as_json: JsonOption = False) -> None:
 
     listing = list_models()
     cache = DetailsCache(listing.models)
-    try:
-        read = [(model, cache.read(model, context.obj.describe)) for model in listing.models]
-    finally:
-        cache.save()
-    models = [(model, details) for model, details in read if details.is_model]
+    with Runner() as other:
+        read = cache.read(listing.models, context.obj.describe, other.describe)
+        models = [(model, details) for model, details in read if details.is_model]
     if as_json:
         show_json([_as_json(*pair) for pair in models])
     elif models:

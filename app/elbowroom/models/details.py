@@ -2,13 +2,15 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from elbowroom.errors import BadModel, UserError
+from elbowroom.models.file_names import quantisation_in
 from elbowroom.models.info import ModelInfo
 from elbowroom.models.library import Model
 from elbowroom.paths import cache_folder
@@ -17,6 +19,7 @@ from elbowroom.storage import write_atomically
 Describe = Callable[[Path], ModelInfo]
 
 _VERSION = 1
+_WORTH_A_PROCESS = 20  # headers
 _COMPANIONS = ("vision projector", "LoRA adapter")
 
 
@@ -49,19 +52,43 @@ class DetailsCache:
                 if str(path) in records and (record := records[str(path)])["stamp"] == stamp
             }
 
-    def read(self, model: Model, describe: Describe) -> Details:
-        if model.path not in self.known:
-            try:
-                self.known[model.path] = Details(describe(model.path))
-            except BadModel as error:
-                self.known[model.path] = Details(None, str(error))
-            except UserError as error:
-                # The engine failed, which the file may not have caused: ask again next time.
-                return Details(None, str(error))
-            self._unsaved = True
-        return self.known[model.path]
+    def read(
+        self, models: Sequence[Model], *describers: Describe
+    ) -> Generator[tuple[Model, Details]]:
+        """In order. With many headers to read, the describers work side by side."""
+        from concurrent.futures import ThreadPoolExecutor
 
-    def save(self) -> None:
+        unread = [model for model in models if model.path not in self.known]
+        readers = [ThreadPoolExecutor(1) for _ in describers[: 1 + len(unread) // _WORTH_A_PROCESS]]
+        jobs = {
+            model.path: reader.submit(self._read_one, model, describe)
+            for model, (reader, describe) in zip(
+                unread, cycle(zip(readers, describers, strict=False)), strict=False
+            )
+        }
+        try:
+            for model in models:
+                job = jobs.get(model.path)
+                yield model, job.result() if job else self.known[model.path]
+        finally:
+            for reader in readers:
+                reader.shutdown(cancel_futures=True)
+            self._save()
+
+    def _read_one(self, model: Model, describe: Describe) -> Details:
+        try:
+            info = describe(model.path)
+            quantisation = info.quantisation or quantisation_in(model.title)
+            details = Details(replace(info, quantisation=quantisation))
+        except BadModel as error:
+            details = Details(None, str(error))
+        except UserError as error:
+            # The engine failed, which the file may not have caused: ask again next time.
+            return Details(None, str(error))
+        self.known[model.path], self._unsaved = details, True
+        return details
+
+    def _save(self) -> None:
         if not self._unsaved:
             return
         records = {

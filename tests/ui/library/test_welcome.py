@@ -73,7 +73,8 @@ def test_models_that_were_found_come_first(qtbot, shown, session, user, tiny_mod
     qtbot.waitUntil(lambda: [m.path for m in welcome.found.items] == [blob], timeout=WAIT)
     assert welcome.recommended.isHidden()
     qtbot.keyClick(welcome.found, Qt.Key.Key_Return)
-    assert (session.model, picker.title) == (blob, "m:1b")
+    assert session.model == blob
+    qtbot.waitUntil(lambda: picker.title == "m:1b", timeout=WAIT)
 
 
 def test_the_picker_lists_what_was_opened_and_searches(qtbot, shown, session, tiny_model):

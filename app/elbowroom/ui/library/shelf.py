@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -49,6 +50,7 @@ class Shelf(QObject):
         self.downloads.finished.connect(self.refresh)
         session.model_changed.connect(self._remember)
         session.values_changed.connect(self._follow_limit)
+        self._remember()
 
     @property
     def fit_settings(self) -> LoadSettings:
@@ -117,16 +119,16 @@ class Shelf(QObject):
     ) -> None:
         batch: dict[Path, Details] = {}
         due = 0.0
-        try:
-            for model in models:
+        with (
+            Runner() as other,
+            closing(cache.read(models, runner.describe, other.describe)) as read,
+        ):
+            for model, details in read:
                 cancel.check()
-                batch[model.path] = cache.read(model, runner.describe)
-                if time.monotonic() > due:
+                batch[model.path] = details
+                if time.monotonic() > due or model is models[-1]:
                     self.spare.post(partial(self._learn, batch))
                     batch, due = {}, time.monotonic() + _BATCH_S
-        finally:
-            self.spare.post(partial(self._learn, batch))
-            cache.save()
 
     def _learn(self, batch: dict[Path, Details]) -> None:
         self.details |= batch
