@@ -4,7 +4,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from PyInstaller.utils.hooks import collect_data_files
+from PyInstaller.utils.hooks import collect_submodules
 
 ROOT = Path(SPECPATH).parent
 ICONS = ROOT / "build" / "icons"
@@ -22,12 +22,9 @@ analysis = Analysis(
         for library in (ENGINE / "lib").iterdir()
         if {".so", ".dylib", ".dll"} & set(library.suffixes)
     ],
-    datas=[
-        (str(ROOT / "resources"), "elbowroom/resources"),
-        *collect_data_files("qtawesome", includes=["fonts/phosphor-*"]),
-    ],
-    # Both are found by name, so that their packages' slow __init__ is never run.
-    hiddenimports=["llama_cpp.llama_cpp", "qtawesome"],
+    datas=[(str(ROOT / "resources"), "elbowroom/resources")],
+    # To start sooner, the app finds these two and some of its own modules by name.
+    hiddenimports=["llama_cpp.llama_cpp", "qtawesome", *collect_submodules("elbowroom")],
     hookspath=[str(ROOT / "packaging" / "hooks")],
     runtime_hooks=[str(ROOT / "packaging" / "bundle_start.py")],
     excludes=[
