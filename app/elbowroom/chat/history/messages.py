@@ -95,7 +95,7 @@ def save(connection: sqlite3.Connection, message: Message) -> None:
             text,
             storable(message.reasoning),
             message.ending,
-            _process_mark(os.getpid()) if writing else None,
+            f"{os.getpid()} {_started(os.getpid()) or 0}" if writing else None,
             json.dumps(asdict(message.details)) if message.role == "assistant" else None,
             message.id,
         ),
@@ -145,16 +145,19 @@ def _details(stored: dict[str, Any]) -> Details:
     return replace(Details(**stored), notes=tuple(stored["notes"]))
 
 
-def _process_mark(pid: int) -> str:
-    """With the start time, since process numbers are reused. Empty if it has ended."""
+def _started(pid: int) -> float | None:
+    """When a running process began. Its number alone could be another's by now."""
     import psutil
 
     try:
         process = psutil.Process(pid)
-        return "" if process.status() == psutil.STATUS_ZOMBIE else f"{pid} {process.create_time()}"
+        return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time()
     except psutil.Error:
-        return ""
+        return None
 
 
 def _is_running(writer: str) -> bool:
-    return _process_mark(int(writer.split()[0])) == writer
+    pid, began = writer.split()
+    started = _started(int(pid))
+    # Start times move a little when the system corrects its clock.
+    return started is not None and abs(started - float(began)) < 5

@@ -67,7 +67,7 @@ def footer(message: Message, versions: list[int], above: Kind | None) -> list[Bl
     is_padded = above in (Kind.CODE, Kind.CODE_TITLE, Kind.BUBBLE, Kind.SHORT_BUBBLE)
     gap = 8 + (END_PADDING if is_padded else 0)
     if not message.ending:
-        return [Block(Kind.TRAILING_LABEL, tuple(runs), gap - 2)]
+        return [Block(Kind.TRAILING_LABEL, tuple(runs[:-1]), gap - 2)]
     style = _CAPTION | _ENDING_STYLES.get(message.ending, Style.PLAIN)
     runs += [Run(_figures(message), _CAPTION), Run(_unbroken(ENDINGS[message.ending]), style)]
     error = message.details.error

@@ -25,7 +25,7 @@ ACTION_SCHEME = "action"
 INDENT = 26
 SIDE_PADDING, END_PADDING = 14, 9  # inside a code block or a bubble
 BUBBLE_INSET = 72
-# The first of these that is installed; Qt's own choice on Windows and macOS is Courier or Menlo.
+# Preferred to Qt's own choice, which on Windows is Courier.
 _CODE_FONTS = ["Cascadia Mono", "SF Mono", "Menlo", "Consolas", "Noto Sans Mono"]
 _ALIGNMENTS = {"right": Qt.AlignmentFlag.AlignRight, "center": Qt.AlignmentFlag.AlignHCenter}
 _SIZES = {Style.SMALL: 0.86, Style.LARGE: 1.12, Style.LARGER: 1.28, Style.MONOSPACE: 0.92}
@@ -97,8 +97,7 @@ class Formats:
             made.setFontFamilies([icons.glyph(run.text)[0]])
             made.setFontStyleStrategy(QFont.StyleStrategy.NoSubpixelAntialias)
             made.setFontHintingPreference(QFont.HintingPreference.PreferNoHinting)
-            made.setVerticalAlignment(QTextCharFormat.VerticalAlignment.AlignNormal)
-            made.setBaselineOffset(-14)
+            made.setBaselineOffset(-14 if style & Style.SMALL else -20)
             points *= 1.2
         if style & Style.MONOSPACE:
             fixed = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont).family()

@@ -24,7 +24,7 @@ from elbowroom.ui.chat.blocks import (
 _GAP, _ITEM_GAP, _HEADING_GAP = 10, 4, 18
 # Past these sizes a paragraph or a table is closed in parts, so that no update costs more.
 _PARAGRAPH_CHARACTERS = 800
-_TABLE_ROWS, _TABLE_CHARACTERS = 30, 3000
+_TABLE_ROWS, _TABLE_CHARACTERS = 25, 3000
 _HEADINGS = {"h1": Style.LARGER, "h2": Style.LARGER, "h3": Style.LARGE}
 _EMPHASIS = {"strong": Style.BOLD, "em": Style.ITALIC, "s": Style.STRUCK}
 _CONTAINER_MARKS = re.compile(r"(?:[ \t>]|(?:[-+*]|\d{1,9}[.)])(?=[ \t]|$))*")
@@ -125,7 +125,7 @@ class _Walk:
     def _lone_marker(self) -> Iterator[Placed]:
         if self._marker:
             marker, self._marker = self._marker, ""
-            block = self._block(Kind.ITEM, (Run(f"{marker}\t", Style.MUTED),), _ITEM_GAP)
+            block = self._block(Kind.ITEM, (Run(f"{marker:3}\t", Style.MUTED),), _ITEM_GAP)
             yield Placed(block, self._items[-1], None)
 
     def _text(self, opening: Token, inline: Token, line: int) -> Iterator[Placed]:
@@ -134,7 +134,7 @@ class _Walk:
         first, *rest = _lines_of(inline, style)
         block = self._block(Kind.TEXT, first, _HEADING_GAP if is_heading else _GAP)
         if self._marker:
-            runs = (Run(f"{self._marker}\t", Style.MUTED), *first)
+            runs = (Run(f"{self._marker:3}\t", Style.MUTED), *first)
             block, self._marker = self._block(Kind.ITEM, runs, _ITEM_GAP), ""
         yield Placed(block, line, self._context(line))
         # A line break inside a code span leaves no trace, and the lines could not be told apart.
@@ -146,7 +146,7 @@ class _Walk:
             if runs and runs[0].text.startswith(JOINED):
                 runs = (runs[0]._replace(text=runs[0].text[1:]), *runs[1:])
                 block = block._replace(runs=runs, joined=True)
-            may_restart = divisible and length > _PARAGRAPH_CHARACTERS
+            may_restart = divisible and (length > _PARAGRAPH_CHARACTERS or block.joined)
             context = (*self._context(line), self._stand_in(line, "x")) if may_restart else None
             yield Placed(block, number, context)
 

@@ -162,6 +162,7 @@ class ChatPane(ChatPage):
                 versions = self._history.versions(message)
                 other = versions[versions.index(message.id) + (1 if action == Action.NEXT else -1)]
                 self._history.switch_to(message.chat, other)
+                self.transcript.set_following(False)
                 self.refresh()
                 if self.transcript.chosen:
                     self.transcript.choose(other)

@@ -1,8 +1,8 @@
 """A stretch of the transcript's document that is changed with the smallest possible edit."""
 
-from PySide6.QtGui import QTextBlockFormat, QTextCursor
+from PySide6.QtGui import QTextBlockFormat, QTextCursor, QTextTable
 
-from elbowroom.ui.chat.blocks import Block, Kind, Run, Runs, Style
+from elbowroom.ui.chat.blocks import Block, Kind, Run, Runs, Style, Table
 from elbowroom.ui.chat.formats import Formats
 
 _KEEP_ANCHOR = QTextCursor.MoveMode.KeepAnchor
@@ -38,14 +38,12 @@ class Section:
         )
         ends = self._ends[:same]
         if same < len(old) or same < len(new):
-            both = same < len(old) and same < len(new)
-            added = _added_runs(old[same], new[same]) if both else None
-            kept = self._ends[same] if added is not None else [self._closed_length, *ends][-1]
+            grew = same < min(len(old), len(new)) and _is_start_of(old[same], new[same])
+            kept = self._ends[same] if grew else [self._closed_length, *ends][-1]
             cursor.beginEditBlock()
             remove(cursor, start + kept, start + self.length)
-            if added is not None:
-                self._write_runs(cursor, added, bool(new[same].quote))
-                cursor.block().setUserState(-1)
+            if grew:
+                self._extend(cursor, old[same], new[same])
                 ends.append(cursor.position() - start)
             for number in range(len(ends), len(new)):
                 above = new[number - 1].kind if number else self._last_closed
@@ -71,15 +69,30 @@ class Section:
         table = cursor.insertTable(
             len(rows), len(alignments), formats.table(block._replace(gap=gap))
         )
-        blocks = [formats.cell_block(alignment) for alignment in alignments]
-        for number, row in enumerate(rows):
-            cell_format = formats.cell(is_heading=number == 0)
+        self._fill(cursor, table, block.table, 0)
+
+    def _extend(self, cursor: QTextCursor, old: Block, new: Block) -> None:
+        if old.table and new.table:
+            cursor.setPosition(cursor.position() - 1)
+            table = cursor.currentTable()
+            table.appendRows(len(new.table.rows) - len(old.table.rows))
+            self._fill(cursor, table, new.table, len(old.table.rows))
+            return
+        last, *later = new.runs[len(old.runs) - 1 :]
+        rest = last.text[len(old.runs[-1].text) :]
+        self._write_runs(cursor, (last._replace(text=rest), *later)[not rest :], bool(new.quote))
+        cursor.block().setUserState(-1)
+
+    def _fill(self, cursor: QTextCursor, table: QTextTable, content: Table, first: int) -> None:
+        blocks = [self._formats.cell_block(alignment) for alignment in content.alignments]
+        for number, row in enumerate(content.rows[first:], first):
+            cell_format = self._formats.cell(is_heading=number == 0)
             for column, runs in enumerate(row):
                 cell = table.cellAt(number, column)
                 cell.setFormat(cell_format)
                 cursor.setPosition(cell.firstPosition())
                 cursor.setBlockFormat(blocks[column])
-                self._write_runs(cursor, runs, bool(block.quote))
+                self._write_runs(cursor, runs, quoted=False)
         cursor.setPosition(table.lastPosition() + 1)
 
     def _write_runs(self, cursor: QTextCursor, runs: Runs, quoted: bool) -> None:
@@ -99,15 +112,16 @@ def remove(cursor: QTextCursor, start: int, end: int) -> None:
             cursor.setBlockFormat(kept)
 
 
-def _added_runs(old: Block, new: Block) -> Runs | None:
-    """What to append to `old` to get `new`, if that is all that it takes."""
+def _is_start_of(old: Block, new: Block) -> bool:
+    """Whether appending to `old` gives `new`."""
+    if old._replace(runs=new.runs, table=new.table) != new:
+        return False
+    if old.table and new.table:
+        return old.table == new.table._replace(rows=new.table.rows[: len(old.table.rows)])
     count = len(old.runs)
-    if not 0 < count <= len(new.runs) or old._replace(runs=new.runs) != new:
-        return None
+    if not 0 < count <= len(new.runs) or old.runs[:-1] != new.runs[: count - 1]:
+        return False
     last, grown = old.runs[-1], new.runs[count - 1]
-    if old.runs[:-1] != new.runs[: count - 1] or last[1:] != grown[1:]:
-        return None
-    if not grown.text.startswith(last.text) or (last != grown and last.style & Style.ICON):
-        return None
-    rest = (grown._replace(text=grown.text[len(last.text) :]),) if last != grown else ()
-    return (*rest, *new.runs[count:])
+    if last.style & Style.ICON:
+        return last == grown
+    return last[1:] == grown[1:] and grown.text.startswith(last.text)

@@ -2,11 +2,15 @@
 
 import re
 from collections import deque
+from typing import TYPE_CHECKING
 
 from elbowroom.ui.chat.blocks import JOINED, Block, Kind, Run, displayable
 
+if TYPE_CHECKING:
+    from elbowroom.ui.chat.markdown import Placed
+
 # Qt lays a block out whole at each change, so longer lines are split.
-_LONGEST_LINE = 1500
+_LONGEST_LINE = 1200
 _SLICE = 1500
 _LONGEST_OPEN_TEXT = 6000
 _CONTINUATION = re.compile(r"[ \t>]{0,40}")
@@ -68,6 +72,7 @@ class MarkdownStream(Stream):
         super().__init__()
         self._quoted = quoted
         self._context: tuple[str, ...] = ()
+        self._parsed: tuple[str, list[Placed]] = "", []
 
     def _blocks(self) -> tuple[list[Block], list[Block]]:
         from elbowroom.ui.chat.markdown import parse
@@ -75,16 +80,14 @@ class MarkdownStream(Stream):
         skipped, lines = len(self._context), self._lines
         # A table is laid out whole, so it grows by rows rather than by words.
         waiting = "|" in lines[-1][:4] and not (self._ended and not self._unread)
-        shown = [*lines[:-1], ""] if waiting else lines
-        placed = [
-            item
-            for item in parse("\n".join([*self._context, *shown]))
-            if item.line >= skipped or item.block.table
-        ]
+        source = "\n".join([*self._context, *lines[:-1], "" if waiting else lines[-1]])
+        if source != self._parsed[0]:
+            self._parsed = source, parse(source)
+        placed = [item for item in self._parsed[1] if item.line >= skipped or item.block.table]
+        # What the last line is cannot be known from its start, unless it is the rest of another.
         unfinished = skipped + len(lines) - 1
-        restart = next(
-            (p for p in reversed(placed) if p.context is not None and p.line < unfinished), None
-        )
+        certain = (p for p in reversed(placed) if p.line < unfinished or p.block.joined)
+        restart = next((p for p in certain if p.context is not None), None)
         closed = 0
         if restart and restart.line > skipped:
             closed = sum(item.line < restart.line for item in placed)

@@ -118,7 +118,7 @@ class Transcript(ReadingView):
         self.reset()
         self.entries, self._first = [], max(index, 0)
         self.set_following(following)
-        self._work(seconds=4 * _WORK_S)
+        self._work(seconds=2 * _WORK_S)
 
     def _restyle(self) -> None:
         top = self.entry_at(self.cursorForPosition(self.rect().topLeft()).position())
@@ -136,7 +136,8 @@ class Transcript(ReadingView):
         else:
             self._timer.stop()
         self.reaches_end = self._first + len(self.entries) >= len(self.path)
-        if self.reaches_end and not more and not self.verticalScrollBar().maximum():
+        bar = self.verticalScrollBar()
+        if self.reaches_end and not more and bar.value() == bar.maximum():
             self.set_following(True)
         if self.entries:
             self.highlighter.look_in(0)

@@ -1,0 +1,109 @@
+import time
+from dataclasses import replace
+
+import pytest
+
+from elbowroom.chat.attachments import Attachment
+from elbowroom.chat.events import Done, Prompted
+from elbowroom.chat.history import History, Recorder
+from elbowroom.chat.turns import Turn
+from elbowroom.errors import PromptTooLong, UserError
+from elbowroom.settings import ChatSettings
+from tests.support.chats import SETTINGS, answer, exchange, piece, texts
+
+
+def test_the_model_is_asked_the_whole_branch_with_its_files(history):
+    exchange(history, "a", "One", "Uno", reasoning="Hm", files=[Attachment("n.txt", "note")])
+    turns = Recorder.send(history, "a", "Two", "m", SETTINGS).question.turns
+    assert "note" in turns[0].text and turns[0].text.endswith("One")
+    assert turns[1:] == (Turn("assistant", "Uno", "Hm"), Turn("user", "Two"))
+
+
+def test_a_chat_keeps_its_system_prompt_unless_told(history):
+    def system(given, **how):
+        recorder = Recorder.send(history, "a", "Hi", "m", ChatSettings(system=given), **how)
+        return answer(recorder, "Hello").question.settings.system
+
+    assert [system("Pirate"), system(""), system("Poet")] == ["Pirate"] * 3
+    assert [system("Poet", replace_system=True), system("")] == ["Poet"] * 2
+
+
+def test_editing_regenerating_and_continuing_overwrite_nothing(history):
+    first = exchange(history, "a", "Q", "A")
+    exchange(history, "a", "Q2", "A2")
+    before = history.tree(first.chat.id)
+    answer(Recorder.regenerate(history, first.reply, "m", SETTINGS), "B")
+    assert texts(history, "a") == ["Q", "B"]
+    resumed = answer(Recorder.resume(history, first.reply, "m", SETTINGS), " and more")
+    assert resumed.question.turns[-1] == Turn("assistant", "A")
+    assert texts(history, "a") == ["Q", "A and more"]
+    history.edit_reply(first.reply, "Mine")
+    assert texts(history, "a") == ["Q", "Mine"]
+    answer(Recorder.resend(history, replace(first.asked, text="Q'"), "m", SETTINGS), "C")
+    assert texts(history, "a") == ["Q'", "C"]
+    assert history.tree(first.chat.id)[:4] == before
+    assert [len(history.versions(message)) for message in before] == [2, 4, 1, 1]
+    history.switch_to(first.chat.id, first.reply.id)
+    assert texts(history, "a") == ["Q", "A", "Q2", "A2"]
+
+
+@pytest.mark.parametrize("name", ["old", "new", None])
+def test_a_refused_message_leaves_no_trace(history, name):
+    old = exchange(history, "old", "Q", "A").chat.id
+    before = history.chats(), history.tree(old)
+    with pytest.raises(PromptTooLong), Recorder.send(history, name, "zebra", "m", SETTINGS):
+        raise PromptTooLong("Too long.")
+    assert (history.chats(), history.tree(old)) == before
+    assert history.search("zebra") == history.search("new") == []
+
+
+def test_a_refused_message_stays_if_another_program_has_answered_after_it(history):
+    waiting = Recorder.send(history, "a", "First", "m", SETTINGS)
+    exchange(history, "a", "Second", "Reply")
+    waiting.fail(UserError("Refused."))
+    assert texts(history, "a") == ["First", "", "Second", "Reply"]
+
+
+def test_a_failure_keeps_the_text_and_its_cause(history):
+    with pytest.raises(UserError), Recorder.send(history, "a", "Q", "m", SETTINGS) as recorder:
+        recorder.feed(Prompted(9, 0, ("A note",)))
+        recorder.feed(piece("Half"))
+        raise UserError("The engine died.", "Try again.")
+    reply = history.message(recorder.reply_id)
+    assert (reply.text, reply.ending) == ("Half", "failed")
+    assert (reply.details.error, reply.details.notes) == ("The engine died.", ("A note",))
+
+
+def test_roles_alternate_after_an_empty_reply_and_the_mark_lands_on_a_message(history):
+    exchange(history, "a", "One", "", finish="cancelled")
+    exchange(history, "a", "Two", "Dos")
+    last = exchange(history, "a", "Three", "Tres", left_out=2)
+    assert [turn.text for turn in last.question.turns] == ["One\n\nTwo", "Dos", "Three"]
+    assert last.reply.details.first_seen == last.asked.id
+
+
+def test_text_is_saved_though_no_further_token_comes(history):
+    recorder = Recorder.send(history, "a", "Q", "m", SETTINGS)
+    with History() as other:
+        for text, whole in (("Slow", "Slow"), ("ly", "Slowly")):
+            recorder.feed(piece(text))
+            deadline = time.monotonic() + 10
+            while other.message(recorder.reply_id).text != whole and time.monotonic() < deadline:
+                time.sleep(0.02)
+            other.tidy()
+            reply = other.message(recorder.reply_id)
+            assert (reply.text, reply.ending) == (whole, "writing")
+    recorder.finish(Done("stop"))
+
+
+def test_a_chat_erased_in_mid_reply_stays_erased(history):
+    recorder = Recorder.send(history, "a", "Q", "m", SETTINGS)
+    history.delete(recorder.chat.id)
+    history.tidy(undo_seconds=0)
+    answer(recorder, "zebra")
+    assert history.chats() == history.tree(recorder.chat.id) == history.search("zebra") == []
+
+
+def test_odd_characters_are_kept(history):
+    exchange(history, "a", "nul\0 \r\n 😀", "bad \udcff byte")
+    assert texts(history, "a") == ["nul\0 \r\n 😀", "bad ? byte"]

@@ -1,0 +1,181 @@
+import psutil
+import pytest
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QInputMethodEvent
+from PySide6.QtWidgets import QApplication
+
+from elbowroom.chat.events import Done
+from elbowroom.chat.history import History, Recorder
+from elbowroom.errors import PromptTooLong
+from tests.support.chat_driving import click, press, reply, send, shown
+from tests.support.chats import SETTINGS, exchange, piece, texts
+
+
+def drop(pane, path):
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(path)])
+    how = Qt.DropAction.CopyAction, data, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+    entering = QDragEnterEvent(QPointF(9, 9), *how)
+    QApplication.sendEvent(pane, entering)
+    if entering.isAccepted():
+        QApplication.sendEvent(pane, QDropEvent(QPointF(9, 9), *how))
+    return entering.isAccepted()
+
+
+def test_enter_sends_except_with_shift_or_while_composing(pane):
+    box = pane.composer.box
+    press(Qt.Key.Key_Return)
+    press(Qt.Key.Key_A)
+    press(Qt.Key.Key_Return, Qt.KeyboardModifier.ShiftModifier)
+    QApplication.sendEvent(box, QInputMethodEvent("にほん", []))
+    press(Qt.Key.Key_Return)
+    assert pane.session.questions == []
+    commit = QInputMethodEvent()
+    commit.setCommitString("日本")
+    QApplication.sendEvent(box, commit)
+    press(Qt.Key.Key_Return)
+    assert (pane.session.questions[0].turns[0].text, box.text) == ("a\n日本", "")
+
+
+def test_a_refused_message_returns_to_its_own_box_with_what_was_typed_since(pane, history):
+    other = exchange(history, "other", "Q", "A").chat.id
+    send(pane, "Too long")
+    pane.composer.box.set_text("Later")
+    pane.session.failed.emit(PromptTooLong("It takes 9 tokens."))
+    assert (pane.composer.box.text, pane.chat_id) == ("Too long\n\nLater", None)
+    assert "9 tokens" in pane.composer.problem.text()
+    send(pane, "Again")
+    pane.open_chat(other)
+    pane.session.done.emit(Done("cancelled"))
+    assert pane.composer.box.text == ""
+    pane.new_chat()
+    assert pane.composer.box.text == "Again"
+    assert [chat.name for chat in history.chats()] == ["other"]
+
+
+def test_without_a_model_the_message_stays(open_pane, session, history):
+    pane = open_pane(session)
+    send(pane, "Hello")
+    assert (pane.composer.box.text, history.chats()) == ("Hello", [])
+    assert "No model" in pane.composer.problem.text()
+
+
+def test_switching_chats_during_a_reply_loses_nothing(qtbot, pane, history):
+    other = exchange(history, "other", "Q", "A").chat.id
+    send(pane, "Story")
+    first = pane.chat_id
+    pane.session.text.emit(piece("Once "))
+    pane.open_chat(other)
+    pane.session.text.emit(piece("upon "))
+    send(pane, "Not now")
+    assert "upon" not in shown(qtbot, pane) and len(pane.session.questions) == 1
+    pane.open_chat(first)
+    reply(pane, "a time")
+    assert "Once upon a time" in shown(qtbot, pane)
+    assert texts(history, "Story") == ["Story", "Once upon a time"]
+    pane.open_chat(other)
+    assert pane.composer.box.text == "Not now"
+
+
+def test_editing_a_reply_asks_nothing_and_escape_cancels(qtbot, pane, history):
+    pane.open_chat(exchange(history, "a", "Q", "A").chat.id)
+    click(pane, "action:EDIT")
+    assert pane.composer.box.text == "A"
+    press(Qt.Key.Key_Escape)
+    assert pane.composer.box.text == ""
+    click(pane, "action:EDIT")
+    send(pane, "Mine")
+    assert (texts(history, "a"), pane.session.questions) == (["Q", "Mine"], [])
+    assert "Edited" in shown(qtbot, pane)
+
+
+def test_a_chat_keeps_its_system_prompt_until_the_user_takes_the_new_one(pane):
+    pane.session.set_values({"system": "Pirate"})
+    send(pane, "One")
+    reply(pane, "A")
+    pane.session.set_values({"system": "Poet"})
+    send(pane, "Two")
+    reply(pane, "B")
+    pane.system_bar.adopt.click()
+    send(pane, "Three")
+    assert [q.settings.system for q in pane.session.questions] == ["Pirate", "Pirate", "Poet"]
+
+
+def test_the_window_shows_what_another_program_writes(qtbot, pane, sidebar, history):
+    pane.open_chat(exchange(history, "a", "Q", "A").chat.id)
+    with History() as other, Recorder.send(other, "a", "Outside", "m", SETTINGS) as recorder:
+        exchange(other, "b", "Q", "A")
+        for word in ("Live", " text"):
+            recorder.feed(piece(word))
+            qtbot.waitUntil(lambda: recorder.reply.text in pane.transcript.toPlainText())
+    assert sidebar.chats.row_of(history.named("b").id) > 0
+
+
+def test_closing_in_mid_reply_keeps_everything(pane, history):
+    send(pane, "Waiting for the load")
+    pane.close()
+    assert texts(history, "Waiting for the load") == ["Waiting for the load", ""]
+
+
+def test_a_full_disk_stops_the_reply_and_it_is_saved_once_there_is_room(qtbot, pane, history):
+    resource = pytest.importorskip("resource")
+    send(pane, "Q")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, usual[1]))
+    try:
+        qtbot.waitUntil(lambda: pane.session.text.emit(piece("word ")) and pane.session.stops > 0)
+        pane.session.done.emit(Done("cancelled"))
+        assert "free space" in pane.composer.problem.text()
+        assert "word word" in shown(qtbot, pane) and texts(history, "Q") == ["Q", ""]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    qtbot.waitUntil(lambda: texts(history, "Q")[1].startswith("word word"))
+
+
+def test_files_that_cannot_be_attached_are_named_and_models_are_passed_on(qtbot, pane, tmp_path):
+    assert not drop(pane, tmp_path / "model.GGUF")
+    assert drop(pane, tmp_path / "missing.txt")
+    qtbot.waitUntil(lambda: "missing.txt" in pane.composer.problem.text())
+    assert pane.composer.files.slots == []
+
+
+def test_a_real_model_reads_a_file_refuses_stops_dies_and_goes_on(
+    qtbot, open_pane, session, history, chat_model, tmp_path
+):
+    def outcome(signal):
+        return qtbot.waitSignal(signal, timeout=120_000)
+
+    pane = open_pane(session)
+    session.set_values({"context": 512, "max_tokens": 6, "temperature": 0})
+    session.choose_model(chat_model)
+    (tmp_path / "note.txt").write_text("The key is under the mat.")
+    drop(pane, tmp_path / "note.txt")
+    qtbot.waitUntil(lambda: 10 < pane.composer.meter.used < 30, timeout=60_000)
+    with outcome(session.done) as done:
+        send(pane, "Key")
+    assert pane.composer.meter.used == done.args[0].prompt_tokens + done.args[0].reply_tokens
+    assert "note.txt" in shown(qtbot, pane) and "tok/s" in shown(qtbot, pane)
+
+    with outcome(session.failed):
+        send(pane, "word " * 900)
+    assert "512" in pane.composer.problem.text() and pane.composer.box.text == "word " * 900
+    assert len(texts(history, "Key")) == 2
+
+    session.set_values({"max_tokens": 400})
+    for end, ending in ((lambda: press(Qt.Key.Key_Escape), "Stopped"), (kill_engine, "Failed")):
+        with outcome(session.text):
+            send(pane, "Write a very long story about a dragon.")
+        with outcome(pane.replies.ended):
+            end()
+        written = texts(history, "Key")[-1]
+        assert written and ending in shown(qtbot, pane)
+
+    session.set_values({"max_tokens": 6})
+    with outcome(session.done):
+        click(pane, "action:CONTINUE")
+    continued = texts(history, "Key")[-1]
+    assert continued.startswith(written) and continued != written
+
+
+def kill_engine():
+    max(psutil.Process().children(), key=lambda child: child.memory_info().rss).kill()
