@@ -37,6 +37,8 @@ def test_open_pin_and_rename(qtbot, pane, sidebar, history):
     place = sidebar.chats.visualItemRect(sidebar.chats.item(1)).center()
     QTest.mouseClick(sidebar.chats.viewport(), Qt.MouseButton.LeftButton, pos=place)
     assert pane.chat_id == old.id and pane.composer.box.hasFocus()
+    with qtbot.waitSignal(pane.opened), qtbot.assertNotEmitted(pane.chat_changed):
+        pane.open_chat(old.id)
     for name in ("<b>R&D", "NEW"):
         choose(sidebar, old, "Rename")
         QTest.keyClicks(QApplication.focusWidget(), name)

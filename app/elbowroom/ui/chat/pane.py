@@ -30,6 +30,7 @@ _METER_EVERY_S = 1.0
 
 class ChatPane(ChatPage):
     chat_changed = Signal()  # another chat is open
+    opened = Signal()  # a chat was asked for, even if it was the open one
     history_changed = Signal()  # by this window or by another program
 
     def __init__(self, session: Session, history: History) -> None:
@@ -62,6 +63,7 @@ class ChatPane(ChatPage):
 
     def new_chat(self) -> None:
         self._switch_to(None)
+        self.opened.emit()
         self.setFocus()
 
     def open_chat(self, chat: int, message: int | None = None) -> None:
@@ -72,6 +74,7 @@ class ChatPane(ChatPage):
             if message and message not in self._history.path(found.leaf):
                 self._history.switch_to(chat, message)
             self._switch_to(chat)
+            self.opened.emit()
             if message in self.transcript.path:
                 self.transcript.choose(message)
 
