@@ -32,7 +32,7 @@ class CpuMeter:
 
 
 def ask(window, text=QUESTION):
-    window.workspace.new_chat()
+    window.workspace.pane.new_chat()
     window.workspace.pane.composer.box.setPlainText(text)
     window.workspace.pane.composer.submitted.emit()
 
@@ -78,7 +78,7 @@ def stop(window, name, text, begun):
 
 
 def idle(server):
-    wait(2)
+    wait(3)
     cpu = CpuMeter(server)
     wait(8)
     report("Idle with a model loaded, of a core", f"{cpu.percent():.2f}%", "under 1%")

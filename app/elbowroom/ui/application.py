@@ -28,6 +28,7 @@ def open_window(model: Path | None) -> int:
     # Python's own handler would wait for the next event. Chats and settings are already saved.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     window.show()
+    window.activateWindow()  # Without a window manager, nothing else gives it the keyboard.
     QTimer.singleShot(_SLOW_PARTS_DELAY_MS, window, window.start_slow_parts)
     # What exists by now lasts as long as the window, so collections need not pause over it.
     gc.freeze()

@@ -67,7 +67,9 @@ class FailureCard(QWidget):
         while self._rows.rowCount():
             self._rows.removeRow(0)
         for name, text in report.details() if report else ():
-            self._rows.addRow(Label(name, "muted"), _selectable(Label(text, wrap=True)))
+            heading = Label(name, "muted")
+            heading.setAlignment(Qt.AlignmentFlag.AlignTop)
+            self._rows.addRow(heading, _selectable(Label(text, wrap=True)))
         self._buttons.setVisible(report is not None)
         # When an allocation has failed, the figures are the explanation.
         self._show_details(report is not None and report.requested_bytes is not None)

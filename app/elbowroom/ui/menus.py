@@ -30,7 +30,7 @@ def _fill_file(menu: QMenu, window: MainWindow) -> None:
         window.left.show()
         window.sidebar.focus_search()
 
-    _add(menu, "&New chat", "Ctrl+N", window.workspace.new_chat)
+    _add(menu, "&New chat", "Ctrl+N", window.workspace.pane.new_chat)
     _add(menu, "&Search chats", "Ctrl+F", search)
     menu.addSeparator()
     _add(menu, "&Open a GGUF file…", "Ctrl+O", window.workspace.models.open_file)

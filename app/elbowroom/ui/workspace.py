@@ -54,7 +54,7 @@ class Workspace(QFrame):
         self.notices = Notices(self)
         session.notice.connect(self.notices.post)
         session.model_changed.connect(self._leave_welcome)
-        self.pane.chat_changed.connect(self._follow_chat)
+        self.pane.opened.connect(self._follow_chat)
         self.models.browse_requested.connect(self._browse)
 
     @property
@@ -72,10 +72,6 @@ class Workspace(QFrame):
             self.welcome = Welcome(self._session)
             self.welcome.browse_requested.connect(self._browse)
         self._turn_to(self.welcome)
-
-    def new_chat(self) -> None:
-        self.pane.new_chat()
-        self.show_chat()
 
     def show_library(self) -> "LibraryPage":
         if not self.library:

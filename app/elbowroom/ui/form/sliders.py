@@ -59,7 +59,9 @@ class SettingSlider(QWidget):
     def show_plan(self, plan: Plan | None) -> None:
         name, info = self._name, self._session.info
         value = self._session.values[name]
-        self.setVisible(value is not None or applies(name, info, plan))
+        self.setVisible(
+            bool(self._session.model) and (value is not None or applies(name, info, plan))
+        )
         self.automatic.setChecked(value is None)
         shown = resolved(name, info, plan) if value is None else value
         self.field.show_value(value, as_text(name, shown))

@@ -15,6 +15,7 @@ from elbowroom.ui.colours import KIND_COLOURS
 from elbowroom.ui.graphs.figures import Figures
 from elbowroom.ui.graphs.plot import Plot, Ticks
 from elbowroom.ui.graphs.records import (
+    FIRST_SPAN_S,
     NOT_MEASURED,
     SPAN_S,
     MemoryRecord,
@@ -24,7 +25,7 @@ from elbowroom.ui.graphs.records import (
 )
 from elbowroom.ui.widgets import ElidedLabel, column, row
 
-# A limit further above the plan than this would flatten the graph, so it is only named.
+# A limit further above the plan than this would flatten the graph, so it is only in the title.
 _FARTHEST_LIMIT = 3
 
 
@@ -37,7 +38,7 @@ class MemoryGraph(QWidget):
         self._total = ElidedLabel(role="caption")
         self._total.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.plot = Plot(self.describe)
-        self.plot.setMinimumHeight(76)
+        self.plot.setMinimumHeight(96)
         # Each area reaches down to the axis, so the highest is drawn first.
         self.areas = {
             kind: self.plot.add(pg.PlotCurveItem(pen=None, brush=KIND_COLOURS[kind], fillLevel=0))
@@ -80,10 +81,9 @@ class MemoryGraph(QWidget):
         self._planned_caption.setText(f"plan {format_size(needed)}")
         self._planned_caption.setPos(left, needed)
         self._limit.setData([left, right], [limit, limit])
-        beyond = limit > top
-        self._limit_caption.setText(f"limit {format_size(limit)}" + (" ↑" if beyond else ""))
-        self._limit_caption.setAnchor((1, 0 if beyond else 1))
-        self._limit_caption.setPos(right, min(limit, top))
+        self._limit_caption.setText(f"limit {format_size(limit)}")
+        self._limit_caption.setPos(right, limit)
+        self._limit_caption.setVisible(limit <= top)
         self._title.setText(pool.label)
         self.plot.setAccessibleName(f"Graph of memory per buffer: {pool.label}")
 
@@ -93,7 +93,8 @@ class MemoryGraph(QWidget):
 
         planned = bytes_by_kind(pool.buffers)
         self.figures.show_rows([["", *Kind], ["now", *cells(now)], ["plan", *cells(planned)]])
-        self._total.setText(f"{format_size(sum(now.values()))} in use" if now else "not loaded")
+        used = f"{format_size(sum(now.values()))} of" if now else "not loaded; limit"
+        self._total.setText(f"{used} {format_size(pool.limit_bytes)}")
 
     def _recolour(self) -> None:
         colours = theme.colours()
@@ -105,7 +106,7 @@ class MemoryGraph(QWidget):
 
 
 def _time_ticks(latest: float) -> Ticks:
-    span = next((span for span in (20, 40, 60, 120) if latest <= span), SPAN_S)
+    span = next((span for span in (FIRST_SPAN_S, 20, 40, 60, 120) if latest <= span), SPAN_S)
     end = max(span, math.ceil(latest / 30) * 30) if span == SPAN_S else span
     return [(time, format_clock(time)) for time in (end - span, end - span / 2, end)]
 
@@ -114,7 +115,7 @@ def _size_ticks(pool: Pool, highest: int) -> tuple[Ticks, float]:
     most = max(pool.needed_bytes, highest, MIB)
     if pool.limit_bytes <= _FARTHEST_LIMIT * most:
         most = max(most, pool.limit_bytes)
-    most = round(most * 1.25)  # room for the captions
+    most = round(most * 1.3)  # room for the captions
     unit, name = (GIB, "GiB") if most > 800 * MIB else (MIB, "MiB")
     top = round_up(most / unit)
     return [(0, ""), *((n * unit, f"{n:g} {name}") for n in (top / 2, top))], top * unit

@@ -11,15 +11,16 @@ from elbowroom.chat.events import Text
 from elbowroom.devices.live import MemorySample
 from elbowroom.planning.plan import Plan
 from elbowroom.ui.background import Background
-from elbowroom.ui.graphs.records import LatencyRecord, MemoryRecord
+from elbowroom.ui.graphs.records import FIRST_SPAN_S, LatencyRecord, MemoryRecord
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets import ElidedLabel, Label, column, frame, row, tooltip
+from elbowroom.ui.widgets import ElidedLabel, Label, Scroller, column, frame, row, tooltip
 
 if TYPE_CHECKING:
     from elbowroom.ui.graphs.latency import LatencyGraph
     from elbowroom.ui.graphs.memory import MemoryGraph
 
 _INTERVAL_MS = 500
+_LEAST_POOL_HEIGHT = 176
 
 
 class Monitor(QWidget):
@@ -35,7 +36,7 @@ class Monitor(QWidget):
         self._can_draw = False
         self._memory_is_stale = self._latency_is_stale = True
         self._placeholder = Label(
-            "Memory and speed are measured here while a model runs.", "muted", wrap=True
+            "Memory and speed are measured here\nwhile a model runs.", "muted", wrap=True
         )
         self._placeholder.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.cache_text = ElidedLabel(role="caption")
@@ -46,8 +47,16 @@ class Monitor(QWidget):
         self._cache.setToolTip(tooltip("Tokens in the cache, and the tokens it has room for now"))
         self.warning = Label(role="warning", wrap=True)
         self._warning_card = frame("warning-card", column(self.warning, margin=8))
-        self._layout = column(self._placeholder, self._cache, self._warning_card, spacing=10)
+        # However many pools there are, the latency graph stays in view.
+        self._pool_column = column(spacing=10)
+        self._pools = Scroller(self._pool_column)
+        self._pools.setMinimumHeight(_LEAST_POOL_HEIGHT)
+        self._layout = column(
+            self._placeholder, self._pools, self._cache, self._warning_card, spacing=10
+        )
+        self._layout.setStretchFactor(self._pools, 3)
         self.setLayout(self._layout)
+        self._pools.hide()
         self._cache.hide()
         self._warning_card.hide()
         self._clock = QTimer(self, interval=_INTERVAL_MS)
@@ -101,7 +110,9 @@ class Monitor(QWidget):
         busy, sample = self._session.busy, self._session.runner.sample()
         if sample is not self._sample:
             changed = self.memory.add(sample) if sample else True
-            self._memory_is_stale |= changed or busy or self._sample is None
+            # A graph that stopped as soon as it was steady would be a sliver.
+            young = sample is not None and sample.time - self.memory.start < FIRST_SPAN_S
+            self._memory_is_stale |= changed or busy or young
             self._sample = sample
         if not (sample or busy):
             self._clock.stop()
@@ -129,6 +140,7 @@ class Monitor(QWidget):
             self.latency_graph.draw(self.latency)
             self.latency_graph.show()
         self._placeholder.hide()
+        self._pools.show()
         self._cache.show()
         self._memory_is_stale = self._latency_is_stale = False
 
@@ -148,10 +160,10 @@ class Monitor(QWidget):
         graph: QWidget
         if self.latency_graph is None:
             graph = self.latency_graph = LatencyGraph()
-            self._layout.addWidget(graph, 4)
+            self._layout.addWidget(graph, 2)
         elif len(self.memory_graphs) < sum(bool(pool.buffers) for pool in plan.pools):
             graph = MemoryGraph()
-            self._layout.insertWidget(len(self.memory_graphs), graph, 5)
+            self._pool_column.addWidget(graph)
             self.memory_graphs.append(graph)
         else:
             return False

@@ -12,6 +12,7 @@ from elbowroom.planning.plan import Pool
 from elbowroom.sizes import MIB
 
 SPAN_S = 300  # of memory history
+FIRST_SPAN_S = 10
 NOT_MEASURED = "\N{EN DASH}"
 
 
