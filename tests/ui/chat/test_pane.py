@@ -53,6 +53,14 @@ def test_a_refused_message_returns_to_its_own_box_with_what_was_typed_since(pane
     assert [chat.name for chat in history.chats()] == ["other"]
 
 
+def test_typing_after_a_click_in_the_transcript_goes_to_the_box(pane, history):
+    pane.open_chat(exchange(history, "a", "Q", "A").chat.id)
+    pane.transcript.setFocus()
+    for key in ("r", "e"):
+        press(key)
+    assert (pane.composer.box.text, pane.session.questions) == ("re", [])
+
+
 def test_without_a_model_the_message_stays(open_pane, session, history):
     pane = open_pane(session)
     send(pane, "Hello")

@@ -30,6 +30,7 @@ class ChatPage(QWidget):
         self._to_end.hide()
         layout = column(_centred(self.system_bar), self._stack, _centred(composer), spacing=0)
         layout.setStretch(1, 1)
+        layout.insertSpacing(2, 6)
         layout.setContentsMargins(0, 0, 0, 14)
         self.setLayout(layout)
         self.setFocusProxy(composer.box)

@@ -99,7 +99,11 @@ class ChatPane(ChatPage):
                 self.history_changed.emit()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if event.key() != Qt.Key.Key_Escape:
+        if event.text().strip() and event.text().isprintable():
+            # Typing after a click in the transcript still means a message.
+            self.setFocus()
+            self.composer.box.keyPressEvent(event)
+        elif event.key() != Qt.Key.Key_Escape:
             super().keyPressEvent(event)
         elif self.session.busy:
             self.session.stop()
