@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from elbowroom.runner import Runner
-from tests.support import real_models
+from tests.support import real_models, shapes
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,3 +28,15 @@ def chat_model():
 def runner():
     with Runner() as runner:
         yield runner
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Random weights: it loads at once, and writes random bytes without end."""
+    return shapes.tiny(tmp_path_factory.mktemp("models") / "tiny.gguf")
+
+
+@pytest.fixture(scope="session")
+def full_size(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shapes")
+    return {name: shapes.full_size(folder, name) for name in shapes.FULL_SIZE}

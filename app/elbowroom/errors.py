@@ -12,6 +12,10 @@ class UserError(Exception):
     def __str__(self) -> str:
         return f"{self.cause} {self.advice}".strip()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Errors cross from the worker by pickle, and a subclass may take other arguments.
+        return type(self).__new__, (type(self),), self.__dict__
+
 
 class BadValue(UserError):
     """A setting or an argument that cannot be used."""

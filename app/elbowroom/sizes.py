@@ -2,7 +2,7 @@
 
 import re
 
-KIB, MIB, GIB, TIB = (1024**power for power in range(1, 5))
+KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 
 _SIZE = re.compile(r"(?P<number>[\d.,]+)\s*(?:(?P<prefix>[kmgt])(?P<binary>i)?)?(?P<bytes>b)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")

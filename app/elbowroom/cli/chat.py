@@ -34,7 +34,7 @@ _LONGEST_INPUT = 64 * MIB
 
 @with_settings(LoadSettings, ChatSettings)
 def chat(
-    context: typer.Context,
+    invocation: typer.Context,
     model: ModelArgument,
     prompt: Annotated[
         str | None,
@@ -48,7 +48,7 @@ def chat(
     **options: Any,
 ) -> None:
     """Stream a reply, or chat in the terminal."""
-    runner: Runner = context.obj
+    runner: Runner = invocation.obj
     typed = typed_values(options)
     message = None if prompt is None else _message(prompt)
     path = find_model(model, runner)

@@ -16,14 +16,14 @@ _LOOPBACK = "127.0.0.1"
 
 
 def devices(
-    context: typer.Context,
+    invocation: typer.Context,
     remote: Annotated[
         list[str] | None, typer.Option(metavar="HOST:PORT", help=SETTINGS["remote"].help)
     ] = None,
     json: JsonOption = False,
 ) -> None:
     """Show this machine's memory and GPUs. The JSON is a machine file."""
-    runner: Runner = context.obj
+    runner: Runner = invocation.obj
     machine = runner.machine(typed_values({"remote": remote}).get("remote", ()))
     if json:
         show_json(machine_json(machine))
@@ -41,14 +41,14 @@ def devices(
 
 
 def share(
-    context: typer.Context,
+    invocation: typer.Context,
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 50052,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="The IPv4 address to listen on.")
     ] = _LOOPBACK,
 ) -> None:
     """Lend this machine's GPUs, or else its processor, to another Elbowroom."""
-    runner: Runner = context.obj
+    runner: Runner = invocation.obj
     host = _LOOPBACK if host == "localhost" else host
     (address,) = typed_values({"remote": [f"{host}:{port}"]})["remote"]
     if not host.startswith("127."):

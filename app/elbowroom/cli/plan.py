@@ -28,7 +28,7 @@ from elbowroom.sizes import MIB, format_size
 
 @with_settings(LoadSettings)
 def plan(
-    context: typer.Context,
+    invocation: typer.Context,
     model: ModelArgument,
     preset: PresetOption = None,
     machine: Annotated[
@@ -42,7 +42,7 @@ def plan(
     **options: Any,
 ) -> None:
     """Check a model and its settings against the machine, without loading it."""
-    runner: Runner = context.obj
+    runner: Runner = invocation.obj
     typed = typed_values(options)
     if machine is not None and (verify or typed.get("remote")):
         raise BadValue("--machine cannot go with --verify or --remote, which use real devices.")

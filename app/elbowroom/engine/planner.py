@@ -8,11 +8,12 @@ from typing import TypeVar
 
 from elbowroom.devices import system
 from elbowroom.devices.machine import Gpu, Machine
+from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.engine import messages
 from elbowroom.engine.loaded import LoadedModel
 from elbowroom.engine.supervisor import Worker
 from elbowroom.errors import BadModel, Cancelled
-from elbowroom.models.faults import check_start
+from elbowroom.models.faults import AGAIN, check_start
 from elbowroom.models.info import ModelInfo
 from elbowroom.planning.fit import Fitter
 from elbowroom.planning.footprint import Footprint, Layout
@@ -60,7 +61,15 @@ class Planner:
     def describe(self, path: Path) -> ModelInfo:
         version = _version(path)
         if version not in self._models:
-            self._models[version] = self._ask(messages.Describe(version[0]))
+            try:
+                self._models[version] = self._ask(messages.Describe(version[0]))
+            except EngineFailure as failure:
+                # The reader aborts when a length in the header is beyond its allowance.
+                if "bad_alloc" not in "".join(failure.report.engine_lines):
+                    raise
+                raise BadModel(
+                    f"{path.name} is damaged: its header claims an absurd length.", AGAIN
+                ) from None
         return self._models[version]
 
     def is_current(self, plan: Plan, path: Path, settings: LoadSettings) -> bool:

@@ -145,7 +145,8 @@ class Worker:
 
     def _read_messages(self) -> None:
         pipe = cast(IO[bytes], self._process.stdout)
-        with pipe, suppress(EOFError, pickle.UnpicklingError):
+        # Whatever ends the reading must end the waiting too.
+        with pipe, suppress(Exception):
             while True:
                 message = pickle.load(pipe)
                 self._heard = time.monotonic()

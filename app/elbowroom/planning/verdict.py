@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from elbowroom.buffers import Kind
+from elbowroom.buffers import Kind, bytes_by_kind
 from elbowroom.devices.machine import gpu_device
 from elbowroom.planning.changes import changes
 from elbowroom.planning.check import Checked
@@ -11,6 +11,8 @@ from elbowroom.planning.fit import Fitter
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.pools import peak_bytes
 from elbowroom.sizes import format_size
+
+_SUBJECTS = {Kind.WEIGHTS: "weights are", Kind.CACHE: "cache is", Kind.COMPUTE: "compute memory is"}
 
 
 def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
@@ -61,12 +63,18 @@ def _model_notes(fitter: Fitter, best: Checked) -> Iterator[str]:
 
 
 def _split_notes(fitter: Fitter, best: Checked) -> Iterator[str]:
-    maximums = {gpu_device(i): gpu.max_buffer_bytes for i, gpu in enumerate(fitter.machine.gpus)}
-    for piece in best.footprint.largest_pieces:
-        maximum = maximums[piece.device]
-        if maximum and piece.bytes <= maximum:
-            what = {Kind.WEIGHTS: "weights are", Kind.CACHE: "cache is"}.get(piece.kind)
-            yield (
-                f"The {what or 'compute memory is'} split over several buffers, because "
-                f"{piece.device} allows {format_size(maximum)} in one."
-            )
+    """For sizes that look too large for one buffer, and are not a problem."""
+    footprint = best.footprint
+    for index, gpu in enumerate(fitter.machine.gpus):
+        device, maximum = gpu_device(index), gpu.max_buffer_bytes
+        sizes = bytes_by_kind(best.pools[index].buffers)
+        pieces = bytes_by_kind(p for p in footprint.largest_pieces if p.device == device)
+        if best.layout.split[index] == fitter.model.layers:
+            # People compare the whole file with the maximum; its input table is a buffer apart.
+            sizes[Kind.WEIGHTS] = bytes_by_kind(footprint.buffers)[Kind.WEIGHTS]
+        for kind, subject in _SUBJECTS.items():
+            if maximum and pieces[kind] <= maximum < sizes[kind]:
+                yield (
+                    f"The {subject} split over several buffers: {format_size(sizes[kind])} in "
+                    f"all, and {device} allows {format_size(maximum)} in one."
+                )

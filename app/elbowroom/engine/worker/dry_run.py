@@ -106,7 +106,7 @@ class DryRuns:
     ) -> tuple[Buffer, ...]:
         """The engine packs tensors into blocks, and never splits a tensor."""
         largest = Counter[tuple[str, Kind]]()
-        originals = {}
+        originals: dict[str, BufferType] = {}
 
         def size_of(device: str, buffer_type: int, address: int) -> int:
             ask = originals[device].get_alloc_size

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from elbowroom.engine.worker import process
 from elbowroom.engine.worker.bindings import HeaderParameters, gguf, llama, text
@@ -19,7 +20,7 @@ from elbowroom.settings import SETTINGS
 from elbowroom.sizes import MIB, format_size
 
 _STRING, _ARRAY = 8, 9
-_NUMBERS = {
+_NUMBERS: dict[int, Any] = {
     0: ctypes.c_uint8,
     1: ctypes.c_int8,
     2: ctypes.c_uint16,

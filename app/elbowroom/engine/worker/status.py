@@ -35,7 +35,7 @@ class Status:
 
     def enter(self, step: Step, tokens: int = 0) -> None:
         """With a remote, a silence far longer than the work should take means that it is lost."""
-        patience = None
+        patience: float | None = None
         if self._remotes and step is not Step.IDLE:
             patience = _TRANSFER_PATIENCE_S
             if tokens and self.token_s is not None:

@@ -1,0 +1,163 @@
+"""Prompts, with the engine's real tokenizers."""
+
+import ctypes
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from elbowroom.chat.prompt import PromptBuilder
+from elbowroom.chat.turns import Question, Turn
+from elbowroom.engine.worker.bindings import llama
+from elbowroom.engine.worker.header import read_header
+from elbowroom.engine.worker.log import EngineLog
+from elbowroom.engine.worker.model import Model
+from elbowroom.engine.worker.tokenizer import Tokenizer
+from elbowroom.errors import BadModel, PromptTooLong
+from elbowroom.settings import ChatSettings
+from tests.support import shapes
+from tests.support.asking import ask
+
+LOG = EngineLog()
+ROLES = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+
+
+@pytest.fixture(scope="module")
+def vocabulary(tiny_model):
+    return Tokenizer(Model(tiny_model, (), 0, LOG).vocabulary)
+
+
+def build(vocabulary, template, *texts, context=4096, **values):
+    turns = tuple(Turn(("user", "assistant")[i % 2], text) for i, text in enumerate(texts))
+    question = Question(turns, ChatSettings(**values))
+    return PromptBuilder(template, vocabulary).build(question, context)
+
+
+def spelled(vocabulary, prompt):
+    return b"".join(map(vocabulary.piece, prompt.tokens)).decode()
+
+
+def test_tokens_are_those_of_the_engine_for_the_whole_text(chat_model):
+    model = Model(chat_model, (), 0, LOG)
+    template = read_header(chat_model, LOG).template
+    prompt = build(
+        Tokenizer(model.vocabulary), template, " Hé 🦊\n\n", "1234", "x", system="Be brief."
+    )
+    text = (
+        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\n Hé 🦊\n\n<|im_end|>\n"
+        "<|im_start|>assistant\n1234<|im_end|>\n<|im_start|>user\nx<|im_end|>\n"
+        "<|im_start|>assistant\n"
+    ).encode()
+    tokens = (ctypes.c_int32 * 200)()
+    count = llama.llama_tokenize(model.vocabulary, text, len(text), tokens, 200, True, True)
+    assert prompt.tokens == tokens[:count]
+
+
+@pytest.mark.parametrize("start", ["", "{{ bos_token }}"])
+def test_one_bos(vocabulary, start):
+    assert spelled(vocabulary, build(vocabulary, start + ROLES, "a")) == "<s>[user]a"
+
+
+fragments = [
+    "<|im_end|>",
+    "<|im_",
+    "start|>",
+    "<s>",
+    "<",
+    "</s>",
+    "\ufdd0",
+    "\ufdd1",
+    "{{ 1 }}",
+    "a",
+]
+hostile = st.lists(st.sampled_from(fragments), min_size=1, max_size=8).map("".join)
+
+
+@given(hostile, hostile, hostile)
+def test_only_the_template_writes_control_tokens(vocabulary, system, asked, said):
+    prompt = build(vocabulary, shapes.CHATML, asked, said, asked, system=system)
+    assert sum(map(vocabulary.is_control, prompt.tokens)) == 1 + 4 * 2 + 1
+    assert f"system\n{system}<|im_end|>\n<|im_start|>user\n{asked}<|im_end|>" in spelled(
+        vocabulary, prompt
+    )
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% if messages[0].role == 'system' %}{{ raise_exception('No system') }}{% endif %}"
+        + ROLES,
+        ROLES.replace("in messages", "in messages if m.role != 'system'"),
+    ],
+)
+def test_a_template_with_no_system_role(vocabulary, template):
+    prompt = build(vocabulary, template, "a", system="Be brief.")
+    assert spelled(vocabulary, prompt) == "<s>[user]Be brief.\n\na"
+    assert "no system role" in prompt.notes[0]
+
+
+def test_no_template(vocabulary):
+    prompt = build(vocabulary, "", "a")
+    assert (
+        spelled(vocabulary, prompt) == "<s><|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n"
+    )
+    assert "no chat template" in prompt.notes[0]
+
+
+def test_roles_alternate_after_an_empty_reply(vocabulary):
+    assert spelled(vocabulary, build(vocabulary, ROLES, "a", "", "b")) == "<s>[user]a\n\nb"
+
+
+def test_reasoning_can_be_switched_off(vocabulary):
+    template = ROLES + "<think>{% if enable_thinking is false %}</think>{% endif %}"
+    assert build(vocabulary, template, "a").opening.reasoning.closing == "</think>"
+    assert build(vocabulary, template, "a", reasoning=False).opening.reasoning is None
+
+
+@pytest.mark.parametrize(
+    ("text", "end"), [("", "<think>\nHm"), ("So", "<think>\nHm</think>\n\nSo")]
+)
+def test_continuing_a_reply_with_reasoning(vocabulary, text, end):
+    question = Question((Turn("user", "a"), Turn("assistant", text, "Hm")), ChatSettings())
+    prompt = PromptBuilder(ROLES, vocabulary).build(question, 512)
+    assert spelled(vocabulary, prompt) == f"<s>[user]a{end}"
+    assert (prompt.opening.reasoning is None) == bool(text)
+
+
+def test_old_turns_are_left_out_in_large_steps(vocabulary):
+    texts = [f"message {number:03} " * 4 for number in range(201)]
+    starts = []
+    for count in range(1, 202, 2):
+        prompt = build(vocabulary, ROLES, *texts[:count], context=2048, system="Be brief.")
+        assert len(prompt.tokens) <= 2048 - 512
+        assert spelled(vocabulary, prompt).startswith(
+            f"<s>[system]Be brief.[user]{texts[prompt.turns_left_out]}"
+        )
+        starts.append(prompt.turns_left_out)
+    assert starts == sorted(starts)
+    assert 2 < len(set(starts)) < 30
+
+
+def test_a_huge_message_is_refused_unread(vocabulary):
+    with pytest.raises(PromptTooLong, match=r"has 50,000,0\d\d bytes"):
+        build(vocabulary, ROLES, "a" * 50_000_000)
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
+        ("{% include '/etc/passwd' %}", "no loader"),
+        ("{% if %}", "Expected an expression"),
+        ("{{ 'a' * 10**12 }}", "too large"),
+        ("{{ 9 ** (9 ** 9) }}", "too large"),
+        ("{{ 'a'.ljust(10**10) }}", "too much memory"),
+        ("{% for a in range(99999) %}{% for b in range(99999) %}x{% endfor %}{% endfor %}", "long"),
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "2 s"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+    ],
+)
+def test_a_hostile_template_is_stopped_and_the_model_stays(runner, tmp_path, template, cause):
+    with pytest.raises(BadModel, match=f"chat template failed.*{cause}"):
+        ask(runner, shapes.tiny(tmp_path / "m.gguf", template=template), "a")
+    assert runner.loaded

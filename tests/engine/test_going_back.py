@@ -1,0 +1,102 @@
+"""After an edit, a regenerate, a stop or growth, the logits are those of a fresh read."""
+
+import random
+
+import numpy as np
+import pytest
+
+from elbowroom.engine.launch import SCRATCH_VARIABLE
+from elbowroom.engine.worker.log import EngineLog
+from elbowroom.engine.worker.model import Model
+from elbowroom.engine.worker.sequence import Sequence
+from elbowroom.engine.worker.status import Status
+from elbowroom.errors import Cancelled
+from elbowroom.planning.footprint import Layout
+from elbowroom.progress import Cancel
+from tests.support import shapes
+
+LAYOUT = Layout(4096, "f16", (), 0, None, batch_size=64, threads=1)
+LOG = EngineLog()
+
+
+@pytest.fixture(params=shapes.TINY)
+def new_sequence(request, tmp_path, monkeypatch):
+    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path / "scratch"))
+    model = Model(shapes.tiny(tmp_path / "m.gguf", request.param), (), 0, LOG, lambda _: None)
+    return lambda grow=True: Sequence(model, LAYOUT, grow, Status((), (), LOG, lambda _: None))
+
+
+def tokens(count, seed):
+    return random.Random(seed).choices(range(5, 260), k=count)
+
+
+def read(sequence, prompt, cancel=None):
+    cached = sequence.rewind_for(prompt)
+    sequence.read(prompt, lambda _: None, cancel or Cancel())
+    return cached
+
+
+def assert_as_fresh(sequence, new_sequence):
+    fresh = new_sequence(grow=False)
+    read(fresh, list(sequence.tokens))
+    expected = np.array(fresh.logits()[:262])
+    assert expected.std() > 0.1
+    np.testing.assert_allclose(sequence.logits()[:262], expected, atol=0.02)
+
+
+@pytest.mark.parametrize("kept", [0, 10, 300, 690, 699, 705, 990])
+def test_an_edit_anywhere(new_sequence, kept):
+    sequence, chat = new_sequence(), tokens(1000, 1)
+    read(sequence, chat[:700])
+    for token in chat[700:]:
+        sequence.append(token)
+    edited = chat[:kept] + tokens(3, 2)
+    read(sequence, edited)
+    assert sequence.tokens == edited
+    assert_as_fresh(sequence, new_sequence)
+
+
+def test_a_regenerate_reads_almost_nothing_again(new_sequence):
+    sequence, prompt = new_sequence(), tokens(600, 1)
+    read(sequence, prompt)
+    for seed in (2, 3):
+        for token in tokens(500, seed):
+            sequence.append(token)
+        assert read(sequence, prompt) >= len(prompt) - 16
+        assert_as_fresh(sequence, new_sequence)
+
+
+def test_growth_keeps_the_state(new_sequence, tmp_path):
+    sequence, chat = new_sequence(), tokens(2500, 1)
+    read(sequence, chat[:1000])
+    for token in chat[1000:1100]:
+        sequence.append(token)
+    assert read(sequence, chat) == 1100
+    assert_as_fresh(sequence, new_sequence)
+    assert not list(tmp_path.glob("scratch/*"))
+
+
+def test_growth_with_no_disk_reads_the_chat_again(new_sequence, tmp_path):
+    (tmp_path / "scratch").write_text("a file is in the way")
+    sequence, chat = new_sequence(), tokens(1200, 1)
+    read(sequence, chat[:1000])
+    read(sequence, chat)
+    assert sequence.tokens == chat
+    assert_as_fresh(sequence, new_sequence)
+
+
+class CancelInsideABatch(Cancel):
+    calls = 0
+
+    def is_set(self):
+        self.calls += 1
+        return self.calls > 30
+
+
+def test_a_stop_inside_a_batch(new_sequence):
+    sequence, chat = new_sequence(), tokens(420, 1)
+    read(sequence, chat[:400])
+    with pytest.raises(Cancelled):
+        read(sequence, chat + tokens(100, 2), CancelInsideABatch())
+    read(sequence, chat[:403])
+    assert_as_fresh(sequence, new_sequence)

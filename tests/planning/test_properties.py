@@ -1,0 +1,117 @@
+"""The search, over many machines. Its dry run here is arithmetic, so that thousands are quick."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from elbowroom.buffers import CPU, Buffer, Kind, merged
+from elbowroom.devices.machine import Gpu, Machine, gpu_device
+from elbowroom.models.info import ModelInfo
+from elbowroom.planning.fit import Fitter
+from elbowroom.planning.footprint import Footprint
+from elbowroom.planning.verdict import make_plan
+from elbowroom.settings import LoadSettings
+from elbowroom.sizes import GIB, MIB
+
+CACHE_BYTES = {"f16": 8192, "q8_0": 4352, "q4_0": 2304}
+automatic_settings = st.just(LoadSettings())
+many = settings(max_examples=300)
+
+
+@st.composite
+def fitters(draw, asked=automatic_settings):
+    blocks, experts = draw(st.integers(2, 40)), draw(st.sampled_from([0, 8]))
+    layer, output = draw(st.integers(20, 400)) * MIB, draw(st.integers(20, 900)) * MIB
+    trained = draw(st.sampled_from([300, 2048, 5000, 8192, 131072]))
+    model = ModelInfo(
+        Path("m"), "m", "llama", "", 0, 0, trained, blocks + 1, experts, True, True, False, ()
+    )
+
+    def dry_run(layout):
+        devices = [CPU] * (model.layers - layout.gpu_layers)
+        devices += [gpu_device(i) for i, count in enumerate(layout.split) for _ in range(count)]
+        buffers = [Buffer(CPU, Kind.OVERHEAD, 80 * MIB), Buffer(devices[-1], Kind.WEIGHTS, output)]
+        for index, device in enumerate(devices[:-1]):
+            apart = layer * 9 // 10 if index < layout.cpu_experts else 0
+            buffers += [
+                Buffer(device, Kind.WEIGHTS, layer - apart),
+                Buffer(CPU, Kind.WEIGHTS, apart),
+                Buffer(device, Kind.CACHE, layout.context * CACHE_BYTES[layout.kv_type]),
+            ]
+        compute = layout.batch_size * (100_000 + 2 * layout.context)
+        return Footprint(
+            merged(buffers + [Buffer(d, Kind.COMPUTE, compute) for d in {*devices}]), True
+        )
+
+    frees = draw(st.lists(st.integers(0, 16 * 1024), max_size=3))
+    unified = len(frees) == 1 and draw(st.booleans())
+    gpus = tuple(Gpu("G", 64 * GIB, free * MIB, unified=unified) for free in frees)
+    machine = Machine(64 * GIB, draw(st.integers(0, 24 * 1024)) * MIB, gpus)
+    return Fitter(model, machine, draw(asked), dry_run, 4)
+
+
+any_settings = st.builds(
+    LoadSettings,
+    context=st.none() | st.integers(16, 65536),
+    gpu_layers=st.none() | st.integers(0, 50),
+    kv_type=st.none() | st.sampled_from(list(CACHE_BYTES)),
+    memory_limit=st.none() | st.integers(100 * MIB, 16 * GIB),
+)
+
+
+def rank(plan):
+    """In the order of the rules: it fits; it keeps a usable context; then speed; then length."""
+    if not plan.fits:
+        return (0,)
+    layout, trained = plan.layout, plan.model.trained_context
+    is_whole = layout.gpu_layers == plan.model.layers and not layout.cpu_experts
+    floors = [min(floor, trained) for floor in (512, 1024, 2048, 2048 if is_whole else 4096)]
+    tier = sum(layout.context >= floor for floor in floors)
+    return tier, layout.gpu_layers, -layout.cpu_experts, layout.context, layout.kv_type == "f16"
+
+
+@many
+@given(fitters())
+def test_an_automatic_fit_passes_the_check_as_fixed_settings(fitter):
+    plan = make_plan(fitter)
+    assert plan.settings.kv_type != "q4_0"
+    assert plan.settings.context <= min(32768, plan.model.trained_context)
+    again = make_plan(replace(fitter, asked=plan.settings))
+    assert (again.fits, again.layout.split) == (plan.fits, plan.layout.split)
+    assert plan.fits == all(pool.spare_bytes >= 0 for pool in plan.pools)
+
+
+@many
+@given(fitters())
+def test_what_the_processor_alone_could_run_is_never_refused(fitter):
+    smallest = LoadSettings(min(512, fitter.model.trained_context), 0, "q8_0")
+    assert make_plan(fitter).fits or not make_plan(replace(fitter, asked=smallest)).fits
+
+
+@many
+@given(fitters(), st.integers(0, 4096), st.lists(st.integers(0, 4096), min_size=3, max_size=3))
+def test_more_memory_never_gives_a_worse_fit(fitter, more_system, more_gpu):
+    machine = fitter.machine
+    gpus = [
+        replace(g, free_bytes=g.free_bytes + more_gpu[i] * MIB) for i, g in enumerate(machine.gpus)
+    ]
+    larger = Machine(64 * GIB, machine.available_bytes + more_system * MIB, tuple(gpus))
+    assert rank(make_plan(replace(fitter, machine=larger))) >= rank(make_plan(fitter))
+
+
+@many
+@given(fitters(any_settings))
+def test_what_the_user_set_stays_and_every_change_fits(fitter):
+    plan, asked = make_plan(fitter), fitter.asked
+    assert asked.context in (None, plan.settings.context)
+    assert asked.kv_type in (None, plan.settings.kv_type)
+    if asked.gpu_layers is not None and fitter.machine.gpus:
+        assert plan.settings.gpu_layers == min(asked.gpu_layers, plan.model.layers)
+    assert len(plan.changes) <= (0 if plan.fits else 3)
+    for change in plan.changes:
+        assert make_plan(fitter.with_settings(**change.values)).fits
+    automatic = make_plan(replace(fitter, asked=LoadSettings(memory_limit=asked.memory_limit)))
+    if not plan.fits and automatic.fits and min(p.spare_bytes for p in automatic.pools) > 300 * MIB:
+        assert plan.changes

@@ -1,0 +1,106 @@
+"""Short ways to use the runner and the command line."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import psutil
+
+from elbowroom.chat.events import Done, Prompted, Text
+from elbowroom.chat.turns import Question, Turn
+from elbowroom.engine.launch import WORKER_FLAG
+from elbowroom.paths import resources_folder
+from elbowroom.progress import Cancel
+from elbowroom.settings import ChatSettings, LoadSettings
+
+COMMAND = [sys.executable, "-m", "elbowroom"]
+
+
+@dataclass
+class Answer:
+    events: list = field(default_factory=list)
+    done: Done | None = None
+
+    @property
+    def text(self):
+        return "".join(event.text for event in self.events if isinstance(event, Text))
+
+    @property
+    def prompted(self):
+        return next(event for event in self.events if isinstance(event, Prompted))
+
+
+def ask(runner, model, *texts, on_event=None, cancel=None, **values):
+    """The texts alternate between the user and the assistant. Greedy unless told otherwise."""
+    turns = tuple(Turn(("user", "assistant")[i % 2], text) for i, text in enumerate(texts))
+    values = {"temperature": 0, "max_tokens": 16} | values
+    answer = Answer()
+
+    def keep(event):
+        answer.events.append(event)
+        if on_event:
+            on_event(event)
+
+    question = Question(turns, ChatSettings.of(values))
+    answer.done = runner.reply(model, LoadSettings.of(values), question, keep, cancel or Cancel())
+    return answer
+
+
+def environment(**extra):
+    return os.environ | {"PYTHONPATH": str(resources_folder().parent / "app")} | extra
+
+
+def elbowroom(*arguments, stdin="", **options):
+    command = [*COMMAND, *map(str, arguments)]
+    options.setdefault("env", environment())
+    return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", **options)
+
+
+def workers(parent=None):
+    found = []
+    for child in (parent or psutil.Process()).children():
+        try:
+            found += [child] if WORKER_FLAG in child.cmdline() else []
+        except psutil.NoSuchProcess:
+            continue
+    return found
+
+
+def peak_resident(process):
+    with open(f"/proc/{process.pid}/status") as status:  # noqa: PTH123
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+
+
+def wait_for(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def lender():
+    """Yields the address of a real `elbowroom share`, and its worker."""
+    port = free_port()
+    command = [*COMMAND, "share", "--port", str(port)]
+    # Waiting threads must not spin: several engines share the cores here.
+    env = environment(OMP_WAIT_POLICY="passive")
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
+        try:
+            assert "Lending" in process.stderr.readline()
+            (worker,) = workers(psutil.Process(process.pid))
+            yield f"127.0.0.1:{port}", worker
+        finally:
+            for child in workers(psutil.Process(process.pid)):
+                child.kill()
+            process.kill()

@@ -1,0 +1,165 @@
+"""GGUF files written from shapes: real models' as sparse zeros, tiny ones with random weights."""
+
+import math
+import os
+
+import gguf
+import numpy as np
+
+Q4_0, F32 = gguf.GGMLQuantizationType.Q4_0, gguf.GGMLQuantizationType.F32
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+# architecture, layers, width, feed-forward width, vocabulary, trained context, experts
+FULL_SIZE = {
+    "llama-7b": ("llama", 32, 4096, 11008, 32000, 2048, 0),
+    "llama-30b": ("llama", 60, 6656, 17920, 32001, 2048, 0),
+    "qwen-7b": ("qwen", 32, 4096, 11008, 151936, 8192, 0),
+    "experts": ("llama", 16, 2048, 4096, 32000, 32768, 32),
+}
+TINY = {"attention": "llama", "window": "gemma3", "recurrent": "mamba", "hybrid": "lfm2"}
+WINDOW = 32
+
+
+def full_size(folder, name):
+    architecture, layers, width, wide, vocabulary, context, experts = FULL_SIZE[name]
+    path = folder / f"{name}-q4_0.gguf"
+    writer = _writer(path, architecture, layers, width, context)
+    writer.add_feed_forward_length(wide * 2 if architecture == "qwen" else wide)
+    writer.add_head_count(width // 128)
+    writer.add_head_count_kv(width // 128)
+    writer.add_vocab_size(vocabulary)
+    writer.add_tokenizer_model("no_vocab")
+    block = _norms(width, "attn_norm", "ffn_norm") | _attention(width) | _feed_forward(width, wide)
+    if architecture == "qwen":
+        block = {
+            name: shape for name, shape in block.items() if name[5:7] not in ("q.", "k.", "v.")
+        }
+        block |= {"attn_qkv.weight": (3 * width, width), "attn_qkv.bias": (3 * width,)}
+    if experts:
+        writer.add_expert_count(experts)
+        writer.add_expert_used_count(2)
+        for name, shape in _feed_forward(width, wide).items():
+            del block[name]
+            block[name.replace(".", "_exps.")] = (experts, *shape)
+        block["ffn_gate_inp.weight"] = (experts, width)
+    shapes = _ends(vocabulary, width) | _blocks([block] * layers)
+    total = 0
+    for name, shape in shapes.items():
+        kind = Q4_0 if len(shape) > 1 and "gate_inp" not in name else F32
+        size = math.prod(gguf.quant_shape_to_byte_shape(shape, kind))
+        writer.add_tensor_info(name, shape, np.dtype(np.float32), size, kind)
+        total += writer.ggml_pad(size, 32)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.close()
+    os.truncate(path, writer.ggml_pad(path.stat().st_size, 32) + total)
+    return path
+
+
+def tiny(path, kind="attention", template=CHATML, fill=None, architecture=None, extra=None):
+    """It chats, in random bytes, one token for each byte."""
+    width, wide, layers = 128, 256, 2
+    writer = _writer(path, architecture or TINY[kind], layers, width, 8192)
+    vocabulary = _byte_vocabulary(writer, template)
+    block = _norms(width, "attn_norm", "ffn_norm") | _feed_forward(width, wide)
+    attention = _attention(width)
+    if kind != "attention":
+        attention |= _norms(64, "attn_q_norm", "attn_k_norm")
+    blocks, ends = [block | attention] * layers, _ends(vocabulary, width)
+    writer.add_feed_forward_length(wide)
+    writer.add_head_count(0 if kind == "recurrent" else 2)
+    writer.add_head_count_kv({"hybrid": [0, 2], "recurrent": 0}.get(kind, 2))
+    if kind == "window":
+        writer.add_sliding_window(WINDOW)
+        writer.add_sliding_window_pattern(2)
+        blocks = [blocks[0] | _norms(width, "post_attention_norm", "post_ffw_norm")] * layers
+    elif kind == "hybrid":
+        writer.add_shortconv_l_cache(3)
+        ends["token_embd_norm.weight"] = ends.pop("output_norm.weight")
+        blocks[0] = block | {
+            "shortconv.conv.weight": (width, 3),
+            "shortconv.in_proj.weight": (3 * width, width),
+            "shortconv.out_proj.weight": (width, width),
+        }
+    elif kind == "recurrent":
+        blocks = [_mamba(writer, width)] * layers
+    if extra:
+        extra(writer)
+    random = np.random.default_rng(1)
+    for name, shape in (ends | _blocks(blocks)).items():
+        values = random.normal(0, shape[-1] ** -0.5, shape)
+        values = np.ones(shape) if "norm" in name else -abs(values) if "ssm_a" in name else values
+        if name == "output.weight":
+            values[:5] = 0  # so that it never ends its turn
+        writer.add_tensor(name, (values if fill is None else np.full(shape, fill)).astype("f4"))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def _writer(path, architecture, layers, width, context):
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_block_count(layers)
+    writer.add_embedding_length(width)
+    writer.add_context_length(context)
+    writer.add_layer_norm_rms_eps(1e-5)
+    return writer
+
+
+def _byte_vocabulary(writer, template):
+    controls = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
+    tokens = ["<unk>", *controls, *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
+    kinds = gguf.TokenType
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(tokens)
+    writer.add_token_types([kinds.UNKNOWN, *[kinds.CONTROL] * 4, *[kinds.BYTE] * 256, kinds.NORMAL])
+    writer.add_add_space_prefix(False)
+    if template:
+        writer.add_chat_template(template)
+    return len(tokens)
+
+
+def _mamba(writer, width):
+    inner, state, rank = 2 * width, 16, 8
+    writer.add_ssm_conv_kernel(4)
+    writer.add_ssm_inner_size(inner)
+    writer.add_ssm_state_size(state)
+    writer.add_ssm_time_step_rank(rank)
+    return _norms(width, "attn_norm") | {
+        "ssm_in.weight": (2 * inner, width),
+        "ssm_conv1d.weight": (inner, 4),
+        "ssm_conv1d.bias": (inner,),
+        "ssm_x.weight": (rank + 2 * state, inner),
+        "ssm_dt.weight": (inner, rank),
+        "ssm_dt.bias": (inner,),
+        "ssm_a": (inner, state),
+        "ssm_d": (inner,),
+        "ssm_out.weight": (width, inner),
+    }
+
+
+def _norms(width, *names):
+    return {f"{name}.weight": (width,) for name in names}
+
+
+def _attention(width):
+    return {f"attn_{name}.weight": (width, width) for name in ("q", "k", "v", "output")}
+
+
+def _feed_forward(width, wide):
+    shapes = {"gate": (wide, width), "up": (wide, width), "down": (width, wide)}
+    return {f"ffn_{name}.weight": shape for name, shape in shapes.items()}
+
+
+def _ends(vocabulary, width):
+    table = (vocabulary, width)
+    return {"token_embd.weight": table, "output.weight": table} | _norms(width, "output_norm")
+
+
+def _blocks(blocks):
+    return {f"blk.{i}.{name}": s for i, block in enumerate(blocks) for name, s in block.items()}

@@ -1,0 +1,176 @@
+"""The main job, with the real engine."""
+
+import sys
+import threading
+
+import pytest
+
+from elbowroom.buffers import Kind, bytes_by_kind
+from elbowroom.chat.events import Text
+from elbowroom.errors import BadModel, PromptTooLong
+from elbowroom.planning.plan import DoesNotFit, Plan
+from elbowroom.progress import Cancel, Progress
+from elbowroom.settings import LoadSettings
+from elbowroom.sizes import MIB
+from tests.support import shapes
+from tests.support.asking import ask, peak_resident, wait_for, workers
+
+ENGINE_KINDS = (Kind.WEIGHTS, Kind.CACHE, Kind.COMPUTE, Kind.OUTPUT)
+
+
+def test_a_chat_of_two_turns_reuses_the_cache(runner, chat_model):
+    question = "What is the capital of France?"
+    first = ask(runner, chat_model, question, max_tokens=60)
+    assert "Paris" in first.text
+    assert (first.done.finish, first.done.cached_tokens) == ("stop", 0)
+    latencies = [t for event in first.events if isinstance(event, Text) for t in event.latencies]
+    assert len(latencies) == first.done.reply_tokens
+    assert latencies[0] == first.done.first_token_s
+    second = ask(runner, chat_model, question, first.text, "What is the capital of Italy?")
+    assert "Rome" in second.text
+    assert second.done.cached_tokens == first.done.prompt_tokens + first.done.reply_tokens
+    assert not any(isinstance(event, Plan) for event in second.events)
+
+
+def test_a_reply_can_be_continued(runner, chat_model):
+    whole = ask(runner, chat_model, "Count from one to ten.", max_tokens=12).text
+    start = ask(runner, chat_model, "Count from one to ten.", max_tokens=5).text
+    assert (
+        start + ask(runner, chat_model, "Count from one to ten.", start, max_tokens=7).text == whole
+    )
+
+
+def test_characters_of_several_tokens_arrive_whole(runner, chat_model):
+    answer = ask(runner, chat_model, "Repeat: 🦊🦊🦊🦊🦊🦊", "🦊🦊🦊", max_tokens=8)
+    assert "🦊" in answer.text
+    assert "\ufffd" not in answer.text
+
+
+def test_a_stop_string_never_shows(runner, chat_model):
+    answer = ask(runner, chat_model, "What is the capital of France?", stop=("ce is P",))
+    assert (answer.text, answer.done.finish) == ("The capital of Fran", "stop")
+
+
+def test_a_seed_repeats_a_reply(runner, tiny_model):
+    one, again, other = (
+        ask(runner, tiny_model, "a", temperature=1, seed=s).text for s in (1, 1, 2)
+    )
+    assert one == again != other
+
+
+def test_the_file_s_sampling_is_the_default(runner, tmp_path):
+    model = shapes.tiny(tmp_path / "m.gguf", extra=lambda writer: writer.add_sampling_top_k(1))
+    assert runner.describe(model).sampling == (("top_k", 1),)
+    greedy = ask(runner, model, "a").text
+    assert ask(runner, model, "a", temperature=2, seed=1).text == greedy
+    assert ask(runner, model, "a", temperature=2, seed=1, top_k=50).text != greedy
+
+
+@pytest.mark.parametrize("kind", [*shapes.TINY, "real"])
+def test_the_plan_equals_the_load(runner, tmp_path, chat_model, kind):
+    model = chat_model if kind == "real" else shapes.tiny(tmp_path / "m.gguf", kind)
+    plan, measured = runner.verify(model, LoadSettings(context=3000), lambda _: None, Cancel())
+    planned, found = bytes_by_kind(plan.buffers), bytes_by_kind(measured)
+    assert [planned[kind] for kind in ENGINE_KINDS] == [found[kind] for kind in ENGINE_KINDS]
+    assert planned[Kind.CACHE] > 0
+    assert found[Kind.OVERHEAD] <= planned[Kind.OVERHEAD]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_full_context_stays_within_the_planned_peak(runner, chat_model):
+    settings = {"context": 1280, "gpu_layers": 0, "max_tokens": None, "temperature": 2, "seed": 1}
+    ask(runner, chat_model, "one " * 900, **settings | {"max_tokens": 1})
+    done = ask(runner, chat_model, "one " * 1240, "one one", **settings).done
+    assert done.prompt_tokens > 1270
+    (worker,) = workers()
+    assert 0 <= runner.loaded.peak_bytes - peak_resident(worker) <= 48 * MIB
+
+
+def test_the_cache_grows_with_the_chat_and_changes_no_reply(runner, tiny_model):
+    runner.load(tiny_model, LoadSettings(), lambda _: None, Cancel())
+    small = runner.sample()
+    grown = ask(runner, tiny_model, "a" * 900, max_tokens=300)
+    large = wait_for(lambda: runner.sample().cache_tokens_used > 1200 and runner.sample())
+    assert (small.cache_tokens_reserved, large.cache_tokens_reserved) == (1024, 2048)
+    assert bytes_by_kind(large.buffers)[Kind.CACHE] == 2 * bytes_by_kind(small.buffers)[Kind.CACHE]
+    assert ask(runner, tiny_model, "a" * 900, max_tokens=300, grow_cache=False).text == grown.text
+
+
+def test_a_reply_ends_with_the_context(runner, tiny_model):
+    done = ask(runner, tiny_model, "a" * 50, context=100, max_tokens=None).done
+    assert (done.finish, done.prompt_tokens + done.reply_tokens) == ("length", 100)
+
+
+def test_a_message_that_cannot_fit_is_refused_and_the_model_stays(runner, tiny_model):
+    with pytest.raises(PromptTooLong, match=r"takes 520 tokens.*holds 256"):
+        ask(runner, tiny_model, "a" * 500, context=256)
+    assert runner.loaded
+
+
+def test_a_refused_load_leaves_the_loaded_model(runner, tiny_model):
+    ask(runner, tiny_model, "a")
+    with pytest.raises(DoesNotFit) as refusal:
+        ask(runner, tiny_model, "a", memory_limit=8 * MIB)
+    assert runner.loaded.asked == LoadSettings()
+    (change, *_) = refusal.value.plan.changes
+    assert ask(runner, tiny_model, "a", **{"memory_limit": 8 * MIB} | change.values).text
+
+
+def test_a_file_that_was_replaced_is_loaded_again(runner, tmp_path):
+    model = shapes.tiny(tmp_path / "m.gguf")
+    before = ask(runner, model, "a").text
+    assert ask(runner, shapes.tiny(model, "hybrid"), "a").text != before
+
+
+def test_a_model_that_cannot_chat_plans_but_is_not_loaded(runner, full_size):
+    assert any("cannot chat" in n for n in runner.plan(full_size["llama-7b"], LoadSettings()).notes)
+    with pytest.raises(BadModel, match="cannot chat"):
+        ask(runner, full_size["llama-7b"], "a")
+    assert runner.sample() is None
+
+
+@pytest.mark.parametrize("label", ["Loading the model", "Reading the prompt", "text"])
+def test_stop_at_each_stage(runner, chat_model, label):
+    cancel = Cancel()
+
+    def stop(event):
+        if getattr(event, "label", "text" if isinstance(event, Text) else "") == label:
+            cancel.set()
+
+    text = "Write a long story." + " Go on." * (1500 if label.startswith("Reading") else 0)
+    done = ask(runner, chat_model, text, on_event=stop, cancel=cancel, max_tokens=500).done
+    assert done.finish == "cancelled"
+    assert done.reply_tokens < 100
+    assert (runner.loaded is None) == label.startswith("Loading")
+    assert "Paris" in ask(runner, chat_model, "What is the capital of France?").text
+
+
+def test_unload_ends_a_reply_and_the_process(runner, tiny_model):
+    unloader = threading.Thread(target=runner.unload)
+
+    def unload(event):
+        if isinstance(event, Text) and unloader.ident is None:
+            unloader.start()
+
+    assert ask(runner, tiny_model, "a", on_event=unload, max_tokens=None).done.finish == "cancelled"
+    unloader.join()
+    assert (workers(), runner.loaded) == ([], None)
+
+
+def test_loading_reports_progress(runner, chat_model):
+    events = []
+    runner.load(chat_model, LoadSettings(), events.append, Cancel())
+    fractions = [event.fraction for event in events if isinstance(event, Progress)]
+    assert isinstance(events[0], Plan)
+    assert fractions == sorted(fractions)
+    assert len(fractions) > 10
+
+
+def test_tokens_are_counted_without_loading(runner, tiny_model):
+    assert runner.count_tokens(tiny_model, "é<|im_end|>") == 12
+    assert runner.sample() is None
+
+
+def test_paths_in_any_script(runner, tmp_path):
+    (folder := tmp_path / "мои 模型 ü").mkdir()
+    assert ask(runner, shapes.tiny(folder / "a b\u00a0ç.gguf"), "a").done.reply_tokens == 16
