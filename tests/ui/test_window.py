@@ -160,3 +160,11 @@ def test_every_control_has_a_name_and_the_window_fits_a_small_screen(qtbot, star
         assert control.focusPolicy() & Qt.FocusPolicy.TabFocus, control.accessibleName()
     least = window.minimumSizeHint()
     assert least.width() <= 1280 and least.height() <= 680
+
+
+def test_new_chat_leaves_the_library(qtbot, start, endless_model):
+    window = start(endless_model)
+    click(window.library_button)
+    assert window.workspace.page is window.workspace.library
+    qtbot.keyClick(window, Qt.Key.Key_N, Qt.KeyboardModifier.ControlModifier)
+    assert QApplication.focusWidget() is window.workspace.pane.composer.box

@@ -113,9 +113,12 @@ class FitPanel(QWidget):
         if changes != self._changes:
             self._changes = changes
             clear(self._change_column)
+            previous: QWidget = self.load_button
             for change in changes:
                 apply = partial(self._session.set_values, change.values)
-                self._change_column.addWidget(_change_button(change.label, apply))
+                self._change_column.addWidget(made := _change_button(change.label, apply))
+                self.setTabOrder(previous, made)
+                previous = made
         self._refusal.setVisible(bool(problems))
 
     def _show_buttons(self) -> None:

@@ -116,6 +116,6 @@ def _size_ticks(pool: Pool, highest: int) -> tuple[Ticks, float]:
     if pool.limit_bytes <= _FARTHEST_LIMIT * most:
         most = max(most, pool.limit_bytes)
     most = round(most * 1.3)  # room for the captions
-    unit, name = (GIB, "GiB") if most > 800 * MIB else (MIB, "MiB")
+    unit, name = (GIB, "GiB") if most > 1000 * MIB else (MIB, "MiB")
     top = round_up(most / unit)
     return [(0, ""), *((n * unit, f"{n:g} {name}") for n in (top / 2, top))], top * unit

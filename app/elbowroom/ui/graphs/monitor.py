@@ -50,6 +50,8 @@ class Monitor(QWidget):
         # However many pools there are, the latency graph stays in view.
         self._pool_column = column(spacing=10)
         self._pools = Scroller(self._pool_column)
+        self._pools.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self._pools.setAccessibleName("Memory graphs")
         self._pools.setMinimumHeight(_LEAST_POOL_HEIGHT)
         self._layout = column(
             self._placeholder, self._pools, self._cache, self._warning_card, spacing=10

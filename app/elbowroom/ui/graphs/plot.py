@@ -39,7 +39,7 @@ class Plot(QWidget):
                 tickFont=self._font, tickLength=0, tickTextOffset=4, hideOverlappingLabels=False
             )
             axis.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
-        self._left.setWidth(self.fontMetrics().horizontalAdvance("000 MiB") - 2)
+        self._left.setWidth(self.fontMetrics().horizontalAdvance("000 MiB") + 5)
         self._bottom.setHeight(self.fontMetrics().height() + 5)
         grid.addItem(self._left, 0, 0)
         grid.addItem(self._box, 0, 1)
