@@ -24,6 +24,7 @@ _TRANSCRIPT = (
 _PROBE = "Answer in rhyme"
 _MOST_BYTES_A_TOKEN = 32  # far above any real text, so that a huge one is refused unread
 _REPLY_ROOM = 1024
+_TURN_TOKENS = 5  # about what a template adds
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,13 @@ class PromptBuilder:
             used = "ChatML" if is_chatml else "a plain transcript"
             self._notes = (f"This model has no chat template, so {used} is used.",)
         self._template = ChatTemplate(template)
+        self._counts: dict[int, int] = {}
         self._takes_system = cache(self._probe_system)
 
     def build(self, question: Question, context: int) -> Prompt:
         turns, settings = question.turns, question.settings
-        starts = _starts(turns, context)
+        if not any(turn.role == "user" for turn in turns):
+            raise BadValue("There is no message to answer.")
 
         @cache
         def beginning_at(start: int) -> Prompt | None:
@@ -65,19 +68,37 @@ class PromptBuilder:
             room = min(settings.max_tokens or _REPLY_ROOM, _REPLY_ROOM, context // 4)
             return prompt is not None and len(prompt.tokens) + room <= context
 
-        index = (
-            0 if leaves_room(0) else bisect_left(starts, True, hi=len(starts) - 1, key=leaves_room)
-        )
-        prompt = beginning_at(starts[index])
+        starts = [0] if leaves_room(0) else self._starts(turns, context)
+        start = starts[bisect_left(starts, True, hi=len(starts) - 1, key=leaves_room)]
+        prompt = beginning_at(start)
         if prompt is None or len(prompt.tokens) >= context:
-            size = _size(turns[starts[index] :]) + len(settings.system)
+            size = _size(turns[start:]) + len(settings.system)
             needs = f"takes {len(prompt.tokens):,} tokens" if prompt else f"has {size:,} bytes"
             raise PromptTooLong(
                 f"This message is too long: with the system prompt it {needs}, and the context "
                 f"holds {context:,} tokens, reply included.",
                 "Shorten it, or raise the context.",
             )
-        return replace(prompt, turns_left_out=starts[index])
+        return replace(prompt, turns_left_out=start)
+
+    def _starts(self, turns: tuple[Turn, ...], context: int) -> list[int]:
+        """Where a shortened chat may begin: every third of a context, and at the last message.
+
+        They depend only on earlier turns, so the beginning stays put, and cached, for many replies.
+        """
+        last = max(index for index, turn in enumerate(turns) if turn.role == "user")
+        starts, passed = [0], 0
+        for index, turn in enumerate(turns[:last]):
+            if turn.role == "user" and passed >= context // 3:
+                starts.append(index)
+                passed = 0
+            passed += self._count(turn.text[: context * _MOST_BYTES_A_TOKEN]) + _TURN_TOKENS
+        return [*starts, last]
+
+    def _count(self, text: str) -> int:
+        if (key := hash(text)) not in self._counts:
+            self._counts[key] = len(self._vocabulary.encode(text))
+        return self._counts[key]
 
     def _prompt(self, turns: tuple[Turn, ...], settings: ChatSettings) -> Prompt:
         begun = turns[-1] if turns[-1].role == "assistant" else None
@@ -143,20 +164,3 @@ class PromptBuilder:
 
 def _size(turns: tuple[Turn, ...]) -> int:
     return sum(len(turn.text.encode(errors="replace")) + 16 for turn in turns)
-
-
-def _starts(turns: tuple[Turn, ...], context: int) -> list[int]:
-    """Where a shortened chat may begin: about every third of a context, and at the last message.
-
-    They depend only on earlier turns, so the beginning stays put, and cached, for many replies.
-    """
-    asked = [index for index, turn in enumerate(turns) if turn.role == "user"]
-    if not asked:
-        raise BadValue("There is no message to answer.")
-    starts, passed = [0], 0
-    for index, turn in enumerate(turns):
-        if turn.role == "user" and index and (passed >= context * 1.3 or index == asked[-1]):
-            starts.append(index)
-            passed = 0
-        passed += _size((turn,))
-    return starts

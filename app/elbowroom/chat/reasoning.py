@@ -19,6 +19,8 @@ MARKERS = (
     Markers("<seed:think>", "</seed:think>"),
     Markers("<|START_THINKING|>", "<|END_THINKING|>"),
     Markers("<|inner_prefix|>", "<|inner_suffix|>"),
+    Markers("<ifm|think>", "</ifm|think>"),
+    Markers("<think:opensource>", "</think:opensource>"),
     Markers("<|think|>", "<|end|><|begin|>assistant<|content|>"),
 )
 

@@ -17,6 +17,7 @@ from elbowroom.engine.worker.header import Header
 from elbowroom.engine.worker.log import EngineFault, EngineLog
 from elbowroom.engine.worker.model import Model, Share, shares, used_remotes
 from elbowroom.engine.worker.overhead import Baseline, overhead_bytes, reserved_bytes
+from elbowroom.engine.worker.rehearsal import rehearsed_compute
 from elbowroom.engine.worker.structures import BufferType, Tensor, overridden
 from elbowroom.errors import BadModel, Unsupported
 from elbowroom.planning.footprint import Footprint, Layout
@@ -83,7 +84,11 @@ class DryRuns:
                 "Leave the cache type and flash attention automatic.",
             ) from None
         try:
-            return model.buffers(context)
+            buffers = model.buffers(context)
+            if len(model.gpus) > 1:
+                compute = rehearsed_compute(model.gpus, context, layout)
+                return (*(b for b in buffers if b.kind is not Kind.COMPUTE), *compute)
+            return buffers
         finally:
             llama.llama_free(context)
 

@@ -125,11 +125,13 @@ def _model_parameters(
     if len(split) > 1:
         split[0] -= 0.5
         split[-1] += 0.5
+    # Any override, even one that matches nothing, also turns pipelining between GPUs off.
+    # It would double their compute buffers, and queue batches that Stop cannot reach.
+    blocks = "|".join(map(str, range(cpu_experts)))
+    experts = rf"^blk\.({blocks})\.ffn_(up|down|gate|gate_up)_(ch|)exps".encode()
     overrides = (_Override * 2)()
-    if cpu_experts:
-        blocks = "|".join(map(str, range(cpu_experts)))
-        pattern = rf"blk\.({blocks})\.ffn_(up|down|gate|gate_up)_(ch|)exps"
-        overrides[0] = _Override(pattern.encode(), backend.cpu_buffer_type())
+    if cpu_experts or len(gpus) > 1:
+        overrides[0] = _Override(experts, backend.cpu_buffer_type())
     parameters.kept = devices, overrides
     parameters.devices = ctypes.addressof(devices)
     parameters.tensor_buft_overrides = ctypes.addressof(overrides)

@@ -80,7 +80,7 @@ class Sequence:
                 cancel.check()
                 on_progress(done)
                 part = prompt[done : min(done + batch, mark if done < mark else len(prompt))]
-                self._status.enter(Step.READING, len(part))
+                self._status.enter(Step.READING, batch)
                 self._decode(part)
                 if len(self.tokens) == mark:
                     self._take_checkpoint()

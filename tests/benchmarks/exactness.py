@@ -1,0 +1,33 @@
+"""Plan against load for every GGUF in the folders given: `./run bench exactness FOLDER...`."""
+
+import sys
+from pathlib import Path
+
+from elbowroom.buffers import Kind
+from elbowroom.errors import UserError
+from elbowroom.progress import Cancel
+from elbowroom.runner import Runner
+from elbowroom.settings import LoadSettings
+from tests.support.real_models import smol
+
+
+def main():
+    paths = [path for folder in sys.argv[1:] for path in sorted(Path(folder).glob("*.gguf"))]
+    paths += [smol(size, kind) for size in ("135M", "360M") for kind in ("Q4_0", "Q8_0")]
+    equal = 0
+    for path in paths:
+        try:
+            with Runner() as runner:
+                plan, measured = runner.verify(path, LoadSettings(), lambda _: None, Cancel())
+        except UserError as error:
+            print(f"{path.name}: {error}")
+            continue
+        differing = [b for b in set(plan.buffers) ^ set(measured) if b.kind is not Kind.OVERHEAD]
+        equal += not differing
+        if differing:
+            print(f"{path.name}: {differing}")
+    print(f"Planned buffers equal the load to the byte: {equal} of {len(paths)} (target: all)")
+
+
+if __name__ == "__main__":
+    main()
