@@ -20,6 +20,7 @@ from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.engine import messages
 from elbowroom.engine.supervisor import Worker
 from elbowroom.planning.plan import Plan
+from elbowroom.planning.pools import in_process
 from elbowroom.progress import Cancel
 
 _WATCH_S = 0.25
@@ -82,7 +83,8 @@ class LoadedModel:
     def measure(self) -> MemorySample:
         allocations = self._worker.allocations
         resident = self._resident()
-        in_system = total_bytes(buffer for buffer in allocations.buffers if buffer.device == CPU)
+        own = in_process(self.plan.machine)
+        in_system = total_bytes(buffer for buffer in allocations.buffers if buffer.device in own)
         # Pages of a buffer become resident only once they are used.
         overhead = max(self._empty_bytes, resident - in_system)
         return MemorySample(
@@ -98,7 +100,8 @@ class LoadedModel:
         """The machine as it would be once this model is unloaded."""
         sample = self.latest
         gpus = list(machine.gpus)
-        available = machine.available_bytes + sample.resident_bytes - self._empty_bytes
+        on_cpu = total_bytes(buffer for buffer in sample.buffers if buffer.device == CPU)
+        available = machine.available_bytes + on_cpu - self._empty_bytes
         for index, gpu in enumerate(self.plan.machine.gpus):
             held = total_bytes(b for b in sample.buffers if b.device == gpu_device(index))
             available += held if gpu.unified else 0

@@ -6,6 +6,11 @@ from pathlib import Path
 
 from elbowroom.errors import BadModel
 
+
+class NotALanguageModel(BadModel):
+    """A sound GGUF that only goes with a model, such as a projector or an adapter."""
+
+
 AGAIN = "Download it again."
 _START = struct.Struct("<4sIQQ")
 _MOST_ENTRIES = 1_000_000  # real files have a few thousand tensors and keys

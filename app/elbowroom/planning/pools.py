@@ -28,23 +28,23 @@ def pools(footprint: Footprint, machine: Machine, memory_limit: int | None) -> t
     shared = (CPU, *(device for device, gpu in _numbered(machine) if gpu.unified))
     limits = [(available - headroom, _less(available, headroom), shared)]
     if memory_limit is not None:
-        limits.append((memory_limit, "the memory limit", _in_process(machine)))
+        limits.append((memory_limit, "the memory limit", in_process(machine)))
     if machine.process_limit_bytes is not None:
         reason = (
             f"a process limit of {format_size(machine.process_limit_bytes)}, less "
             f"{format_size(footprint.reserved_bytes)} of reserved addresses"
         )
         limit = machine.process_limit_bytes - footprint.reserved_bytes
-        limits.append((limit, reason, _in_process(machine)))
+        limits.append((limit, reason, in_process(machine)))
     system = (pool(CPU, "System memory", *limit) for limit in limits)
     return (*gpus, min(system, key=lambda candidate: candidate.spare_bytes))
 
 
 def peak_bytes(footprint: Footprint, machine: Machine) -> int:
-    return total_bytes(_on(footprint, _in_process(machine)))
+    return total_bytes(_on(footprint, in_process(machine)))
 
 
-def _in_process(machine: Machine) -> tuple[str, ...]:
+def in_process(machine: Machine) -> tuple[str, ...]:
     """A device lent over loopback uses this machine's memory, but in another process."""
     return (CPU, *(name for name, gpu in _numbered(machine) if gpu.unified and not gpu.remote))
 

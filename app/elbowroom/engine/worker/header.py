@@ -13,7 +13,7 @@ from elbowroom.engine.worker import process
 from elbowroom.engine.worker.bindings import HeaderParameters, gguf, llama, text
 from elbowroom.engine.worker.log import EngineLog
 from elbowroom.errors import BadModel
-from elbowroom.models.faults import AGAIN, check_start
+from elbowroom.models.faults import AGAIN, NotALanguageModel, check_start
 from elbowroom.models.info import ModelInfo
 from elbowroom.models.shards import shard_paths
 from elbowroom.settings import SETTINGS
@@ -147,12 +147,12 @@ def _whole_tensors(file: _File, path: Path) -> list[_Tensor]:
 def _check_kind(file: _File, shards: list[Path]) -> None:
     name, architecture = shards[0].name, file.text("general.architecture")
     if architecture == "clip" or file.text("general.type") == "mmproj":
-        raise BadModel(
+        raise NotALanguageModel(
             f"{name} is a vision projector, not a language model.",
             "Choose the larger .gguf file that came with it.",
         )
     if file.text("general.type") == "adapter":
-        raise BadModel(f"{name} is a LoRA adapter, not a model.", "Choose a merged model.")
+        raise NotALanguageModel(f"{name} is a LoRA adapter, not a model.", "Choose a merged model.")
     if file.count("split.count") > len(shards):
         raise BadModel(
             f"{name} is one of {file.count('split.count')} shards, and the others are missing.",

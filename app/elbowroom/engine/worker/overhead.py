@@ -15,7 +15,7 @@ _TOKEN_BYTES = 320  # the cache's own records, and the prompt as text and as tok
 _THREAD_BYTES = MIB
 _THREAD_STACK_BYTES = 8 * MIB
 _HALF_BYTES = 2
-# Kernels and libraries that a driver loads on first use. Only Vulkan's has been measured.
+# Kernels and libraries that a driver loads on first use. Only Vulkan's has been checked.
 _DRIVER_BYTES = {"cuda": 512 * MIB, "rocm": 512 * MIB, "vulkan": 192 * MIB, "metal": 64 * MIB}
 
 
@@ -45,8 +45,7 @@ def overhead_bytes(
     if needs_checkpoints(baseline.window, baseline.is_recurrent, layout.context):
         running += baseline.state_bytes
     # A tensor on its way to a GPU passes through system memory, before the other buffers fill.
-    copies = 3 if any(gpu.remote for gpu in used) else bool(used)
-    loading = copies * header.largest_tensor_bytes - buffer_bytes + _RUNNING_BYTES
+    loading = header.largest_tensor_bytes - buffer_bytes + _RUNNING_BYTES if used else 0
     driver = max((_DRIVER_BYTES.get(gpu.backend.lower(), 0) for gpu in used), default=0)
     return -(-(baseline.resident_bytes + driver + max(running, loading)) // MIB) * MIB
 
