@@ -210,12 +210,16 @@ def test_details_are_read_again_only_when_the_file_changes(runner, tiny_model):
     assert read_all(describe) == first
 
 
-def test_what_the_header_gives_away(runner, tiny_model):
+def test_what_the_header_gives_away(runner, tiny_model, user):
     models_folder().mkdir(parents=True)
     shapes.tiny(models_folder() / "eyes.gguf", architecture="clip")
     other_apps.split(tiny_model, models_folder() / "gap.gguf", 8)[0].unlink()
+    put(models_folder() / "this is a LoRA adapter, not a joke.gguf", b"")
+    blob = "registry.ollama.ai/library/sight/1"
+    put_in_ollama(user / ".ollama/models", blob, models_folder() / "eyes.gguf")
     details = read_all(runner.describe)
-    assert [name for name in details if not details[name].is_model] == ["eyes"]
+    assert [name for name in details if not details[name].is_model] == ["eyes", "sight:1"]
+    assert read_all(None) == details
     assert "gap-00001-of-00003.gguf" in details["gap"].problem
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from elbowroom.errors import BadModel, UserError
+from elbowroom.models.faults import NotALanguageModel
 from elbowroom.models.file_names import quantisation_in
 from elbowroom.models.info import ModelInfo
 from elbowroom.models.library import Model
@@ -18,20 +19,15 @@ from elbowroom.storage import write_atomically
 
 Describe = Callable[[Path], ModelInfo]
 
-_VERSION = 1
+_VERSION = 2
 _WORTH_A_PROCESS = 20  # headers
-_COMPANIONS = ("vision projector", "LoRA adapter")
 
 
 @dataclass(frozen=True)
 class Details:
     info: ModelInfo | None
     problem: str = ""  # why there is no `info`
-
-    @property
-    def is_model(self) -> bool:
-        """False for a file that only goes with a model, though its name did not say so."""
-        return not any(f" is a {kind}, not a" in self.problem for kind in _COMPANIONS)
+    is_model: bool = True  # not a file that only goes with one, though its name did not say so
 
 
 class DetailsCache:
@@ -81,7 +77,7 @@ class DetailsCache:
             quantisation = info.quantisation or quantisation_in(model.title)
             details = Details(replace(info, quantisation=quantisation))
         except BadModel as error:
-            details = Details(None, str(error))
+            details = Details(None, str(error), not isinstance(error, NotALanguageModel))
         except UserError as error:
             # The engine failed, which the file may not have caused: ask again next time.
             return Details(None, str(error))
@@ -96,6 +92,7 @@ class DetailsCache:
                 "stamp": self._stamps[path],
                 "info": details.info and vars(details.info) | {"path": None},
                 "problem": details.problem,
+                "is_model": details.is_model,
             }
             for path, details in self.known.items()
         }
@@ -115,6 +112,6 @@ def _stamp(model: Model) -> list[int]:
 
 def _restored(path: Path, record: dict[str, Any]) -> Details:
     if not (fields := record["info"]):
-        return Details(None, record["problem"])
+        return Details(None, record["problem"], record["is_model"])
     sampling = tuple((name, value) for name, value in fields["sampling"])
     return Details(ModelInfo(**fields | {"path": path, "sampling": sampling}))

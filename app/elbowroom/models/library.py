@@ -131,7 +131,7 @@ def remove_empty_folders(gone: Path) -> None:
 def explained(error: UserError, path: Path) -> UserError:
     """Adds the likely reason when one of Ollama's files cannot be loaded."""
     if isinstance(error, BadModel) and is_ollama_blob(path) and os.access(path, os.R_OK):
-        return BadModel(error.cause, _OLLAMA_ONLY)
+        return type(error)(error.cause, _OLLAMA_ONLY)
     return error
 
 
