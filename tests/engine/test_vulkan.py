@@ -2,7 +2,7 @@
 
 import pytest
 
-from elbowroom.buffers import Kind
+from elbowroom.buffers import CPU, Kind
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.engine.messages import Load
 from elbowroom.engine.supervisor import Worker
@@ -33,5 +33,8 @@ def test_a_load_in_small_blocks_is_accepted_and_exact(runner, chat_model, monkey
     monkeypatch.setenv("GGML_VK_FORCE_MAX_BUFFER_SIZE", str(32 * MIB))
     monkeypatch.setenv("GGML_VK_SUBALLOCATION_BLOCK_SIZE", str(32 * MIB))
     plan, measured = runner.verify(chat_model, ALL_LAYERS, lambda _: None, Cancel())
-    assert {buffer.kind for buffer in set(plan.buffers) ^ set(measured)} <= {Kind.OVERHEAD}
+    for planned, found in zip(plan.buffers, measured, strict=True):
+        # Vulkan adds 32 bytes to each buffer that it pins in system memory.
+        padding = (0, 32) if planned.device == CPU else (0,)
+        assert planned.kind is Kind.OVERHEAD or found.bytes - planned.bytes in padding
     assert any("weights are split" in note for note in plan.notes)
