@@ -7,7 +7,7 @@ import pytest
 
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.models.starter import STARTER, ensure_starter, starter_path
-from elbowroom.paths import models_folder
+from elbowroom.paths import cache_folder, models_folder
 from elbowroom.progress import Cancel
 from elbowroom.sizes import MIB
 from tests.support.mock_hub import MockHub
@@ -80,3 +80,9 @@ def test_no_network(hub, take):
     with pytest.raises(UserError, match="cannot be reached"):
         take()
     assert not starter_path().exists()
+
+
+def test_a_cache_folder_that_cannot_be_written_is_named(take):
+    cache_folder().write_text("in the way")
+    with pytest.raises(UserError, match="locks cannot be written"):
+        take()

@@ -6,17 +6,15 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import BinaryIO
-
-from filelock import FileLock, Timeout
 
 from elbowroom.errors import UserError
 from elbowroom.models.connection import Interrupted
 from elbowroom.models.hub import Hub, RemoteFile
-from elbowroom.paths import cache_folder
+from elbowroom.models.locks import locked
 from elbowroom.progress import Cancel, OnProgress, Progress
 from elbowroom.sizes import MIB, format_size
 
@@ -99,21 +97,16 @@ def parts_of(target: Path) -> list[Path]:
     return list(target.parent.glob(f"{glob.escape(target.name)}.*.part"))
 
 
-@contextmanager
-def exclusively(target: Path, on_progress: OnProgress, cancel: Cancel) -> Iterator[None]:
+def exclusively(
+    target: Path, on_progress: OnProgress, cancel: Cancel
+) -> AbstractContextManager[None]:
     """Waits while another window or command is working on the same file."""
-    name = hashlib.sha256(os.fsencode(target.absolute())).hexdigest()[:32]
-    lock = FileLock(cache_folder() / "locks" / name)
-    while not lock.is_locked:
-        try:
-            lock.acquire(timeout=0.1)
-        except Timeout:
-            on_progress(Progress("Waiting for another download of the same file", 0, 0))
-            cancel.check()
-    try:
-        yield
-    finally:
-        lock.release()
+
+    def wait() -> None:
+        on_progress(Progress("Waiting for another download of the same file", 0, 0))
+        cancel.check()
+
+    return locked(target, wait)
 
 
 class _Meter:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from elbowroom.errors import BadValue
+from elbowroom.models.locks import locked
 from elbowroom.paths import config_folder
 from elbowroom.storage import read_versioned, write_versioned
 
@@ -34,8 +35,9 @@ def saved_token() -> str:
 
 def save_token(token: str) -> None:
     """In a file that only this user can read. An empty token forgets the saved one."""
-    tokens = _saved() | {hub_endpoint(): _checked(token)}
-    write_versioned(_path(), _VERSION, {hub: text for hub, text in tokens.items() if text})
+    with locked(_path()):
+        tokens = _saved() | {hub_endpoint(): _checked(token)}
+        write_versioned(_path(), _VERSION, {hub: text for hub, text in tokens.items() if text})
 
 
 def _saved() -> dict[str, str]:

@@ -10,11 +10,12 @@ from typing import Literal
 
 from elbowroom.errors import BadModel, UserError
 from elbowroom.models.file_names import quantisation_in
+from elbowroom.models.locks import locked
 from elbowroom.models.naming import name_key, unique_names
 from elbowroom.models.places import Place, Source, is_own_folder, known_places, typed_path
 from elbowroom.models.scan import Found, is_ollama_blob, model_at, scan
 from elbowroom.models.shards import first_shard, model_stem, shard_paths
-from elbowroom.paths import cache_folder, config_folder, models_folder
+from elbowroom.paths import config_folder, models_folder
 from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
 
 _VERSION = 1
@@ -183,13 +184,8 @@ def _added(kind: _Added) -> list[Path]:
 
 
 def _change(kind: _Added, edit: Callable[[list[Path]], list[Path]]) -> None:
-    from filelock import FileLock
-
-    try:
-        with FileLock(cache_folder() / "locks" / "library"):
-            stored = {"folders": _added("folders"), "files": _added("files")}
-            stored[kind] = list(dict.fromkeys(edit(stored[kind])))
-            texts = {name: list(map(str, paths)) for name, paths in stored.items()}
-            write_versioned(_store(), _VERSION, texts)
-    except OSError as error:
-        raise UserError(f"{_store()} cannot be saved: {error.strerror}.") from None
+    with locked(_store()):
+        stored = {"folders": _added("folders"), "files": _added("files")}
+        stored[kind] = list(dict.fromkeys(edit(stored[kind])))
+        texts = {name: list(map(str, paths)) for name, paths in stored.items()}
+        write_versioned(_store(), _VERSION, texts)

@@ -2,10 +2,12 @@ import json
 import re
 import shutil
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from elbowroom.chat.presets import DEFAULT_PRESET, NameTaken, Presets
+from elbowroom.chat.presets.exchange import import_preset
 from elbowroom.errors import BadValue, UserError
 from elbowroom.settings import DEFAULTS
 from elbowroom.storage import UnreadableFile
@@ -201,3 +203,15 @@ def test_a_file_renamed_inside_is_not_replaced_when_its_old_name_is_used_again(p
     path.write_text(path.read_text().replace("Mine", "Edited"))
     presets.save("Mine", {"seed": 2})
     assert [presets.get(name).values["seed"] for name in ("Edited", "Mine")] == [1, 2]
+
+
+def test_changes_made_at_the_same_moment_are_all_kept(presets, tmp_path):
+    def take(number):
+        (tmp_path / f"{number}.json").write_text(json.dumps({"name": "Same", "seed": number}))
+        name = import_preset(Presets(), tmp_path / f"{number}.json").preset.name
+        Presets().set_default(tmp_path / f"{number}.gguf", name)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(take, range(8)))
+    seeds = [presets.default_for(tmp_path / f"{n}.gguf").values["seed"] for n in range(8)]
+    assert seeds == list(range(8))

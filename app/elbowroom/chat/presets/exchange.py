@@ -60,11 +60,12 @@ def import_preset(
         raise type(error)(f"{path.name} cannot be imported: {error.cause}", error.advice) from None
     if draft.left_out:
         notes.append(f"No equivalent, so left out: {_listed(draft.left_out)}.")
-    if name is None:
-        name = wanted = _suggested_name(draft, path)
-        if not overwrite and (name := presets.free_name(wanted)) != wanted:
-            notes.append(f"The name {wanted!r} was taken.")
-    return Imported(presets.save(name, values, overwrite), tuple(notes))
+    wanted = _suggested_name(draft, path) if name is None else name
+    if name is not None or overwrite:
+        preset = presets.save(wanted, values, overwrite)
+    elif (preset := presets.save_numbered(wanted, values)).name != wanted:
+        notes.append(f"The name {wanted!r} was taken.")
+    return Imported(preset, tuple(notes))
 
 
 def _read(text: str, path: Path) -> Draft:

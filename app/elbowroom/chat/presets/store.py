@@ -16,6 +16,7 @@ from elbowroom.chat.presets.preset import (
     read_preset,
 )
 from elbowroom.errors import BadValue, UserError
+from elbowroom.models.locks import locked
 from elbowroom.paths import config_folder, resources_folder
 from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
 
@@ -66,32 +67,35 @@ class Presets:
         return name
 
     def save(self, name: str, values: Mapping[str, object], overwrite: bool = False) -> Preset:
-        preset = Preset.of(name, values)
-        present, path = self._locate(name)
-        if present and (present.built_in or not overwrite):
-            raise _taken(present)
-        _write(path, preset)
-        return preset
+        with locked(self.folder):
+            return self._save(name, values, overwrite)
+
+    def save_numbered(self, wanted: str, values: Mapping[str, object]) -> Preset:
+        """Under `free_name`, which nobody else can take meanwhile."""
+        with locked(self.folder):
+            return self._save(self.free_name(wanted), values, overwrite=False)
 
     def rename(self, name: str, new_name: str) -> Preset:
-        preset, path = self._own(name, "renamed")
-        renamed = replace(preset, name=checked_name(new_name))
-        present, new_path = self._locate(new_name)
-        if present and new_path != path:
-            raise _taken(present)
-        # In this order, an interruption leaves a spare copy and never a loss.
-        defaults = self._defaults()
-        _write(new_path, renamed)
-        self._repoint(defaults, preset, renamed)
-        if new_path != path:
-            _remove(path)
+        with locked(self.folder):
+            preset, path = self._own(name, "renamed")
+            renamed = replace(preset, name=checked_name(new_name))
+            present, new_path = self._locate(new_name)
+            if present and new_path != path:
+                raise _taken(present)
+            # In this order, an interruption leaves a spare copy and never a loss.
+            defaults = self._defaults()
+            _write(new_path, renamed)
+            self._repoint(defaults, preset, renamed)
+            if new_path != path:
+                _remove(path)
         return renamed
 
     def delete(self, name: str) -> Preset:
-        preset, path = self._own(name, "deleted")
-        defaults = self._defaults()
-        _remove(path)
-        self._repoint(defaults, preset, None)
+        with locked(self.folder):
+            preset, path = self._own(name, "deleted")
+            defaults = self._defaults()
+            _remove(path)
+            self._repoint(defaults, preset, None)
         return preset
 
     def default_for(self, model: Path) -> Preset | None:
@@ -100,12 +104,21 @@ class Presets:
 
     def set_default(self, model: Path, name: str | None) -> None:
         """None leaves the model with no default."""
-        defaults = self._defaults()
-        if name is None:
-            defaults.pop(_model_key(model), None)
-        else:
-            defaults[_model_key(model)] = self.get(name).name
-        self._write_defaults(defaults)
+        with locked(self.folder):
+            defaults = self._defaults()
+            if name is None:
+                defaults.pop(_model_key(model), None)
+            else:
+                defaults[_model_key(model)] = self.get(name).name
+            self._write_defaults(defaults)
+
+    def _save(self, name: str, values: Mapping[str, object], overwrite: bool) -> Preset:
+        preset = Preset.of(name, values)
+        present, path = self._locate(name)
+        if present and (present.built_in or not overwrite):
+            raise _taken(present)
+        _write(path, preset)
+        return preset
 
     def _scan(self) -> tuple[dict[str, tuple[Preset, Path]], list[UnreadableFile]]:
         found: dict[str, tuple[Preset, Path]] = {}
