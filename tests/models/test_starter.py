@@ -6,6 +6,7 @@ import gguf
 import pytest
 
 from elbowroom.errors import Cancelled, UserError
+from elbowroom.models.pulls import discard_starter
 from elbowroom.models.starter import STARTER, ensure_starter, starter_path
 from elbowroom.paths import cache_folder, models_folder
 from elbowroom.progress import Cancel
@@ -86,3 +87,12 @@ def test_a_cache_folder_that_cannot_be_written_is_named(take):
     cache_folder().write_text("in the way")
     with pytest.raises(UserError, match="locks cannot be written"):
         take()
+
+
+def test_discarding_leaves_nothing_of_a_cancelled_download(take):
+    cancel = Cancel()
+    with pytest.raises(Cancelled):
+        take(lambda progress: progress.label.startswith("Converting") and cancel.set(), cancel)
+    assert list(models_folder().rglob("model.safetensors"))
+    discard_starter(lambda _: None, Cancel())
+    assert list(models_folder().iterdir()) == []

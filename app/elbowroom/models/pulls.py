@@ -11,7 +11,7 @@ from elbowroom.errors import UserError
 from elbowroom.models.download import download_named, exclusively, inside, parts_of
 from elbowroom.models.library import remove_empty_folders
 from elbowroom.models.offers import Offer
-from elbowroom.models.starter import starter_path
+from elbowroom.models.starter import staging_folder, starter_path
 from elbowroom.paths import models_folder
 from elbowroom.progress import Cancel, OnProgress
 from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
@@ -66,7 +66,7 @@ def discard(offer: Offer, on_progress: OnProgress, cancel: Cancel) -> None:
 def discard_starter(on_progress: OnProgress, cancel: Cancel) -> None:
     target = starter_path()
     with exclusively(target, on_progress, cancel):
-        shutil.rmtree(target.with_name(f".{target.stem}"), ignore_errors=True)
+        shutil.rmtree(staging_folder(target), ignore_errors=True)
 
 
 def _parts(offer: Offer) -> Iterator[Path]:

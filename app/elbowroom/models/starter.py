@@ -50,6 +50,11 @@ def starter_path() -> Path:
     return models_folder() / f"{STARTER.name}-Q8_0.gguf"
 
 
+def staging_folder(target: Path) -> Path:
+    """Holds the download until it is imported. It is hidden, so the library passes it by."""
+    return target.with_name(f".{target.stem}")
+
+
 def ensure_starter(
     import_safetensors: ImportSafetensors, on_progress: OnProgress, cancel: Cancel
 ) -> Path:
@@ -69,7 +74,7 @@ def ensure_imported(
     # The HTTP client takes a tenth of a second to import, and most starts have no use for it.
     from elbowroom.models.download import download_named, exclusively
 
-    staging = target.with_name(f".{target.stem}")
+    staging = staging_folder(target)
     with exclusively(target, on_progress, cancel):
         if not target.is_file():
             download_named(
