@@ -68,3 +68,15 @@ def test_search_and_the_catalogue(models, hub):
     assert not hub.requests
     hub.add("a/[b]c&d", "m.gguf", b"")
     assert models("search", "c&d")[1].splitlines()[1].split() == ["a/[b]c&d", "12,345"]
+
+
+def test_a_link_to_another_apps_folder_does_not_get_its_file_replaced(
+    models, hub, user, tiny_model
+):
+    theirs = other_apps.put(user / ".lmstudio/models/a/b/m.gguf", b"an older version")
+    models_folder().mkdir(parents=True)
+    (models_folder() / "a").symlink_to(theirs.parents[1])
+    hub.add("a/b", "m.gguf", tiny_model)
+    status, _, said = models("pull", "a/b")
+    assert (status, "left alone" in said) == (1, True)
+    assert (theirs.read_bytes(), pulls.unfinished()) == (b"an older version", [])

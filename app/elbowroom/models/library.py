@@ -109,9 +109,15 @@ def remove_folder(folder: Path) -> None:
     _change("folders", lambda folders: [other for other in folders if other != folder])
 
 
-def delete(path: Path) -> None:
+def check_own(path: Path) -> None:
+    """Before a file is deleted or replaced. A link in our folder may lead to another app's."""
     if not is_own_folder(path.parent):
-        raise UserError(f"{path} is outside Elbowroom's own folder, so it is left alone.")
+        where = path.parent.resolve() / path.name
+        raise UserError(f"{where} is outside Elbowroom's own folder, so it is left alone.")
+
+
+def delete(path: Path) -> None:
+    check_own(path)
     try:
         for shard in shard_paths(path):
             shard.unlink(missing_ok=True)

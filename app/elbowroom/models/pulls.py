@@ -1,6 +1,7 @@
 """Downloads into the library. Each leaves a record until it is done, to outlast a restart."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from elbowroom.errors import UserError
 from elbowroom.models.download import download_named, exclusively, inside, parts_of
-from elbowroom.models.library import remove_empty_folders
+from elbowroom.models.library import check_own, remove_empty_folders
 from elbowroom.models.offers import Offer
 from elbowroom.models.starter import staging_folder, starter_path
 from elbowroom.paths import models_folder
@@ -22,6 +23,9 @@ _VERSION = 1
 def pull(offer: Offer, on_progress: OnProgress, cancel: Cancel) -> Path:
     """Returns the first shard's path."""
     folder, record = inside(models_folder(), offer.repository), _record(offer)
+    for name in offer.names:
+        if os.path.lexists(present := inside(folder, name)):
+            check_own(present)
     write_versioned(record, _VERSION, asdict(offer))
     try:
         return download_named(
