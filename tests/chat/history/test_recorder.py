@@ -107,3 +107,10 @@ def test_a_chat_erased_in_mid_reply_stays_erased(history):
 def test_odd_characters_are_kept(history):
     exchange(history, "a", "nul\0 \r\n 😀", "bad \udcff byte")
     assert texts(history, "a") == ["nul\0 \r\n 😀", "bad ? byte"]
+
+
+def test_a_refused_message_does_not_cost_the_chat_its_system_prompt(history):
+    exchange(history, "a", "Q", "A", settings=ChatSettings(system="Pirate"))
+    huge = ChatSettings(system="Too long for the context")
+    Recorder.send(history, "a", "Hi", "m", huge, replace_system=True).fail(PromptTooLong("No."))
+    assert history.named("a").system == "Pirate"

@@ -50,6 +50,7 @@ class Recorder:
         self._details = reply.details
         self._ending: Ending = "writing"
         self._created_chat = False
+        self._former_system = chat.system
         self._accepted = False
         self._settled = False
         self._pieces: list[Text] = []
@@ -88,6 +89,7 @@ class Recorder:
             asked = Message(0, found.id, found.leaf, "user", 0, text, "", tuple(attachments))
             recorder = cls(history, connection, found, settings, _blank(asked, model), asked)
             recorder._created_chat = old is None
+            recorder._former_system = (old or found).system
             return recorder
 
     @classmethod
@@ -244,6 +246,10 @@ class Recorder:
             "UPDATE chats SET updated = iif(leaf = :reply, :updated, updated),"
             " leaf = iif(leaf = :reply, :leaf, leaf) WHERE id = :chat",
             {"reply": reply, "updated": self.chat.updated, "leaf": self.chat.leaf, "chat": chat},
+        )
+        connection.execute(
+            "UPDATE chats SET system = ? WHERE id = ? AND system = ?",
+            (self._former_system, chat, self.chat.system),
         )
         if self._created_chat:
             gone = connection.execute("DELETE FROM chats WHERE id = ? AND leaf IS NULL", (chat,))
