@@ -7,6 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from elbowroom.chat.attachments import Attachment
+from elbowroom.chat.export import as_markdown
 from elbowroom.chat.history import History
 from elbowroom.settings import ChatSettings
 from tests.support.chats import exchange
@@ -58,3 +59,24 @@ def test_json_has_a_version_and_every_branch(chats):
     assert (content["version"], content["name"], content["leaf"]) == (1, "a", second["id"])
     assert first["parent"] == second["parent"] == question["id"]
     assert (first["text"], first["tokens_per_s"], second["ending"]) == ("A", 41.0, "edited")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "  ```py\nx = 1\n```",
+        " ~~~~\n~~~\ncut",
+        "1. Run:\n   ```\n   ls",
+        "- ```\n  ls\n  ```",
+        "```\r\nls\r\n```\r\n",
+        "```\nls\n  ```",
+        "Use ```x``` here",
+    ],
+)
+def test_no_code_block_swallows_the_messages_after_it(reply):
+    with History() as history:
+        exchange(history, "a", "One", reply)
+        exchange(history, "a", "Two", "Dos")
+        text = as_markdown(history, history.named("a"))
+    assert reply.rstrip() in text
+    assert MarkdownIt().render(text).endswith("<h2>Model</h2>\n<p>Dos</p>\n")

@@ -50,10 +50,14 @@ def with_attachments(text: str, attachments: Iterable[Attachment]) -> str:
     return "\n\n".join(filter(None, [*map(_fenced, attachments), text]))
 
 
+def code_block(text: str) -> str:
+    """Markdown that nothing in the text can break out of."""
+    fence = "`" * (max(map(len, re.findall("`{3,}", text)), default=2) + 1)
+    return f"{fence}\n{text}\n{fence}"
+
+
 def _fenced(attachment: Attachment) -> str:
-    longest = max(map(len, re.findall("`{3,}", attachment.text)), default=2)
-    fence = "`" * (longest + 1)
-    return f"File: {' '.join(attachment.name.split())}\n{fence}\n{attachment.text}\n{fence}"
+    return f"File: {' '.join(attachment.name.split())}\n{code_block(attachment.text)}"
 
 
 def _storable(text: str) -> str:

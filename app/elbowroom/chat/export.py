@@ -5,10 +5,14 @@ import re
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from markdown_it import MarkdownIt
+
+from elbowroom.chat.attachments import code_block
 from elbowroom.chat.history import Chat, History, Message
 from elbowroom.chat.history.records import ENDINGS
 
 EXPORT_VERSION = 1
+_BLOCKS = MarkdownIt().disable("inline")
 _MARKUP = re.compile(r"[\\`*\[\]<>&~#|]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -40,8 +44,7 @@ def _message_parts(message: Message) -> list[str]:
     speaker = "You" if message.role == "user" else message.details.model or "Assistant"
     parts = [f"## {_literal(speaker)}"]
     for file in message.attachments:
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", file.text))])
-        parts += [f"Attached: {_literal(file.name)}", f"{fence}\n{file.text.rstrip()}\n{fence}"]
+        parts += [f"Attached: {_literal(file.name)}", code_block(file.text)]
     if message.reasoning.strip():
         lines = ["**Reasoning**", "", *message.reasoning.strip().splitlines()]
         parts.append("\n".join(f"> {line}".rstrip() for line in lines))
@@ -60,12 +63,8 @@ def _message_fields(message: Message) -> dict[str, object]:
 
 def _closed(text: str) -> str:
     """A reply that ended inside a code block must not swallow the messages after it."""
-    fence = ""
-    for marks, rest in re.findall(r"^(`{3,}|~{3,})(.*)$", text, re.MULTILINE):
-        if not fence and not (marks[0] == "`" and "`" in rest):
-            fence = marks
-        elif fence and marks.startswith(fence) and not rest.strip():
-            fence = ""
+    last = _BLOCKS.parse(f"{text}\n\n## Next")[-1]
+    fence = last.markup if last.type == "fence" else ""
     return f"{text.rstrip()}\n{fence}".strip("\n")
 
 
