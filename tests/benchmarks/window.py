@@ -11,7 +11,7 @@ from tests.support.real_models import smol
 from tests.support.window import send
 
 TOKENS = 256
-ROUNDS = 5
+ROUNDS = 15
 QUESTION = "Write a very long story about a lighthouse keeper."
 PATIENCE_S = 120
 
