@@ -10,10 +10,15 @@ from pathlib import Path
 
 OPTIONS_VARIABLE = "ELBOWROOM_CMAKE_ARGS"
 READY = "ready"
+# Any other word that stands alone is a model, for the window. A test holds this to the app's list.
+_COMMANDS = {
+    *("bench", "lint", "python", "setup"),
+    *("chat", "chats", "devices", "models", "plan", "presets", "share"),
+}
 _INSTRUCTION_SETS = ("amx", "avx", "bmi", "f16c", "fma", "sse", "ssse")
 
 
-def ready_python(root: Path, first_argument: str) -> str:
+def ready_python(root: Path, arguments: list[str]) -> str:
     machine = fingerprint(processor(), os.environ.get(OPTIONS_VARIABLE, ""))
     project = (root / "pyproject.toml").read_text(encoding="utf-8")
     folder = (
@@ -21,9 +26,9 @@ def ready_python(root: Path, first_argument: str) -> str:
         / "environments"
         / fingerprint(project, machine, sys.base_prefix, sys.version)
     )
-    libraries = libraries_wanted(first_argument)
+    libraries = libraries_wanted(arguments)
     stamps = [folder / name for name in (READY, *libraries)]
-    again = first_argument == "setup"
+    again = arguments[:1] == ["setup"]
     if again or not all(path.exists() for path in (python_in(folder), *stamps)):
         import installation
 
@@ -33,16 +38,16 @@ def ready_python(root: Path, first_argument: str) -> str:
     return str(python_in(folder))
 
 
-def libraries_wanted(first_argument: str) -> tuple[str, ...]:
+def libraries_wanted(arguments: list[str]) -> tuple[str, ...]:
     """The groups in `system_libraries` that this start needs. The command line needs none."""
     if sys.platform != "linux":
         return ()
-    if first_argument == "test":
+    first = arguments[0] if arguments else ""
+    if first == "test":
         return ("qt",)
-    if first_argument == "bundle":
+    if first == "bundle":
         return ("qt", "x11")
-    is_command = first_argument.isalpha() and first_argument != "starter"
-    if is_command or first_argument.startswith("-"):
+    if arguments[1:] or first in _COMMANDS or first.startswith("-"):
         return ()
     default = "wayland" if os.environ.get("WAYLAND_DISPLAY") else "xcb"
     on_x11 = (os.environ.get("QT_QPA_PLATFORM") or default).startswith("xcb")

@@ -8,7 +8,10 @@ import engine_build
 import environment
 import pytest
 import system_libraries
+import typer
 from steps import SetupError
+
+from elbowroom.cli.commands import app
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="describes Linux machines")
 
@@ -76,14 +79,22 @@ def test_only_another_processor_calls_for_another_build():
         ("model.gguf", {"WAYLAND_DISPLAY": "wayland-0"}, ("qt",)),
         ("", {"QT_QPA_PLATFORM": "offscreen"}, ("qt",)),
         ("test", {}, ("qt",)),
-        ("chat", {}, ()),
+        ("mistral", {}, ("qt", "x11")),
+        ("modles list", {}, ()),
+        ("lint", {}, ()),
         ("--help", {}, ()),
     ],
 )
 def test_only_the_window_needs_its_libraries(monkeypatch, argument, variables, groups):
     for name in ("WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
         monkeypatch.setenv(name, variables.get(name, ""))
-    assert environment.libraries_wanted(argument) == groups
+    assert environment.libraries_wanted(argument.split()) == groups
+
+
+def test_no_command_of_the_app_is_taken_for_a_model():
+    commands = typer.main.get_group(app).commands
+    assert "devices" in commands
+    assert [name for name in commands if environment.libraries_wanted([name])] == []
 
 
 @pytest.mark.parametrize(
