@@ -7,7 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from elbowroom.chat.user_files import normalised, read_limited, read_text, without_trailing_spaces
+from elbowroom.chat.user_files import (
+    normalised,
+    read_limited,
+    read_text,
+    storable,
+    without_trailing_spaces,
+)
 from elbowroom.errors import UserError
 from elbowroom.sizes import MIB, format_size
 
@@ -42,7 +48,7 @@ def read_attachment(path: Path) -> Attachment:
         raise UserError(f"{path.name} is empty.")
     if suffix not in _SPACES_MATTER:
         text = without_trailing_spaces(text)
-    return Attachment(_storable(path.name), text.strip("\n"))
+    return Attachment(_cleaned(path.name), text.strip("\n"))
 
 
 def with_attachments(text: str, attachments: Iterable[Attachment]) -> str:
@@ -60,15 +66,14 @@ def _fenced(attachment: Attachment) -> str:
     return f"File: {' '.join(attachment.name.split())}\n{code_block(attachment.text)}"
 
 
-def _storable(text: str) -> str:
-    """File names and PDF fonts can hold half a character, which no database or tokenizer takes."""
-    return normalised(text.encode(errors="replace").decode().replace("\0", ""))
+def _cleaned(text: str) -> str:
+    return normalised(storable(text).replace("\0", ""))
 
 
 def _pdf_text(path: Path) -> str:
     pages, size = [], 0
     for page in _pdf_pages(path):
-        pages.append(_storable(page).translate(_LIGATURES).strip())
+        pages.append(_cleaned(page).translate(_LIGATURES).strip())
         size += len(pages[-1].encode())
         if size > MAX_TEXT_BYTES:
             raise UserError(

@@ -54,3 +54,8 @@ def without_trailing_spaces(text: str) -> str:
 def normalised(text: str) -> str:
     """One kind of line end, and one spelling for each accented letter."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def storable(text: str) -> str:
+    """Arguments, file names and PDF fonts can hold half a character, which SQLite refuses."""
+    return text.encode(errors="replace").decode()

@@ -31,6 +31,7 @@ def test_a_name_is_found_however_it_is_typed(history):
     chat = exchange(history, "Café  plan", "Q", "A").chat.id
     assert history.named(" CAFE\u0301 plan\n").id == chat
     assert history.named("Cafe plan") is None
+    assert exchange(history, "İyi", "Q", "A").chat.id == history.named("iyi").id
 
 
 def test_renaming_and_pinning(history):

@@ -4,20 +4,16 @@ import itertools
 import re
 import sqlite3
 import time
-import unicodedata
 
 from elbowroom.chat.history import words
 from elbowroom.chat.history.records import Chat
+from elbowroom.chat.names import name_key
+from elbowroom.chat.user_files import storable
 from elbowroom.errors import BadValue, UserError
 
 LONGEST_NAME = 200
 _TITLE_LENGTH = 48
 _NOT_PRINTED = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
-
-
-def storable(text: str) -> str:
-    """Arguments that were not valid Unicode hold lone surrogates, which SQLite refuses."""
-    return text.encode(errors="replace").decode()
 
 
 def select(connection: sqlite3.Connection, rest: str, *values: object) -> list[Chat]:
@@ -96,4 +92,4 @@ def _one_line(text: str) -> str:
 
 
 def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", _one_line(name).casefold())
+    return name_key(_one_line(name))

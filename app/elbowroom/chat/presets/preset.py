@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from elbowroom.chat.names import name_key
 from elbowroom.chat.user_files import normalised
 from elbowroom.errors import BadValue
 from elbowroom.settings import DEFAULTS, SETTINGS
@@ -83,16 +84,9 @@ def checked_name(typed: str) -> str:
     return name
 
 
-def name_key(name: str) -> str:
-    """Equal for names that differ only in letter case, spacing or how accents are encoded."""
-    folded = unicodedata.normalize("NFD", tidy_name(name)).casefold()
-    # Turkish has an i with and without a dot in each case, which casefold keeps apart.
-    return folded.replace("\N{LATIN SMALL LETTER DOTLESS I}", "i").replace("i\u0307", "i")
-
-
 def file_name(name: str) -> str:
     """Short, lower-case ASCII. The hash keeps names apart, and keeps off CON and NUL on Windows."""
-    key = name_key(name)
+    key = unicodedata.normalize("NFD", name_key(name))
     words = re.findall("[a-z0-9]+", key.encode("ascii", "ignore").decode())
     digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:12]
     return f"{'-'.join(words)[:40] or 'preset'}-{digest}.json"

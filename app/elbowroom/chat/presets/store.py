@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from elbowroom.chat.names import name_key
 from elbowroom.chat.presets.preset import (
     DEFAULT_PRESET,
     FORMAT_VERSION,
@@ -12,7 +13,6 @@ from elbowroom.chat.presets.preset import (
     Preset,
     checked_name,
     file_name,
-    name_key,
     read_preset,
 )
 from elbowroom.errors import BadValue, UserError
