@@ -80,3 +80,10 @@ def test_a_link_to_another_apps_folder_does_not_get_its_file_replaced(
     status, _, said = models("pull", "a/b")
     assert (status, "left alone" in said) == (1, True)
     assert (theirs.read_bytes(), pulls.unfinished()) == (b"an older version", [])
+
+
+def test_a_repository_typed_in_another_case_is_not_downloaded_twice(models, hub, tiny_model):
+    for spelling in ("Maker/Repo", "maker/repo"):
+        hub.add(spelling, "m.gguf", tiny_model)
+        assert "Saved m as" in models("pull", spelling)[1]
+    assert list(models_folder().rglob("*.gguf")) == [models_folder() / "Maker/Repo/m.gguf"]

@@ -22,7 +22,7 @@ _VERSION = 1
 
 def pull(offer: Offer, on_progress: OnProgress, cancel: Cancel) -> Path:
     """Returns the first shard's path."""
-    folder, record = inside(models_folder(), offer.repository), _record(offer)
+    folder, record = _folder(offer), _record(offer)
     for name in offer.names:
         if os.path.lexists(present := inside(folder, name)):
             check_own(present)
@@ -37,7 +37,7 @@ def pull(offer: Offer, on_progress: OnProgress, cancel: Cancel) -> Path:
 
 
 def destination(offer: Offer) -> Path:
-    return inside(models_folder(), f"{offer.repository}/{offer.names[0]}")
+    return inside(_folder(offer), offer.names[0])
 
 
 def unfinished() -> list[Offer]:
@@ -74,8 +74,21 @@ def discard_starter(on_progress: OnProgress, cancel: Cancel) -> None:
 
 
 def _parts(offer: Offer) -> Iterator[Path]:
+    folder = _folder(offer)
     for name in offer.names:
-        yield from parts_of(inside(models_folder(), f"{offer.repository}/{name}"))
+        yield from parts_of(inside(folder, name))
+
+
+def _folder(offer: Offer) -> Path:
+    """The hub ignores letter case in a repository's name, so the first spelling used stays."""
+    folder = models_folder()
+    for part in offer.repository.split("/"):
+        child = inside(folder, part)
+        with suppress(OSError):
+            if not child.exists():
+                child = next((p for p in folder.iterdir() if p.name.lower() == part.lower()), child)
+        folder = child
+    return folder
 
 
 def _records() -> Path:
