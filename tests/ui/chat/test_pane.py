@@ -187,3 +187,13 @@ def test_a_real_model_reads_a_file_refuses_stops_dies_and_goes_on(
 
 def kill_engine():
     max(psutil.Process().children(), key=lambda child: child.memory_info().rss).kill()
+
+
+def test_the_scroll_bar_shows_only_when_there_is_more_to_see(qtbot, pane, history):
+    def is_drawn(text):
+        pane.open_chat(exchange(history, str(len(text)), "Q", text).chat.id)
+        shown(qtbot, pane)
+        picture = pane.transcript.verticalScrollBar().grab().toImage()
+        return len({picture.pixel(x, picture.height() - 15) for x in range(picture.width())}) > 1
+
+    assert [is_drawn(text) for text in ("Short", "Long\n\n" * 99, "Tiny")] == [False, True, False]

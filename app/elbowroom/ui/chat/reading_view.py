@@ -49,6 +49,7 @@ class ReadingView(QTextBrowser):
         self.highlighter = Highlighter(self)
         self.verticalScrollBar().valueChanged.connect(self._scrolled)
         self.verticalScrollBar().rangeChanged.connect(self._keep_up)
+        self.verticalScrollBar().setEnabled(False)
         self.reset()
 
     def reset(self) -> None:
@@ -151,5 +152,6 @@ class ReadingView(QTextBrowser):
             self.moved.emit()
 
     def _keep_up(self, _: int, maximum: int) -> None:
+        self.verticalScrollBar().setEnabled(maximum > 0)  # It keeps its room, but is not drawn.
         if self.following and not self._adjusting:
             self.verticalScrollBar().setValue(maximum)
