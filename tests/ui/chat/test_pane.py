@@ -2,7 +2,14 @@ import psutil
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QInputMethodEvent
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import (
+    QApplication,
+    QFileDialog,
+    QInputDialog,
+    QLineEdit,
+    QPlainTextEdit,
+    QToolButton,
+)
 
 from elbowroom.chat.events import Done
 from elbowroom.chat.history import History, Recorder
@@ -197,3 +204,29 @@ def test_the_scroll_bar_shows_only_when_there_is_more_to_see(qtbot, pane, histor
         return len({picture.pixel(x, picture.height() - 15) for x in range(picture.width())}) > 1
 
     assert [is_drawn(text) for text in ("Short", "Long\n\n" * 99, "Tiny")] == [False, True, False]
+
+
+def test_the_paper_clip_attaches_several_files(qtbot, pane, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.txt").write_text(name)
+    pane.composer.attach.click()
+    dialog = pane.window().findChild(QFileDialog)
+    dialog.setDirectory(str(tmp_path))
+    dialog.findChild(QLineEdit, "fileNameEdit").setText('"a.txt" "b.txt"')
+    dialog.accept()
+    qtbot.waitUntil(lambda: [file.text for file in pane.composer.draft.attachments] == ["a", "b"])
+    assert pane.window().focusWidget() is pane.composer.box
+
+
+def test_the_system_prompt_is_edited_in_its_dialog(pane):
+    pane.session.set_values({"system": "Be <b>brief</b>"})
+    send(pane, "Q")
+    reply(pane, "A")
+    pane.system_bar.findChild(QToolButton).click()
+    dialog = pane.findChild(QInputDialog)
+    editor = dialog.findChild(QPlainTextEdit)
+    assert editor.toPlainText() == "Be <b>brief</b>"
+    editor.setPlainText("Two\nlines")
+    dialog.accept()
+    send(pane, "More")
+    assert pane.session.questions[-1].settings.system == "Two\nlines"

@@ -75,7 +75,7 @@ def test_delete_can_be_undone_until_the_window_closes(qtbot, pane, sidebar, hist
 @pytest.mark.qt_log_ignore("This plugin does not support")
 def test_export_writes_the_file(qtbot, sidebar, history, tmp_path):
     choose(sidebar, exchange(history, "../a/b", "Q", "A").chat, "JSON")
-    dialog = sidebar.findChild(QFileDialog)
+    dialog = sidebar.window().findChild(QFileDialog)
     assert dialog.selectedFiles()[0].endswith("/a b.json")
     dialog.fileSelected.emit(str(tmp_path / "out.json"))
     dialog.reject()

@@ -62,7 +62,7 @@ def enter_name(qtbot, picker, name):
 
 
 def pick_file(picker, path):
-    dialog = shown(picker, QFileDialog)
+    dialog = shown(picker.window(), QFileDialog)
     dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
     dialog.accept()
 

@@ -1,10 +1,9 @@
 """The message box with its attachments, switches, context meter and Send button."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QWidget
 
 from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.history import Message
@@ -13,6 +12,7 @@ from elbowroom.ui.background import Background
 from elbowroom.ui.chat.attachment_list import AttachmentList, Slot
 from elbowroom.ui.chat.message_box import MessageBox
 from elbowroom.ui.chat.meter import ContextMeter
+from elbowroom.ui.file_dialog import ask_for_files
 from elbowroom.ui.icons import icon
 from elbowroom.ui.session import Session
 from elbowroom.ui.widgets import Label, button, column, frame, icon_button, row, tooltip
@@ -180,9 +180,5 @@ class Composer(QWidget):
         self._session.set_values({"reasoning": self.think.isChecked()})
 
     def _choose_files(self) -> None:
-        dialog = QFileDialog(self, "Attach files")
-        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        dialog.setFileMode(QFileDialog.FileMode.ExistingFiles)
-        dialog.filesSelected.connect(lambda names: self.files.add([Path(name) for name in names]))
-        dialog.finished.connect(lambda _: self.box.setFocus())
-        dialog.open()
+        self.box.setFocus()  # The focus comes back to where it was.
+        ask_for_files(self, "Attach files", self.files.add)

@@ -13,10 +13,11 @@ from PySide6.QtWidgets import QLineEdit, QMenu, QWidget
 
 from elbowroom.chat.history import UNDO_SECONDS, Chat, History, Hit
 from elbowroom.errors import UserError
+from elbowroom.storage import write_atomically
 from elbowroom.ui.background import Background
 from elbowroom.ui.chat.chat_list import ChatList, heading_for
-from elbowroom.ui.chat.export_dialog import export, export_dialog
 from elbowroom.ui.chat.pane import ChatPane
+from elbowroom.ui.file_dialog import ask_where_to_save
 from elbowroom.ui.icons import icon
 from elbowroom.ui.widgets import ElidedLabel, Label, button, column, frame, row
 
@@ -150,16 +151,14 @@ class Sidebar(QWidget):
             self.chats.editItem(item)
 
     def _export(self, chat: Chat, suffix: str) -> None:
-        def save(name: str) -> None:
+        def save(path: Path) -> None:
             self._background.start(
-                lambda _: export(self._history, chat, suffix, Path(name)),
-                lambda _: self._pane.session.notice.emit(f"Saved {Path(name).name}"),
+                lambda _: _export(self._history, chat, suffix, path),
+                lambda _: self._pane.session.notice.emit(f"Saved {path.name}"),
                 self._pane.composer.show_problem,
             )
 
-        dialog = export_dialog(self, chat, suffix)
-        dialog.fileSelected.connect(save)
-        dialog.open()
+        ask_where_to_save(self, "Export the chat", save, chat.name, suffix)
 
     def _offer_undo(self) -> None:
         self._undo_bar.setVisible(bool(self._deleted))
@@ -202,3 +201,10 @@ def _rows(history: History, typed: str, most: int, _: object) -> list[Hit | str]
     for name, chats in groupby(history.chats(most, pinned_first=True), heading):
         rows += [name, *(Hit(chat, None, "") for chat in chats)]
     return rows
+
+
+def _export(history: History, chat: Chat, suffix: str, path: Path) -> None:
+    from elbowroom.chat.export import as_json, as_markdown
+
+    text = (as_json if suffix == "json" else as_markdown)(history, history.chat(chat.id) or chat)
+    write_atomically(path, text.encode(errors="replace"))

@@ -54,7 +54,7 @@ class MachinePicker(QComboBox):
             self._what_if.imagine(self._machines[index])
         else:
             self._show_choice()
-            ask_for_file(self, "Open a machine file", "Machine files (*.json)", self.open_file)
+            ask_for_file(self, "Open a machine file", self.open_file, "Machine files (*.json)")
 
     def _show_choice(self) -> None:
         if self._what_if.machine in self._machines:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QMessageBox, QWidget
+from PySide6.QtWidgets import QDialog, QLineEdit, QMessageBox, QWidget
 
 from elbowroom.errors import UserError
 from elbowroom.models.hub_token import hub_endpoint, save_token
@@ -18,15 +18,7 @@ def ask_for_model(parent: QWidget, session: Session) -> None:
     def choose(path: Path) -> None:
         session.choose_model(first_shard(path))
 
-    ask_for_file(parent, "Open a GGUF file", "GGUF models (*.gguf)", choose)
-
-
-def ask_for_folder(parent: QWidget, chosen: Callable[[Path], object]) -> None:
-    dialog = QFileDialog(parent, "Add a folder of models")
-    dialog.setFileMode(QFileDialog.FileMode.Directory)
-    dialog.setOption(QFileDialog.Option.ShowDirsOnly)
-    dialog.fileSelected.connect(lambda name: chosen(Path(name)))
-    _open(dialog)
+    ask_for_file(parent, "Open a GGUF file", choose, "GGUF models (*.gguf)")
 
 
 def confirm(parent: QWidget, question: str, action: str, confirmed: Callable[[], object]) -> None:
@@ -38,7 +30,8 @@ def confirm(parent: QWidget, question: str, action: str, confirmed: Callable[[],
         lambda: confirmed()
     )
     box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Cancel))
-    _open(box)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.open()
 
 
 class TokenDialog(QDialog):
@@ -77,8 +70,3 @@ class TokenDialog(QDialog):
             self.problem.show_text(str(error))
         else:
             self.accept()
-
-
-def _open(dialog: QDialog) -> None:
-    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-    dialog.open()

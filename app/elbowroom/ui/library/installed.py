@@ -11,7 +11,8 @@ from elbowroom.models import library
 from elbowroom.models.library import Model
 from elbowroom.models.places import Source
 from elbowroom.sizes import format_size
-from elbowroom.ui.library.dialogs import ask_for_folder, ask_for_model, confirm
+from elbowroom.ui.file_dialog import ask_for_folder
+from elbowroom.ui.library.dialogs import ask_for_model, confirm
 from elbowroom.ui.library.model_rows import SearchField, model_row, narrowed
 from elbowroom.ui.library.rows import RowList
 from elbowroom.ui.library.shelf import shelf_of
@@ -130,7 +131,9 @@ class Installed(QWidget):
         self.folders.addAction(
             "Add a folder…",
             lambda: ask_for_folder(
-                self, lambda path: shelf.change(partial(library.add_folder, path))
+                self,
+                "Add a folder of models",
+                lambda path: shelf.change(partial(library.add_folder, path)),
             ),
         )
         self.folders.addAction("Open a GGUF file…", lambda: ask_for_model(self, self._session))

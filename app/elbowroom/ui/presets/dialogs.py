@@ -1,10 +1,9 @@
 """The small dialogs behind the preset menu. None of them blocks a reply that is streaming."""
 
 from collections.abc import Callable
-from pathlib import Path
 
-from PySide6.QtCore import QStandardPaths, Qt
-from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QPushButton, QWidget
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QDialog, QLineEdit, QPushButton, QWidget
 
 from elbowroom.errors import UserError
 from elbowroom.ui.theme import Role, set_role
@@ -89,19 +88,3 @@ class NameDialog(Dialog):
     def show_error(self, text: str) -> None:
         set_role(self.field, "invalid" if text else "")
         super().show_error(text)
-
-
-def ask_for_file(
-    parent: QWidget, title: str, chosen: Callable[[Path], object], save_as: str = ""
-) -> None:
-    """There is no filter, because a Modelfile has no extension."""
-    folder = QStandardPaths.writableLocation(QStandardPaths.StandardLocation.HomeLocation)
-    dialog = QFileDialog(parent, title, folder)
-    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-    if save_as:
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.selectFile(save_as)
-    else:
-        dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
-    dialog.fileSelected.connect(lambda name: chosen(Path(name)))
-    dialog.open()

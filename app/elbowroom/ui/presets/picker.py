@@ -1,6 +1,5 @@
 """The header's preset button, and the menu that chooses and manages presets."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,9 @@ from PySide6.QtWidgets import QMenu, QPushButton, QStyleOptionButton
 from elbowroom.chat.presets import Preset, Presets
 from elbowroom.chat.presets.exchange import export_preset, import_preset
 from elbowroom.errors import UserError
+from elbowroom.ui.file_dialog import ask_for_file, ask_where_to_save
 from elbowroom.ui.icons import icon
-from elbowroom.ui.presets.dialogs import Dialog, NameDialog, ask_for_file
+from elbowroom.ui.presets.dialogs import Dialog, NameDialog
 from elbowroom.ui.presets.selection import Selection
 from elbowroom.ui.session import Session
 from elbowroom.ui.theme import set_role
@@ -204,15 +204,15 @@ class PresetPicker(QPushButton):
             else:
                 self._session.notice.emit(f"{heading}.")
 
-        self._with_file("Import a preset from Elbowroom, Ollama or LM Studio", read)
+        # There is no filter, because a Modelfile has no extension.
+        ask_for_file(self, "Import a preset from Elbowroom, Ollama or LM Studio", self._tried(read))
 
     def _export(self) -> None:
         def write(path: Path) -> None:
             export_preset(Preset.of(self.name, self._session.values), path)
             self._session.notice.emit(f"Exported to {path}.")
 
-        stem = " ".join(re.sub(r'[<>:"/\\|?*.]', " ", self.name).split())[:60] or "Preset"
-        self._with_file("Export the preset", write, f"{stem}.preset.json")
+        ask_where_to_save(self, "Export the preset", self._tried(write), self.name, "preset.json")
 
-    def _with_file(self, title: str, use: Callable[[Path], None], save_as: str = "") -> None:
-        ask_for_file(self, title, lambda path: self._attempt(partial(use, path)), save_as)
+    def _tried(self, use: Callable[[Path], None]) -> Callable[[Path], object]:
+        return lambda path: self._attempt(partial(use, path))
