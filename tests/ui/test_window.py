@@ -5,6 +5,7 @@ from PySide6.QtWidgets import (
     QApplication,
     QComboBox,
     QLineEdit,
+    QMessageBox,
     QPlainTextEdit,
     QSlider,
     QWidget,
@@ -13,9 +14,11 @@ from PySide6.QtWidgets import (
 from elbowroom.buffers import Kind
 from elbowroom.chat.history import History
 from elbowroom.models.library import list_models
+from elbowroom.paths import models_folder
 from elbowroom.runner import Runner
 from elbowroom.sizes import format_size
 from elbowroom.ui.session import State
+from tests.support import shapes
 from tests.support.window import click, kill_workers, send, wait_for
 
 
@@ -168,3 +171,28 @@ def test_new_chat_leaves_the_library(qtbot, start, endless_model):
     assert window.workspace.page is window.workspace.library
     qtbot.keyClick(window, Qt.Key.Key_N, Qt.KeyboardModifier.ControlModifier)
     assert QApplication.focusWidget() is window.workspace.pane.composer.box
+
+
+def test_deleting_the_chosen_model_leaves_no_model_and_no_failure(qtbot, start):
+    models_folder().mkdir(parents=True)
+    window = start(shapes.tiny(models_folder() / "own.gguf"))
+    session, monitor = window.session, window.inspector.monitor
+    session.load()
+    installed = window.workspace.show_library().installed
+    wait_for(
+        qtbot, lambda: session.loaded and installed.rows.current and monitor.cache_text.isVisible()
+    )
+    click(installed.remove)
+    buttons = installed.findChild(QMessageBox).buttons()
+    next(button for button in buttons if button.text() == "Delete").click()
+    wait_for(qtbot, lambda: session.state in (State.EMPTY, State.FAILED))
+    assert (session.state, session.model, session.loaded) == (State.EMPTY, None, None)
+    assert not window.workspace.failure.isVisible() and not monitor.latency_graph.isVisible()
+    window.workspace.toggle_library()
+    assert window.workspace.page is window.workspace.welcome
+
+
+def test_any_shard_opens_its_model(start, tmp_path):
+    window = start()
+    window.open_model(tmp_path / "big-00002-of-00003.gguf")
+    assert window.session.model == tmp_path / "big-00001-of-00003.gguf"

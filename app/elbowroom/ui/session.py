@@ -14,6 +14,7 @@ from elbowroom.chat.turns import Question
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
 from elbowroom.models.info import ModelInfo
+from elbowroom.models.shards import first_shard
 from elbowroom.planning.plan import DoesNotFit, Plan
 from elbowroom.progress import Cancel, Progress
 from elbowroom.runner import Event, Runner
@@ -93,8 +94,11 @@ class Session(QObject):
         """Start the planning process before it is needed."""
         self._engine.start(lambda _: self.runner.prepare())
 
-    def choose_model(self, path: Path) -> None:
+    def choose_model(self, path: Path | None) -> None:
+        """Any shard stands for its whole model. None chooses no model."""
+        path = path and first_shard(path)
         if path != self.model:
+            self._planning.cancel()
             self.model, self.info, self.plan = path, None, None
             self.model_changed.emit()
             self.plan_changed.emit()

@@ -106,7 +106,16 @@ class Monitor(QWidget):
                 self._start_memory(plan)
             if old and plan.model != old.model:
                 self._start_latency()
+        elif not self._session.model and self._session.runner.sample() is None:
+            self._forget()
         self._draw()
+
+    def _forget(self) -> None:
+        self._plan = None
+        self._start_latency()
+        for part in filter(None, (self._pools, self._cache, self.latency_graph)):
+            part.hide()
+        self._placeholder.show()
 
     def _tick(self) -> None:
         busy, sample = self._session.busy, self._session.runner.sample()

@@ -1,24 +1,19 @@
 """The library's questions. None runs an event loop of its own."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QLineEdit, QMessageBox, QWidget
 
 from elbowroom.errors import UserError
 from elbowroom.models.hub_token import hub_endpoint, save_token
-from elbowroom.models.shards import first_shard
 from elbowroom.ui.file_dialog import ask_for_file
 from elbowroom.ui.session import Session
 from elbowroom.ui.widgets import Label, button, column, row
 
 
 def ask_for_model(parent: QWidget, session: Session) -> None:
-    def choose(path: Path) -> None:
-        session.choose_model(first_shard(path))
-
-    ask_for_file(parent, "Open a GGUF file", choose, "GGUF models (*.gguf)")
+    ask_for_file(parent, "Open a GGUF file", session.choose_model, "GGUF models (*.gguf)")
 
 
 def confirm(parent: QWidget, question: str, action: str, confirmed: Callable[[], object]) -> None:

@@ -123,7 +123,12 @@ class Installed(QWidget):
                 session.runner.unload()
             library.delete(model.path)
 
-        self._shelf.change(work, session.replan)
+        def deleted() -> None:
+            session.choose_model(None if session.model == model.path else session.model)
+
+        if session.model == model.path:
+            session.stop()  # A load that is under way would keep the file open.
+        self._shelf.change(work, deleted)
 
     def _fill_folders(self) -> None:
         shelf = self._shelf
