@@ -196,3 +196,17 @@ def test_any_shard_opens_its_model(start, tmp_path):
     window = start()
     window.open_model(tmp_path / "big-00002-of-00003.gguf")
     assert window.session.model == tmp_path / "big-00001-of-00003.gguf"
+
+
+def test_the_library_is_marked_as_open_and_lists_a_file_opened_meanwhile(
+    qtbot, start, endless_model
+):
+    window = start()
+    click(window.library_button)
+    rows = window.workspace.library.installed.rows
+    wait_for(qtbot, lambda: rows.placeholder.startswith("No models"))
+    assert window.library_button.isChecked()
+    window.session.choose_model(endless_model)
+    qtbot.waitUntil(lambda: [model.path for model in rows.items] == [endless_model], timeout=20_000)
+    window.workspace.pane.new_chat()
+    assert not window.library_button.isChecked()

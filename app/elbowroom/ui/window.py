@@ -28,6 +28,7 @@ class MainWindow(QMainWindow):
         self.workspace = Workspace(session, self._history)
         self.sidebar = Sidebar(self.workspace.pane, self._history)
         self.library_button = button("Models", self.workspace.toggle_library, "row", "cube")
+        self.library_button.setCheckable(True)
         self.left = frame(
             "panel", column(self.sidebar, column(self.library_button, margin=8), spacing=0)
         )
@@ -41,6 +42,7 @@ class MainWindow(QMainWindow):
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
         self.workspace.sidebar_button.clicked.connect(self.toggle_sidebar)
         self.workspace.inspector_button.clicked.connect(self.toggle_inspector)
+        self.workspace.turned.connect(self._mark_page)
         session.model_changed.connect(self._show_title)
         session.failed.connect(self._show_refusal)
         self._show_title()
@@ -88,6 +90,9 @@ class MainWindow(QMainWindow):
         self.sidebar.close()
         shut_down(self)
         self._history.close()
+
+    def _mark_page(self) -> None:
+        self.library_button.setChecked(self.workspace.page is self.workspace.library)
 
     def _show_title(self) -> None:
         info = self.session.info

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QFrame, QStackedWidget, QWidget
 
 from elbowroom.chat.history import History
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Workspace(QFrame):
+    turned = Signal()  # to `page`
+
     def __init__(self, session: Session, history: History) -> None:
         super().__init__()
         set_role(self, "page")
@@ -104,3 +106,4 @@ class Workspace(QFrame):
             self._pages.addWidget(page)
         self._pages.setCurrentWidget(page)
         page.setFocus()
+        self.turned.emit()

@@ -157,7 +157,11 @@ class Shelf(QObject):
         path = self._session.model
         if path and self._session.info and path != self._remembered:
             self._remembered = path
-            self._changes.start(lambda _: library.remember(path))
+            self._changes.start(lambda _: library.remember(path), lambda _: self._show(path))
+
+    def _show(self, path: Path) -> None:
+        if self.listing and all(model.path != path for model in self.listing.models):
+            self.refresh()
 
     def _report(self, error: UserError) -> None:
         self._session.notice.emit(str(error))
