@@ -34,6 +34,7 @@ class Transcript(ReadingView):
         self.entries: list[Entry] = []  # a run of neighbours in `path`
         self._first = 0  # where in `path` they start
         self._first_seen: int | None = None
+        self._unfolded: set[int] = set()  # messages whose reasoning is shown
         self._timer = QTimer(self, singleShot=True, interval=0)
         self._timer.timeout.connect(self._work)
         self.moved.connect(self._timer.start)
@@ -80,6 +81,7 @@ class Transcript(ReadingView):
 
     def toggle_reasoning(self, entry: Entry) -> None:
         entry.toggle_reasoning()
+        self._unfolded ^= {entry.id}
         if not entry.is_being_written:
             self.set_following(False)
         self._work()
@@ -175,6 +177,8 @@ class Transcript(ReadingView):
         is_short = is_short and metrics.horizontalAdvance(text) < _SHORT_BUBBLE_WIDTH
         entry = Entry(self.formats, fetched.message, is_short)
         entry.update(*fetched, entry.id == self._first_seen)
+        if entry.id in self._unfolded:
+            entry.toggle_reasoning()
         is_older = index < self._first
         self.entries.insert(0 if is_older else len(self.entries), entry)
         self._first -= is_older
