@@ -1,4 +1,5 @@
 import pytest
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QTextDocumentFragment
 
 from elbowroom.ui import theme
@@ -33,3 +34,21 @@ def test_an_icon_follows_the_theme():
 def test_a_tooltip_stays_text():
     text = "<img src=x> & List<String>"
     assert QTextDocumentFragment.fromHtml(tooltip(text)).toPlainText() == text
+
+
+def test_the_system_is_followed_unless_the_user_has_chosen(qapp, monkeypatch):
+    """Without a desktop, Qt ignores `setColorScheme`, so this stands in for one."""
+    hints = qapp.styleHints()
+
+    def desktop_turns(scheme):
+        monkeypatch.setattr(hints, "colorScheme", lambda: scheme)
+        hints.colorSchemeChanged.emit(scheme)
+        return qapp.palette().base().color().name()
+
+    theme.current().set_mode("system")
+    assert desktop_turns(Qt.ColorScheme.Dark) == DARK.page
+    assert desktop_turns(Qt.ColorScheme.Light) == LIGHT.page
+    theme.current().set_mode("light")
+    assert desktop_turns(Qt.ColorScheme.Dark) == LIGHT.page
+    theme.current().set_mode("system")
+    assert theme.colours() is DARK
