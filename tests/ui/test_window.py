@@ -43,10 +43,10 @@ def test_the_main_job(qtbot, start, chat_model):
     assert window.workspace.status.label.text() == "Ready"
 
     wait_for(qtbot, lambda: monitor.memory_graphs and monitor.latency_graph.isVisible())
-    assert len(monitor.latency_graph.curve.getData()[0]) == done.args[0].reply_tokens - 1
+    assert len(monitor.latency_graph.curve.points) == done.args[0].reply_tokens - 1
     weights = next(b.bytes for b in session.loaded.buffers if b.kind is Kind.WEIGHTS)
     graph = monitor.memory_graphs[0]
-    assert graph.areas[Kind.WEIGHTS].getData()[1][-1] == weights
+    assert graph.areas[Kind.WEIGHTS].points[-1][1] == weights
     assert [row[1] for row in graph.figures.rows] == ["weights", *[format_size(weights)] * 2]
 
     click(window.inspector.fit.unload_button)

@@ -30,8 +30,7 @@ def test_a_pool_stacks_only_its_members(qtbot):
     planned = (Buffer("GPU 0", Kind.CACHE, 80 * MIB),)
     qtbot.addWidget(graph := MemoryGraph())
     graph.draw(Pool("CPU", "System memory", GIB, "", ("CPU", "GPU 0"), planned), record, True)
-    times, tops = graph.areas[Kind.CACHE].getData()
-    assert (list(times), list(tops / MIB)) == ([0, 3, 4], [510, 510, 520])
+    assert graph.areas[Kind.CACHE].points == [(0, 510 * MIB), (3, 510 * MIB), (4, 520 * MIB)]
     assert [row[2] for row in graph.figures.rows] == ["cache", "20 MiB", "80 MiB"]
     assert graph.describe(2) == "510 MiB at 0:02\nCache: 10 MiB\nWeights: 500 MiB"
     assert graph.describe(9) == ""
@@ -58,7 +57,7 @@ def test_a_long_reply_keeps_its_spike_and_answers_the_pointer(qtbot):
     record.add([1.5, *[0.02] * 9000, 0.3, *[0.02] * 999])
     qtbot.addWidget(graph := LatencyGraph())
     graph.draw(record)
-    assert graph.curve.getData()[1].max() == 300 and len(graph.curve.getData()[1]) <= 512
+    assert max(y for _, y in graph.curve.points) == 300 and len(graph.curve.points) <= 512
     assert graph.figures.rows[1] == ["20.0 ms", "20.0 ms", "1.50 s", "49.9 tok/s"]
     assert graph.describe(9002) == "Token 9,002: 300 ms"
     graph.resize(400, 200)

@@ -1,7 +1,6 @@
 """The time that each token of the latest reply took."""
 
 import numpy as np
-import pyqtgraph as pg
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.ui import theme
@@ -22,7 +21,7 @@ class LatencyGraph(QWidget):
         self.plot = Plot(self.describe)
         self.plot.setMinimumHeight(70)
         self.plot.setAccessibleName("Graph of latency for each token")
-        self._median, self._p95, self.curve = (self.plot.add(pg.PlotCurveItem()) for _ in range(3))
+        self._median, self._p95, self.curve = (self.plot.add_curve() for _ in range(3))
         self._hint = self.plot.add_caption((0.5, 0.5))
         self._hint.setText("Each token of a reply is timed here")
         self.figures = Figures("Token latency", 2)
@@ -45,10 +44,10 @@ class LatencyGraph(QWidget):
         self._hint.setVisible(record.first is None)
         # Where tokens outnumber pixels, each point is the slowest of its neighbours.
         starts = np.arange(0, len(times), max(1, end // _MOST_POINTS))
-        self.curve.setData(starts + _SECOND_TOKEN, np.maximum.reduceat(times, starts))
+        slowest = np.maximum.reduceat(times, starts).tolist()
+        self.curve.show_points(zip((starts + _SECOND_TOKEN).tolist(), slowest, strict=True))
         for line, level in ((self._median, median), (self._p95, p95)):
-            line.setData([0, end], [level or 0] * 2)
-            line.setVisible(level is not None)
+            line.show_points([(0, level), (end, level)] if level else [])
         speed = f"{record.tokens_per_s:.1f} tok/s" if record.tokens_per_s else NOT_MEASURED
         durations = map(format_duration, (median, p95, record.first))
         self.figures.show_rows([["median", "p95", "first token", "speed"], [*durations, speed]])
@@ -64,9 +63,9 @@ class LatencyGraph(QWidget):
     def _recolour(self) -> None:
         colours = theme.colours()
         self.plot.recolour()
-        self.curve.setPen(colours.accent)
-        self._median.setPen(colours.muted)
-        self._p95.setPen(pg.mkPen(colours.muted, dash=(2, 4)))
+        self.curve.set_colour(colours.accent)
+        self._median.set_colour(colours.muted)
+        self._p95.set_colour(colours.muted, (2, 4))
         self._hint.setColor(colours.muted)
 
 

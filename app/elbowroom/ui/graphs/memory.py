@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-import pyqtgraph as pg
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
@@ -40,11 +38,8 @@ class MemoryGraph(QWidget):
         self.plot = Plot(self.describe)
         self.plot.setMinimumHeight(96)
         # Each area reaches down to the axis, so the highest is drawn first.
-        self.areas = {
-            kind: self.plot.add(pg.PlotCurveItem(pen=None, brush=KIND_COLOURS[kind], fillLevel=0))
-            for kind in reversed(Kind)
-        }
-        self._planned, self._limit = (self.plot.add(pg.PlotCurveItem()) for _ in range(2))
+        self.areas = {kind: self.plot.add_curve(KIND_COLOURS[kind]) for kind in reversed(Kind)}
+        self._planned, self._limit = (self.plot.add_curve() for _ in range(2))
         self._planned_caption = self.plot.add_caption((0, 1))
         self._limit_caption = self.plot.add_caption((1, 1))
         self.figures = Figures("Measured and planned", 3, [None, *KIND_COLOURS.values()])
@@ -57,12 +52,13 @@ class MemoryGraph(QWidget):
     def draw(self, pool: Pool, record: MemoryRecord, live: bool) -> None:
         new_pool, self._pool, self._record = pool != self._pool, pool, record
         sizes = [measured(sample, pool) for sample in record.samples]
-        times = np.array([sample.time - record.start for sample in record.samples])
-        stacked = np.array([list(each.values()) for each in sizes]).reshape(-1, len(Kind)).cumsum(1)
-        for index, kind in enumerate(Kind):
-            self.areas[kind].setData(times, stacked[:, index])
+        times = [sample.time - record.start for sample in record.samples]
+        tops = [0] * len(sizes)
+        for kind in Kind:
+            tops = [top + each[kind] for top, each in zip(tops, sizes, strict=True)]
+            self.areas[kind].show_points(zip(times, tops, strict=True))
         across = _time_ticks(times[-1] if sizes else 0)
-        up, top = _size_ticks(pool, int(stacked.max(initial=0)))
+        up, top = _size_ticks(pool, max(tops, default=0))
         if self.plot.set_axes(across, up, top) or new_pool:
             self._place_lines(pool, across[0][0], across[-1][0], top)
         self._show_figures(pool, sizes[-1] if sizes and live else None)
@@ -77,10 +73,10 @@ class MemoryGraph(QWidget):
 
     def _place_lines(self, pool: Pool, left: float, right: float, top: float) -> None:
         needed, limit = pool.needed_bytes, pool.limit_bytes
-        self._planned.setData([left, right], [needed, needed])
+        self._planned.show_points([(left, needed), (right, needed)])
         self._planned_caption.setText(f"plan {format_size(needed)}")
         self._planned_caption.setPos(left, needed)
-        self._limit.setData([left, right], [limit, limit])
+        self._limit.show_points([(left, limit), (right, limit)])
         self._limit_caption.setText(f"limit {format_size(limit)}")
         self._limit_caption.setPos(right, limit)
         self._limit_caption.setVisible(limit <= top)
@@ -99,9 +95,9 @@ class MemoryGraph(QWidget):
     def _recolour(self) -> None:
         colours = theme.colours()
         self.plot.recolour()
-        self._planned.setPen(pg.mkPen(colours.muted, dash=(4, 4)))
+        self._planned.set_colour(colours.muted, (4, 4))
         self._planned_caption.setColor(colours.muted)
-        self._limit.setPen(colours.danger)
+        self._limit.set_colour(colours.danger)
         self._limit_caption.setColor(colours.danger)
 
 

@@ -1,17 +1,47 @@
 """A pyqtgraph view with fixed axes, the theme's colours and a value under the pointer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, Qt
-from PySide6.QtGui import QFont, QMouseEvent
-from PySide6.QtWidgets import QGraphicsItem, QToolTip, QWidget
+from PySide6.QtCore import QEvent, QPointF, Qt
+from PySide6.QtGui import QColor, QFont, QMouseEvent, QPainterPath, QPen, QPolygonF
+from PySide6.QtWidgets import QGraphicsItem, QGraphicsPathItem, QToolTip, QWidget
 
 from elbowroom.ui import theme
 from elbowroom.ui.widgets import column, tooltip
 
 Ticks = list[tuple[float, str]]
+
+
+class Curve(QGraphicsPathItem):
+    """Qt paints it without calling Python, at a fraction of the cost of pyqtgraph's own curve."""
+
+    def __init__(self, fill: str = "") -> None:
+        """With `fill`, it is the area under the points."""
+        super().__init__()
+        self.points: list[tuple[float, float]] = []
+        self._is_area = bool(fill)
+        self.setPen(QPen(Qt.BrushStyle.NoBrush, 0, Qt.PenStyle.NoPen))
+        if fill:
+            self.setBrush(QColor(fill))
+
+    def set_colour(self, colour: str, dashes: tuple[float, ...] = ()) -> None:
+        pen = QPen(QColor(colour), 0)
+        if dashes:
+            pen.setDashPattern(dashes)
+        self.setPen(pen)
+
+    def show_points(self, *lines: Iterable[tuple[float, float]]) -> None:
+        parts = [list(line) for line in lines]
+        points = [point for part in parts for point in part]
+        if points == self.points:
+            return
+        self.points, path = points, QPainterPath()
+        for part in filter(None, parts):
+            corners = [(part[0][0], 0), *part, (part[-1][0], 0)] if self._is_area else part
+            path.addPolygon(QPolygonF([QPointF(x, y) for x, y in corners]))
+        self.setPath(path)
 
 
 class Plot(QWidget):
@@ -25,6 +55,8 @@ class Plot(QWidget):
         self._font.setPointSizeF(self._font.pointSizeF() * 0.8)
         self._view = pg.GraphicsView()
         self._view.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        # Otherwise Qt paints the whole panel behind it first.
+        self._view.viewport().setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         self._view.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         # A PlotItem would also build menus and buttons that are never shown.
         grid = pg.GraphicsLayout()
@@ -45,18 +77,18 @@ class Plot(QWidget):
         grid.addItem(self._box, 0, 1)
         grid.addItem(self._bottom, 1, 1)
         self._view.setCentralItem(grid)
-        self._guides = self.add(pg.PlotCurveItem(connect="pairs"))
-        self._pointer = self.add(pg.PlotCurveItem())
+        self._guides = self.add_curve()
+        self._pointer = self.add_curve()
         self._pointer.setZValue(10)
         self.setLayout(column(self._view))
         self.setMouseTracking(True)
 
-    def add(self, item: Any) -> Any:
-        self._box.addItem(item, ignoreBounds=True)
-        return item
+    def add_curve(self, fill: str = "") -> Curve:
+        self._box.addItem(curve := Curve(fill), ignoreBounds=True)
+        return curve
 
     def add_caption(self, anchor: tuple[float, float]) -> Any:
-        caption = self.add(pg.TextItem(anchor=anchor))
+        self._box.addItem(caption := pg.TextItem(anchor=anchor), ignoreBounds=True)
         caption.setFont(self._font)
         caption.textItem.document().setDocumentMargin(2)
         caption.textItem.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
@@ -71,14 +103,14 @@ class Plot(QWidget):
         self._box.setRange(xRange=(left, right), yRange=(0, top))
         self._bottom.setTicks([across])
         self._left.setTicks([up])
-        self._guides.setData([left, right] * len(up), [y for y, _ in up for _ in range(2)])
+        self._guides.show_points(*([(left, y), (right, y)] for y, _ in up))
         return True
 
     def recolour(self) -> None:
         colours = theme.colours()
         self._view.setBackground(colours.panel)
-        self._guides.setPen(colours.border)
-        self._pointer.setPen(colours.text)
+        self._guides.set_colour(colours.border)
+        self._pointer.set_colour(colours.text)
         self._left.setPen(pg.mkPen(None))
         self._bottom.setPen(colours.border)
         for axis in (self._left, self._bottom):
@@ -89,7 +121,7 @@ class Plot(QWidget):
         x = self._box.mapSceneToView(event.position()).x()
         (left, right), (_, top) = self._box.viewRange()
         text = self._describe(x) if left <= x <= right else ""
-        self._pointer.setData([x, x], [0, top])
+        self._pointer.show_points([(x, 0), (x, top)])
         self._pointer.setVisible(bool(text))
         QToolTip.showText(event.globalPosition().toPoint(), tooltip(text), self)
 
