@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PySide6.QtWidgets import QToolTip
@@ -6,7 +7,8 @@ from PySide6.QtWidgets import QToolTip
 from elbowroom.buffers import Buffer, Kind
 from elbowroom.devices.live import MemorySample
 from elbowroom.planning.plan import Pool
-from elbowroom.sizes import GIB, MIB
+from elbowroom.sizes import GIB, MIB, format_size
+from elbowroom.ui.colours import LIGHT
 from elbowroom.ui.graphs.latency import LatencyGraph
 from elbowroom.ui.graphs.memory import MemoryGraph
 from elbowroom.ui.graphs.monitor import Monitor
@@ -75,3 +77,18 @@ def test_memory_pressure_is_said(qtbot, session, monkeypatch):
     session.state_changed.emit()
     assert monitor.warning.isVisible() and monitor.warning.text() == "The system is swapping."
     assert monitor.cache_text.text() == "256 of 1,024 tokens"
+
+
+@pytest.mark.parametrize("limit", [300 * MIB, 640 * MIB, 1700 * MIB, 2 * GIB, 500 * GIB])
+def test_the_limit_is_always_drawn_and_named(qtbot, limit):
+    planned = (Buffer("CPU", Kind.WEIGHTS, 600 * MIB),)
+    qtbot.addWidget(graph := MemoryGraph())
+    graph.draw(Pool("CPU", "System memory", limit, "", ("CPU",), planned), MemoryRecord(), False)
+    graph.resize(360, 180)
+    with qtbot.waitExposed(graph):
+        graph.show()
+    picture = graph.plot.grab().toImage()
+    assert LIGHT.danger in {picture.pixelColor(120, y).name() for y in range(picture.height())}
+    assert graph.limit_caption.toPlainText().startswith(f"limit {format_size(limit)}")
+    caption = graph.limit_caption.textItem.sceneBoundingRect()
+    assert 0 <= caption.top() < caption.bottom() < picture.height()

@@ -23,8 +23,9 @@ from elbowroom.ui.graphs.records import (
 )
 from elbowroom.ui.widgets import ElidedLabel, column, row
 
-# A limit further above the plan than this would flatten the graph, so it is only in the title.
+# A limit further above the plan than this would flatten the graph, so the axis breaks below it.
 _FARTHEST_LIMIT = 3
+_CAPTION_SHARE = 0.2  # of the height, in the lowest graph
 
 
 class MemoryGraph(QWidget):
@@ -39,9 +40,9 @@ class MemoryGraph(QWidget):
         self.plot.setMinimumHeight(96)
         # Each area reaches down to the axis, so the highest is drawn first.
         self.areas = {kind: self.plot.add_curve(KIND_COLOURS[kind]) for kind in reversed(Kind)}
-        self._planned, self._limit = (self.plot.add_curve() for _ in range(2))
+        self._planned, self.limit, self._break = (self.plot.add_curve() for _ in range(3))
         self._planned_caption = self.plot.add_caption((0, 1))
-        self._limit_caption = self.plot.add_caption((1, 1))
+        self.limit_caption = self.plot.add_caption((1, 1))
         self.figures = Figures("Measured and planned", 3, [None, *KIND_COLOURS.values()])
         layout = column(row(self._title, self._total), self.plot, self.figures, spacing=2)
         layout.setStretch(1, 1)
@@ -58,9 +59,9 @@ class MemoryGraph(QWidget):
             tops = [top + each[kind] for top, each in zip(tops, sizes, strict=True)]
             self.areas[kind].show_points(zip(times, tops, strict=True))
         across = _time_ticks(times[-1] if sizes else 0)
-        up, top = _size_ticks(pool, max(tops, default=0))
-        if self.plot.set_axes(across, up, top) or new_pool:
-            self._place_lines(pool, across[0][0], across[-1][0], top)
+        up = _size_ticks(pool, max(tops, default=0))
+        if self.plot.set_axes(across, up, up[-1][0] * 1.01) or new_pool:
+            self._place_lines(pool, across[0][0], across[-1][0], up[-1][0])
         self._show_figures(pool, sizes[-1] if sizes and live else None)
 
     def describe(self, seconds: float) -> str:
@@ -72,14 +73,22 @@ class MemoryGraph(QWidget):
         return "\n".join([total, *reversed(lines)])
 
     def _place_lines(self, pool: Pool, left: float, right: float, top: float) -> None:
-        needed, limit = pool.needed_bytes, pool.limit_bytes
+        needed, limit = pool.needed_bytes, min(pool.limit_bytes, top)
+        is_far = pool.limit_bytes > top
         self._planned.show_points([(left, needed), (right, needed)])
+        self.limit.show_points([(left, limit), (right, limit)])
+        self._break.show_points(_zigzag(left, right, top) if is_far else [])
+        # Neither line runs through the other's caption.
+        shared = max(needed, limit) if abs(limit - needed) < _CAPTION_SHARE * top else 0
         self._planned_caption.setText(f"plan {format_size(needed)}")
-        self._planned_caption.setPos(left, needed)
-        self._limit.show_points([(left, limit), (right, limit)])
-        self._limit_caption.setText(f"limit {format_size(limit)}")
-        self._limit_caption.setPos(right, limit)
-        self._limit_caption.setVisible(limit <= top)
+        self._planned_caption.setPos(
+            left + (right - left) / 25, needed if is_far else shared or needed
+        )
+        remark = ", off the scale" if is_far else ""
+        self.limit_caption.setText(f"limit {format_size(pool.limit_bytes)}{remark}")
+        is_high = limit > (1 - _CAPTION_SHARE / 2) * top
+        self.limit_caption.setAnchor((1, 0 if is_high else 1))
+        self.limit_caption.setPos(right, shared or limit)
         self._title.setText(pool.label)
         self.plot.setAccessibleName(f"Graph of memory per buffer: {pool.label}")
 
@@ -97,8 +106,9 @@ class MemoryGraph(QWidget):
         self.plot.recolour()
         self._planned.set_colour(colours.muted, (4, 4))
         self._planned_caption.setColor(colours.muted)
-        self._limit.set_colour(colours.danger)
-        self._limit_caption.setColor(colours.danger)
+        self._break.set_colour(colours.muted)
+        self.limit.set_colour(colours.danger)
+        self.limit_caption.setColor(colours.danger)
 
 
 def _time_ticks(latest: float) -> Ticks:
@@ -107,11 +117,20 @@ def _time_ticks(latest: float) -> Ticks:
     return [(time, format_clock(time)) for time in (end - span, end - span / 2, end)]
 
 
-def _size_ticks(pool: Pool, highest: int) -> tuple[Ticks, float]:
+def _size_ticks(pool: Pool, highest: int) -> Ticks:
     most = max(pool.needed_bytes, highest, MIB)
     if pool.limit_bytes <= _FARTHEST_LIMIT * most:
         most = max(most, pool.limit_bytes)
     most = round(most * 1.3)  # room for the captions
     unit, name = (GIB, "GiB") if most > 1000 * MIB else (MIB, "MiB")
     top = round_up(most / unit)
-    return [(0, ""), *((n * unit, f"{n:g} {name}") for n in (top / 2, top))], top * unit
+    highest_text = (
+        f"{top:g} {name}" if pool.limit_bytes <= top * unit else format_size(pool.limit_bytes)
+    )
+    return [(0, ""), (top / 2 * unit, f"{top / 2:g} {name}"), (top * unit, highest_text)]
+
+
+def _zigzag(left: float, right: float, top: float) -> list[tuple[float, float]]:
+    """The usual mark of a break in an axis."""
+    steps = ((1, 1), (1, 0.95), (2, 0.92), (0, 0.87), (1, 0.84), (1, 0.79))
+    return [(left + x * (right - left) / 70, y * top) for x, y in steps]
