@@ -42,7 +42,7 @@ def run(steps, interval_ms=0):
 
 def settling(pane):
     yield
-    while pane.transcript.busy:
+    while pane.transcript.busy or pane.replies.running:
         yield
 
 

@@ -230,3 +230,17 @@ def test_the_system_prompt_is_edited_in_its_dialog(pane):
     dialog.accept()
     send(pane, "More")
     assert pane.session.questions[-1].settings.system == "Two\nlines"
+
+
+@pytest.mark.parametrize("closes", [False, True])
+def test_the_window_does_not_wait_for_a_long_reply_to_be_saved(qtbot, pane, history, closes):
+    send(pane, "Q")
+    text, chat = "Some words.\n\n" * 4000 + "Last", pane.chat_id
+    with history.database.writing():  # Saving cannot end while this lock is held.
+        reply(pane, text)
+        assert pane.replies.running
+    if closes:
+        pane.close()
+    qtbot.waitUntil(lambda: not pane.replies.running)
+    saved = history.message(history.chat(chat).leaf)
+    assert (saved.text, saved.ending, len(history.search("last"))) == (text, "stop", 1)

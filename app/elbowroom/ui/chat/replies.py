@@ -1,5 +1,6 @@
 """Joins the session to the history: one reply at a time, recorded whichever chat is shown."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,7 +10,12 @@ from elbowroom.chat.events import Done, Prompted, Text
 from elbowroom.chat.history import Message, Recorder
 from elbowroom.errors import UserError
 from elbowroom.settings import ChatSettings
+from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session
+
+# Indexing more than this for the search would hold up the window.
+_LONG_REPLY_CHARACTERS = 40_000
+_CLOSING_WAIT_S = 15
 
 
 class Replies(QObject):
@@ -24,6 +30,7 @@ class Replies(QObject):
         self.running: Recorder | None = None
         # Kept in memory, and shown from there, until the disk has room again.
         self._unsaved: list[Recorder] = []
+        self._saving = Background(self)
         session.prompted.connect(self._heard)
         session.text.connect(self._heard)
         session.done.connect(self._end)
@@ -56,8 +63,12 @@ class Replies(QObject):
 
     def close(self) -> None:
         recorder, self.running = self.running, None
+        self._saving.join(time.monotonic() + _CLOSING_WAIT_S)
+        self._saving.close()
         with suppress(UserError):
-            if recorder:
+            if recorder and recorder.reply.ending != "writing":
+                recorder.settle()
+            elif recorder:
                 self._session.stop()
                 recorder.abandon()
             self.save_unsaved()
@@ -76,16 +87,28 @@ class Replies(QObject):
             self.accepted.emit()
 
     def _end(self, outcome: Done | UserError) -> None:
-        recorder, self.running = self.running, None
-        if not recorder:
+        if not (recorder := self.running):
             return
-        is_done = isinstance(outcome, Done)
-        try:
+
+        def save(_: object = None) -> None:
             if isinstance(outcome, Done):
                 recorder.finish(outcome)
             else:
                 recorder.fail(outcome)
+
+        def saved(error: UserError | None) -> None:
+            self.running = None
+            if error:
+                self._unsaved.append(recorder)
+                self.not_saved.emit(error)
+            self.ended.emit(recorder, None if isinstance(outcome, Done) else outcome)
+
+        if len(recorder.reply.text) > _LONG_REPLY_CHARACTERS:
+            self._saving.start(save, saved, saved)
+            return
+        try:
+            save()
         except UserError as error:
-            self._unsaved.append(recorder)
-            self.not_saved.emit(error)
-        self.ended.emit(recorder, None if is_done else outcome)
+            saved(error)
+        else:
+            saved(None)
