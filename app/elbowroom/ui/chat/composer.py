@@ -1,15 +1,13 @@
 """The message box with its attachments, switches, context meter and Send button."""
 
-from dataclasses import dataclass, field
-
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.history import Message
 from elbowroom.errors import UserError
 from elbowroom.ui.background import Background
 from elbowroom.ui.chat.attachment_list import AttachmentList, Slot
+from elbowroom.ui.chat.drafts import Draft
 from elbowroom.ui.chat.message_box import MessageBox
 from elbowroom.ui.chat.meter import ContextMeter
 from elbowroom.ui.file_dialog import ask_for_files
@@ -18,32 +16,6 @@ from elbowroom.ui.session import Session
 from elbowroom.ui.widgets import Label, button, column, frame, icon_button, row, tooltip
 
 _COUNT_AFTER_MS = 400
-
-
-@dataclass(frozen=True)
-class Draft:
-    text: str = ""
-    slots: list[Slot] = field(default_factory=list)
-    editing: Message | None = None
-    set_aside: "Draft | None" = None  # what was in the box before the edit began
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.text.strip() or self.slots)
-
-    @property
-    def attachments(self) -> tuple[Attachment, ...]:
-        return tuple(slot.attachment for slot in self.slots if slot.attachment)
-
-    def before(self, later: "Draft") -> "Draft":
-        """A message that came back, together with whatever has been typed since."""
-        if self.editing:
-            return Draft(self.text, self.slots, self.editing, later)
-        if later.editing:
-            aside = self.before(later.set_aside or Draft())
-            return Draft(later.text, later.slots, later.editing, aside)
-        text = "\n\n".join(filter(None, [self.text, later.text]))
-        return Draft(text, self.slots + later.slots)
 
 
 class Composer(QWidget):

@@ -17,7 +17,8 @@ from elbowroom.planning.plan import DoesNotFit
 from elbowroom.settings import ChatSettings
 from elbowroom.ui.background import Background
 from elbowroom.ui.chat.blocks import Action
-from elbowroom.ui.chat.composer import Composer, Draft
+from elbowroom.ui.chat.composer import Composer
+from elbowroom.ui.chat.drafts import Draft, DraftStore, Unsent
 from elbowroom.ui.chat.page import ChatPage
 from elbowroom.ui.chat.replies import Replies
 from elbowroom.ui.chat.transcript import Fetched
@@ -38,7 +39,9 @@ class ChatPane(ChatPage):
         self.session, self._history = session, history
         self.chat_id: int | None = None
         self._system: str | None = None
-        self._drafts: dict[int | None, Draft] = {}
+        self._draft_store = DraftStore(history, self._unsent, self)
+        self._drafts = self._draft_store.read()  # of the chats that are not open
+        self.composer.set_draft(self._drafts.pop(None, Draft()))
         self._sent = Draft()
         self._revision: int | None = None
         self._metered_at = 0.0
@@ -58,6 +61,9 @@ class ChatPane(ChatPage):
         self.transcript.requested.connect(self._perform)
         self.transcript.left.connect(self.composer.setFocus)
         self.transcript.copied.connect(lambda: session.notice.emit("Copied"))
+        self._draft_store.failed.connect(session.notice)
+        for changed in (self.composer.box.textChanged, self.chat_changed, self.history_changed):
+            changed.connect(self._draft_store.save_soon)
         self.system_bar.changed.connect(self._set_system)
         session.values_changed.connect(self._show_system)
 
@@ -115,7 +121,11 @@ class ChatPane(ChatPage):
     def closeEvent(self, event: QCloseEvent) -> None:
         self._poll.stop()
         self.replies.close()
+        self._draft_store.close()
         super().closeEvent(event)
+
+    def _unsent(self) -> Unsent:
+        return self._drafts | {self.chat_id: self.composer.draft}
 
     def _switch_to(self, chat: int | None) -> None:
         changed = chat != self.chat_id

@@ -1,0 +1,54 @@
+import pytest
+
+from elbowroom.ui.chat.blocks import Action
+from elbowroom.ui.chat.drafts import drafts_path
+from tests.support.chat_driving import reply, send
+from tests.support.chats import exchange
+
+
+def saved():
+    return drafts_path().read_text() if drafts_path().exists() else ""
+
+
+def test_unsent_text_files_and_edits_come_back(qtbot, pane, open_pane, history, tmp_path):
+    (tmp_path / "notes.txt").write_text("Café")
+    pane.composer.box.set_text("New 😀\n  idea")
+    pane.composer.files.add([tmp_path / "notes.txt"])
+    qtbot.waitUntil(lambda: bool(pane.composer.draft.attachments))
+    new, old = pane.composer.draft, exchange(history, "old", "Q", "A")
+    pane.open_chat(old.chat.id)
+    pane.composer.box.set_text("Set aside")
+    pane.transcript.requested.emit(Action.EDIT, old.asked)
+    pane.composer.box.set_text("Q, edited")
+    pane.close()
+
+    again = open_pane(pane.session)
+    draft = again.composer.draft
+    assert (draft.text, draft.attachments) == (new.text, new.attachments)
+    again.open_chat(old.chat.id)
+    assert (again.composer.box.text, again.composer.draft.editing.id) == ("Q, edited", old.asked.id)
+    again.composer.cancel_edit()
+    assert again.composer.box.text == "Set aside"
+
+
+def test_text_is_saved_as_it_is_typed_and_goes_once_sent_or_deleted(qtbot, pane, sidebar, history):
+    pane.composer.box.set_text("First")
+    qtbot.waitUntil(lambda: "First" in saved())
+    send(pane, "First")
+    reply(pane, "A")
+    pane.composer.box.set_text("Second")
+    qtbot.waitUntil(lambda: "Second" in saved() and "First" not in saved())
+    sidebar.delete(history.chat(pane.chat_id))
+    qtbot.waitUntil(lambda: "Second" not in saved())
+
+
+@pytest.mark.parametrize("content", ["{", '{"version": 2}', '{"version": 1, "drafts": [7]}'])
+def test_an_unreadable_file_is_reported_and_kept(qtbot, session, open_pane, content):
+    drafts_path().parent.mkdir(parents=True, exist_ok=True)
+    drafts_path().write_text(content)
+    with qtbot.waitSignal(session.notice) as notice:
+        pane = open_pane(session)
+    assert "drafts.json" in notice.args[0]
+    pane.composer.box.set_text("Typed")
+    pane.close()
+    assert saved() == content
