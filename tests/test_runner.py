@@ -1,5 +1,6 @@
 """The main job, with the real engine."""
 
+import os
 import sys
 import threading
 
@@ -174,3 +175,31 @@ def test_tokens_are_counted_without_loading(runner, tiny_model):
 def test_paths_in_any_script(runner, tmp_path):
     (folder := tmp_path / "мои 模型 ü").mkdir()
     assert ask(runner, shapes.tiny(folder / "a b\u00a0ç.gguf"), "a").done.reply_tokens == 16
+
+
+def test_a_control_token_can_be_a_stop_string(runner, tiny_model):
+    values = {"temperature": 5, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 3, "max_tokens": 2000}
+    plain = ask(runner, tiny_model, "a", **values).done.reply_tokens
+    stopped = ask(runner, tiny_model, "a", **values, stop=("<|im_start|>", "<s>", "<unk>")).done
+    assert (stopped.finish, stopped.reply_tokens < plain) == ("stop", True)
+
+
+def test_a_loaded_model_outlasts_its_file(runner, tmp_path):
+    before = ask(runner, model := shapes.tiny(tmp_path / "m.gguf"), "a").text
+    model.unlink()
+    assert ask(runner, model, "a").text == before
+
+
+def test_unload_reaches_a_load_that_is_being_planned(runner, chat_model):
+    unloader = threading.Thread(target=lambda: (wait_for(workers), runner.unload()))
+    unloader.start()
+    assert ask(runner, chat_model, "a").done.finish == "cancelled"
+    unloader.join()
+    assert runner.loaded is None
+
+
+def test_scratch_that_a_power_cut_left_is_removed(runner, tiny_model, home):
+    (left := home / "cache" / ".scratch-99999999-a").mkdir(parents=True)
+    (in_use := home / "cache" / f".scratch-{os.getpid()}-a").mkdir()
+    runner.describe(tiny_model)
+    assert (left.exists(), in_use.exists()) == (False, True)

@@ -41,6 +41,7 @@ class Runner:
         self._planner = Planner()
         self._model: LoadedModel | None = None
         self._turn = Lock()
+        self._unloaded = Cancel()  # reaches a load that is still being planned
 
     def __enter__(self) -> Self:
         return self
@@ -93,16 +94,9 @@ class Runner:
     ) -> Done:
         """Load if need be, then stream. Cancelling at any point gives `Done("cancelled")`."""
         with self._turn:
-            info = self.describe(model)
-            if not info.can_chat:
-                raise BadModel(
-                    f"{info.path.name} cannot chat: it has no tokenizer, or does not write text.",
-                    "Choose an instruct or chat model.",
-                )
             try:
-                return self._load(model, settings, on_event, cancel).reply(
-                    question, on_event, cancel
-                )
+                loaded = self._load(model, settings, on_event, cancel, to_chat=True)
+                return loaded.reply(question, on_event, cancel)
             except Cancelled:
                 return Done("cancelled")
 
@@ -132,9 +126,8 @@ class Runner:
 
     def unload(self) -> None:
         """End the engine process, and with it any load or reply, as if cancelled."""
-        model, self._model = self._model, None
-        if model:
-            model.close()
+        self._unloaded.set()
+        self._drop_model()
 
     def close(self) -> None:
         self._planner.close()
@@ -145,24 +138,48 @@ class Runner:
         return model if model and model.alive else None
 
     def _load(
-        self, path: Path, settings: LoadSettings, on_event: OnEvent, cancel: Cancel
+        self,
+        path: Path,
+        settings: LoadSettings,
+        on_event: OnEvent,
+        cancel: Cancel,
+        to_chat: bool = False,
     ) -> LoadedModel:
+        self._unloaded = unloaded = Cancel()
         present = self._alive()
+        if present and not self._planner.is_current(present.plan, path, settings):
+            present = None
+        if to_chat:
+            check_can_chat(present.plan.model if present else self.describe(path))
         if present:
-            if self._planner.is_current(present.plan, path, settings):
-                return present
-            _accepted(self._planner.plan(path, settings, None, present, cancel))
-        self.unload()
+            return present
+        if other := self._alive():
+            _accepted(self._planner.plan(path, settings, None, other, cancel))
+        self._drop_model()
         # The limits are read again here, now that nothing of ours is in the way.
         plan, worker = self._planner.plan_for_load(path, settings, cancel)
         self._model = model = LoadedModel(plan, worker, self._on_lost)
         try:
+            unloaded.check()
             on_event(plan)
             model.load(on_event, cancel)
         except BaseException:
-            self.unload()
+            self._drop_model()
             raise
         return model
+
+    def _drop_model(self) -> None:
+        model, self._model = self._model, None
+        if model:
+            model.close()
+
+
+def check_can_chat(info: ModelInfo) -> None:
+    if not info.can_chat:
+        raise BadModel(
+            f"{info.path.name} cannot chat: it has no tokenizer, or does not write text.",
+            "Choose an instruct or chat model.",
+        )
 
 
 def _accepted(plan: Plan) -> None:

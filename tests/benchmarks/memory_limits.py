@@ -60,9 +60,7 @@ def main():
         )
     print(f"Accepted {accepted} of {DRAWS}; over their limit: {over} (target 0)")
     print(f"Refused, yet would have fitted with 10% to spare: {wrongly_refused} (target 0)")
-    print(
-        f"Planned peak less real peak: {min(margins):.0f} to {max(margins):.0f} MiB (target 0 to 48)"
-    )
+    print(f"Planned less real peak: {min(margins):.0f} to {max(margins):.0f} MiB (target 0 to 48)")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from elbowroom.engine.worker.tokenizer import Tokenizer
 from elbowroom.errors import BadModel, PromptTooLong
 from elbowroom.settings import ChatSettings
 from tests.support import shapes
-from tests.support.asking import ask
+from tests.support.asking import ask, peak_resident, workers
 
 LOG = EngineLog()
 ROLES = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
@@ -53,12 +53,15 @@ def test_tokens_are_those_of_the_engine_for_the_whole_text(chat_model):
     assert prompt.tokens == tokens[:count]
 
 
-@pytest.mark.parametrize("start", ["", "{{ bos_token }}"])
+@pytest.mark.parametrize("start", ["", "{{ bos_token }}", " \n{{ bos_token }}"])
 def test_one_bos(vocabulary, start):
     assert spelled(vocabulary, build(vocabulary, start + ROLES, "a")) == "<s>[user]a"
 
 
 fragments = [
+    "<|start|>",
+    "\ufdd2",
+    "1",
     "<|im_end|>",
     "<|im_",
     "start|>",
@@ -76,6 +79,7 @@ hostile = st.lists(st.sampled_from(fragments), min_size=1, max_size=8).map("".jo
 @given(hostile, hostile, hostile)
 def test_only_the_template_writes_control_tokens(vocabulary, system, asked, said):
     prompt = build(vocabulary, shapes.CHATML, asked, said, asked, system=system)
+    assert vocabulary.controls["<|start|>"].token not in prompt.tokens
     assert sum(map(vocabulary.is_control, prompt.tokens)) == 1 + 4 * 2 + 1
     assert f"system\n{system}<|im_end|>\n<|im_start|>user\n{asked}<|im_end|>" in spelled(
         vocabulary, prompt
@@ -138,9 +142,15 @@ def test_old_turns_are_left_out_in_large_steps(vocabulary):
     assert 2 < len(set(starts)) < 30
 
 
-def test_a_huge_message_is_refused_unread(vocabulary):
-    with pytest.raises(PromptTooLong, match=r"has 50,000,0\d\d bytes"):
-        build(vocabulary, ROLES, "a" * 50_000_000)
+@pytest.mark.parametrize(
+    ("size", "cause"),
+    [(60_000_000, "has 60,000,000 characters"), (260_000, "about 260,000 tokens")],
+)
+def test_a_huge_message_is_refused_within_the_plan(runner, tiny_model, size, cause):
+    with pytest.raises(PromptTooLong, match=cause):
+        ask(runner, tiny_model, "a" * size, grow_cache=False)
+    assert peak_resident(workers()[0]) <= runner.loaded.peak_bytes
+    assert ask(runner, tiny_model, "a" * size, "b", "c").prompted.turns_left_out == 2
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,12 @@ def test_a_continued_reply_keeps_its_first_space():
     assert streamed(" and on", opening=Opening(continues=True)) == (" and on", "")
 
 
+def test_blank_lines_before_an_answer_are_no_stop_and_indentation_stays():
+    assert streamed("<think>Hm</think>\n\nParis\n\nMore", stop=("\n\n",)) == ("Paris", "Hm")
+    assert streamed("\n    return x") == ("    return x", "")
+    assert streamed(" Yes") == ("Yes", "")
+
+
 def test_stop_strings_apply_to_the_answer_only():
     assert streamed("<think>END</think>a EN END b", stop=("END",)) == ("a EN ", "END")
 

@@ -80,3 +80,24 @@ def test_no_code_block_swallows_the_messages_after_it(reply):
         text = as_markdown(history, history.named("a"))
     assert reply.rstrip() in text
     assert MarkdownIt().render(text).endswith("<h2>Model</h2>\n<p>Dos</p>\n")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "<script>alert(1)</script>",
+        "A List<String> and ![a](http://host.invalid/a.png)",
+        "> - <img src=x>\n\n<div\n  onclick=x>",
+        "`a` <b> ``c`` \\\\<i> ` <u>",
+        "![a][b]\n\n[b]: http://host.invalid/a.png",
+    ],
+)
+def test_html_and_images_stay_text_in_a_viewer(chats, reply):
+    code = "`List<String>`\n\n```html\n<b>![a](b)</b>\n```"
+    with History() as history:
+        exchange(history, "a", reply, f"{reply}\n\n{code}", reasoning=reply)
+    text = chats("export", "a")
+    tokens = MarkdownIt().parse(text)
+    kinds = {part.type for token in tokens for part in (token, *(token.children or ()))}
+    assert not kinds & {"html_block", "html_inline", "image"}
+    assert code in text

@@ -82,6 +82,7 @@ def test_a_machine_file_as_any_shell_saves_it(tmp_path, encoding):
     [
         ("", "not JSON"),
         ("[]", "top level"),
+        ('{"memory_bytes": 8, "available_bytes": 8, "gpu": []}', "Did you mean 'gpus'"),
         ('{"memory_bytes": 8}', "available_bytes: Field required"),
         ('{"memory_bytes": 8, "available_bytes": -1}', "available_bytes: -1"),
         (

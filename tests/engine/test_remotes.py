@@ -1,6 +1,7 @@
 """Real devices without a GPU: `elbowroom share` on loopback."""
 
 import socket
+import sys
 
 import pytest
 
@@ -9,7 +10,7 @@ from elbowroom.chat.events import Text
 from elbowroom.devices import system
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
-from elbowroom.progress import Cancel
+from elbowroom.progress import Cancel, Progress
 from elbowroom.runner import Runner
 from elbowroom.settings import LoadSettings
 from tests.support.asking import ask, elbowroom, free_port, lender
@@ -85,3 +86,22 @@ def test_share_on_a_port_in_use():
         result = elbowroom("share", "--port", taken.getsockname()[1])
     assert result.returncode == 1
     assert "choose another port" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs TCP_USER_TIMEOUT")
+def test_a_remote_that_freezes_during_the_load(runner, chat_model, remote):
+    def freeze(event):
+        if isinstance(event, Progress):
+            remote[1].suspend()
+
+    with pytest.raises(EngineFailure, match="was lost while loading the weights"):
+        ask(runner, chat_model, "a", on_event=freeze, remote=(remote[0],))
+
+
+def test_stop_while_a_remote_is_busy(runner, tiny_model, remote):
+    ask(runner, tiny_model, "a", remote=(remote[0],))
+    cancel = Cancel()
+    cancel.set()
+    with Runner() as second:
+        answer = ask(second, tiny_model, "a", cancel=cancel, remote=(remote[0],))
+    assert answer.done.finish == "cancelled"

@@ -94,3 +94,8 @@ def test_no_permission(runner, tmp_path):
         assert "no permission" in refusal(runner, path)
     finally:
         os.seteuid(user)
+
+
+def test_a_count_that_the_engine_aborts_on(runner, tmp_path):
+    path = shapes.tiny(tmp_path / "m.gguf", extra=lambda writer: writer.add_expert_count(100_000))
+    assert "m.gguf has values that the engine rejects" in refusal(runner, path)

@@ -113,11 +113,13 @@ def _writer(path, architecture, layers, width, context):
 
 def _byte_vocabulary(writer, template):
     controls = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
-    tokens = ["<unk>", *controls, *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
+    tokens = ["<unk>", *controls, *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "<|start|>"]
     kinds = gguf.TokenType
     writer.add_tokenizer_model("llama")
     writer.add_token_list(tokens)
-    writer.add_token_types([kinds.UNKNOWN, *[kinds.CONTROL] * 4, *[kinds.BYTE] * 256, kinds.NORMAL])
+    writer.add_token_types(
+        [kinds.UNKNOWN, *[kinds.CONTROL] * 4, *[kinds.BYTE] * 256, kinds.NORMAL, kinds.USER_DEFINED]
+    )
     writer.add_add_space_prefix(False)
     if template:
         writer.add_chat_template(template)

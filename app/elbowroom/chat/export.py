@@ -12,15 +12,20 @@ from elbowroom.chat.history import Chat, History, Message
 from elbowroom.chat.history.records import ENDINGS
 
 EXPORT_VERSION = 1
-_BLOCKS = MarkdownIt().disable("inline")
+_BLOCKS = MarkdownIt("commonmark", {"html": False}).disable("inline")
+_LINE_START = re.compile(r"(?<=\n)|(?<=\r)(?!\n)")
+# An escape or a code span on one line, which stay; or the start of a tag or of an image.
+_LIVE = re.compile(
+    r"\\.|(?P<ticks>`+)(?!`)(?:[^\n]*?[^`\n](?P=ticks)(?!`))?|(?P<live><(?=[A-Za-z/!?])|!(?=\[))"
+)
 _MARKUP = re.compile(r"[\\`*\[\]<>&~#|]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def as_markdown(history: History, chat: Chat) -> str:
-    """The branch in use. Messages are copied as they were written."""
+    """The branch in use. Messages keep their Markdown, but HTML and images stay text."""
     parts = [f"# {_literal(chat.name)}"]
     if chat.system:
-        parts += ["## System prompt", _closed(chat.system)]
+        parts += ["## System prompt", _closed(_inert(chat.system))]
     for message in history.thread(chat.leaf):
         parts += _message_parts(message)
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -46,9 +51,9 @@ def _message_parts(message: Message) -> list[str]:
     for file in message.attachments:
         parts += [f"Attached: {_literal(file.name)}", code_block(file.text)]
     if message.reasoning.strip():
-        lines = ["**Reasoning**", "", *message.reasoning.strip().splitlines()]
+        lines = ["**Reasoning**", "", *_inert(message.reasoning.strip()).splitlines()]
         parts.append("\n".join(f"> {line}".rstrip() for line in lines))
-    parts.append(_closed(message.text))
+    parts.append(_closed(_inert(message.text)))
     if message.ending and message.ending != "stop":
         parts.append(f"*{ENDINGS[message.ending]}.* {_literal(message.details.error)}".rstrip())
     return parts
@@ -59,6 +64,20 @@ def _message_fields(message: Message) -> dict[str, object]:
     del fields["chat"]
     details = fields.pop("details")
     return fields | details if message.role == "assistant" else fields
+
+
+def _inert(text: str) -> str:
+    """Escape what a viewer would run or fetch. Code is shown as written, and needs no escape."""
+    lines = _LINE_START.split(text)
+    for block in _BLOCKS.parse(text):
+        if block.map and block.type == "inline":
+            span = slice(*block.map)
+            lines[span] = [_LIVE.sub(_escaped, line) for line in lines[span]]
+    return "".join(lines)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return f"\\{found[0]}" if found["live"] else found[0]
 
 
 def _closed(text: str) -> str:

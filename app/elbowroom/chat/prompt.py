@@ -7,11 +7,11 @@ from itertools import groupby
 from typing import Any
 
 from elbowroom.chat import reasoning
+from elbowroom.chat.prompt_size import last_asked, too_long
 from elbowroom.chat.prompt_tokens import PromptTokens, Vocabulary
 from elbowroom.chat.reply_text import Opening
 from elbowroom.chat.template import ChatTemplate, TemplateRefusal
 from elbowroom.chat.turns import Question, Turn
-from elbowroom.errors import BadValue, PromptTooLong
 from elbowroom.settings import ChatSettings
 
 _CHATML = (
@@ -22,7 +22,7 @@ _TRANSCRIPT = (
     "{% for m in messages %}{{ m.role | title }}: {{ m.content }}\n\n{% endfor %}Assistant:"
 )
 _PROBE = "Answer in rhyme"
-_MOST_BYTES_A_TOKEN = 32  # far above any real text, so that a huge one is refused unread
+_LARGE_CHARACTERS = 16_384
 _REPLY_ROOM = 1024
 _TURN_TOKENS = 5  # about what a template adds
 
@@ -54,50 +54,49 @@ class PromptBuilder:
 
     def build(self, question: Question, context: int) -> Prompt:
         turns, settings = question.turns, question.settings
-        if not any(turn.role == "user" for turn in turns):
-            raise BadValue("There is no message to answer.")
+
+        def texts(start: int) -> list[str]:
+            return [settings.system, *(turn.text for turn in turns[start:])]
 
         @cache
         def beginning_at(start: int) -> Prompt | None:
-            size = _size(turns[start:]) + len(settings.system)
-            too_large = size > context * _MOST_BYTES_A_TOKEN
-            return None if too_large else self._prompt(turns[start:], settings)
+            """None if far too long: tokenising a text whole takes memory that no plan has."""
+            is_large = sum(map(len, texts(start))) > _LARGE_CHARACTERS
+            if is_large and sum(map(self._count, texts(start))) > context * 1.05:
+                return None
+            return self._prompt(turns[start:], settings)
 
         def leaves_room(start: int) -> bool:
             prompt = beginning_at(start)
             room = min(settings.max_tokens or _REPLY_ROOM, _REPLY_ROOM, context // 4)
             return prompt is not None and len(prompt.tokens) + room <= context
 
-        starts = [0] if leaves_room(0) else self._starts(turns, context)
+        starts = [0] if leaves_room(0) else self._starts(question, context)
         start = starts[bisect_left(starts, True, hi=len(starts) - 1, key=leaves_room)]
         prompt = beginning_at(start)
-        if prompt is None or len(prompt.tokens) >= context:
-            size = _size(turns[start:]) + len(settings.system)
-            needs = f"takes {len(prompt.tokens):,} tokens" if prompt else f"has {size:,} bytes"
-            raise PromptTooLong(
-                f"This message is too long: with the system prompt it {needs}, and the context "
-                f"holds {context:,} tokens, reply included.",
-                "Shorten it, or raise the context.",
-            )
+        if prompt is None:
+            raise too_long(f"takes about {sum(map(self._count, texts(start))):,} tokens", context)
+        if len(prompt.tokens) >= context:
+            raise too_long(f"takes {len(prompt.tokens):,} tokens", context)
         return replace(prompt, turns_left_out=start)
 
-    def _starts(self, turns: tuple[Turn, ...], context: int) -> list[int]:
+    def _starts(self, question: Question, context: int) -> list[int]:
         """Where a shortened chat may begin: every third of a context, and at the last message.
 
         They depend only on earlier turns, so the beginning stays put, and cached, for many replies.
         """
-        last = max(index for index, turn in enumerate(turns) if turn.role == "user")
+        last = last_asked(question)
         starts, passed = [0], 0
-        for index, turn in enumerate(turns[:last]):
+        for index, turn in enumerate(question.turns[:last]):
             if turn.role == "user" and passed >= context // 3:
                 starts.append(index)
                 passed = 0
-            passed += self._count(turn.text[: context * _MOST_BYTES_A_TOKEN]) + _TURN_TOKENS
+            passed += self._count(turn.text) + _TURN_TOKENS
         return [*starts, last]
 
     def _count(self, text: str) -> int:
         if (key := hash(text)) not in self._counts:
-            self._counts[key] = len(self._vocabulary.encode(text))
+            self._counts[key] = self._vocabulary.count(text)
         return self._counts[key]
 
     def _prompt(self, turns: tuple[Turn, ...], settings: ChatSettings) -> Prompt:
@@ -160,7 +159,3 @@ class PromptBuilder:
             return _PROBE in self._render(messages, None)
         except TemplateRefusal:
             return False
-
-
-def _size(turns: tuple[Turn, ...]) -> int:
-    return sum(len(turn.text.encode(errors="replace")) + 16 for turn in turns)

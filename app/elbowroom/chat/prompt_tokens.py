@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-# A noncharacter, set inside each control token's text that a person or a model wrote.
-_BREAK = "\ufdd0"
-_ESCAPE = "\ufdd1"
-_ESCAPED = re.compile(f"{_ESCAPE}(.)|{_BREAK}", re.DOTALL)
+# Noncharacters, set inside each control token's text that a person or a model wrote. The text is
+# joined again at a break, and tokenised in two parts at a cut.
+_BREAK, _CUT, _ESCAPE = "\ufdd0", "\ufdd1", "\ufdd2"
+_RESERVED = re.compile(f"[{_BREAK}{_CUT}{_ESCAPE}]")
+_ESCAPED = re.compile(f"{_ESCAPE}(\\d)")
 _SPACES = " \t\n\r\f\v"
 
 
 @dataclass(frozen=True)
 class Control:
     token: int
+    always_matched: bool = False  # the tokenizer finds it even in plain text
     strips_left: bool = False
     strips_right: bool = False
 
@@ -30,6 +32,8 @@ class Vocabulary(Protocol):
 
     def encode(self, plain_text: str) -> list[int]: ...
 
+    def count(self, plain_text: str) -> int: ...
+
 
 class PromptTokens:
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -39,15 +43,18 @@ class PromptTokens:
 
     def guarded(self, text: str) -> str:
         """Pass every text through this before it goes into the template."""
-        text = text.replace(_ESCAPE, _ESCAPE * 2).replace(_BREAK, _ESCAPE + _BREAK)
+        text = _RESERVED.sub(lambda found: f"{_ESCAPE}{ord(found[0]) - ord(_BREAK)}", text)
         parts, start = [], 0
         while found := self._control.search(text, start):
-            parts.append(text[start : found.start() + 1])
+            is_matched = self._vocabulary.controls[found[0]].always_matched
+            parts += [text[start : found.start() + 1], _CUT if is_matched else _BREAK]
             start = found.start() + 1
-        return _BREAK.join([*parts, text[start:]])
+        return "".join([*parts, text[start:]])
 
     def encode(self, rendered: str) -> list[int]:
         vocabulary = self._vocabulary
+        if vocabulary.bos_text and rendered.lstrip().startswith(vocabulary.bos_text):
+            rendered = rendered.lstrip()
         parts = self._control.split(rendered)
         controls = [vocabulary.controls[part] for part in parts[1::2]]
         tokens = []
@@ -56,10 +63,14 @@ class PromptTokens:
         ):
             text = text.lstrip(_SPACES) if before and before.strips_right else text
             text = text.rstrip(_SPACES) if after and after.strips_left else text
-            if text:
-                tokens += vocabulary.encode(_ESCAPED.sub(lambda found: found[1] or "", text))
+            for part in filter(None, text.replace(_BREAK, "").split(_CUT)):
+                tokens += vocabulary.encode(_ESCAPED.sub(_unescaped, part))
             if after:
                 tokens.append(after.token)
         if vocabulary.adds_bos and tokens[:1] != [vocabulary.bos]:
             tokens.insert(0, vocabulary.bos)
         return tokens
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    return chr(ord(_BREAK) + int(found[1]))

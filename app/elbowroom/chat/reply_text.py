@@ -1,10 +1,14 @@
 """Turn the bytes of a reply's tokens into reasoning and answer, as soon as each is certain."""
 
 import codecs
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from elbowroom.chat.reasoning import ANSWER_OPENING, MARKERS, Markers
+
+# Blank lines, and the one space that many tokens start with. An indentation stays.
+_LEADING_SPACE = re.compile(r"\A(\s*\n)?( (?=\S))?")
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,10 @@ class ReplyText:
 
     def _up_to(self, ends: tuple[str, ...], is_last: bool) -> tuple[str, bool]:
         """Take the text before the first end, or all that cannot be the start of one."""
+        if self._skips_space:
+            if not self._held.strip():
+                return "", False
+            self._held, self._skips_space = _LEADING_SPACE.sub("", self._held), False
         held = self._held
         # The first to be completed counts, so that the way tokens fall changes nothing.
         found = [(at + len(end), at) for end in ends if (at := held.find(end)) >= 0]
@@ -81,7 +89,4 @@ class ReplyText:
             unsure = (at for at in starts if any(end.startswith(held[at:]) for end in ends))
             rest = cut = len(held) if is_last else next(unsure, len(held))
         text, self._held = held[:cut], held[rest:]
-        if self._skips_space:
-            text = text.lstrip()
-            self._skips_space = not text
         return text, bool(found)

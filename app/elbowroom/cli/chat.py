@@ -23,9 +23,10 @@ from elbowroom.cli.options import (
 )
 from elbowroom.cli.output import note, progress_display, show, show_json
 from elbowroom.diagnostics.report import EngineFailure
-from elbowroom.errors import BadValue, Cancelled, PromptTooLong
+from elbowroom.errors import BadValue, Cancelled, PromptTooLong, UserError
+from elbowroom.planning.plan import DoesNotFit
 from elbowroom.progress import Progress
-from elbowroom.runner import Event, Runner
+from elbowroom.runner import Event, Runner, check_can_chat
 from elbowroom.settings import ChatSettings, LoadSettings
 from elbowroom.sizes import MIB
 
@@ -50,6 +51,8 @@ def chat(
     """Stream a reply, or chat in the terminal."""
     runner: Runner = invocation.obj
     typed = typed_values(options)
+    if sys.stdin is None and prompt in (None, "-"):
+        raise BadValue("Standard input is closed.", "Give the prompt as an argument.")
     message = None if prompt is None else _message(prompt)
     path = find_model(model, runner)
     values = preset_values(preset, path) | typed
@@ -62,10 +65,13 @@ def chat(
         if say(message).finish == "cancelled":
             raise Cancelled
         return
+    check_can_chat(runner.describe(path))
+    if not (plan := runner.plan(path, terminal.load)).fits:
+        raise DoesNotFit(plan)
     for line in _typed_lines():
         try:
             say(line)
-        except (PromptTooLong, EngineFailure) as error:
+        except UserError as error:
             if not sys.stdin.isatty():
                 raise
             note(error.report.text() if isinstance(error, EngineFailure) else str(error))

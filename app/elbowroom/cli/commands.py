@@ -8,7 +8,7 @@ import typer
 from elbowroom.cli import chats, models, presets
 from elbowroom.cli.chat import chat
 from elbowroom.cli.devices import devices, share
-from elbowroom.cli.options import find_model
+from elbowroom.cli.options import find_model, is_starter
 from elbowroom.cli.plan import plan
 from elbowroom.errors import BadValue, UserError
 from elbowroom.runner import Runner
@@ -29,6 +29,8 @@ for name, group in (("models", models), ("presets", presets), ("chats", chats)):
 def dispatch(arguments: list[str], runner: Runner) -> None:
     root = typer.main.get_group(app)
     first = arguments[0]
+    if len(arguments) > 1 and first.lower().endswith(".gguf"):
+        raise BadValue("The window takes a model and no options.", "`plan` and `chat` take both.")
     if len(arguments) > 1 or first in root.commands or first.startswith("-"):
         root.main(arguments, prog_name="elbowroom", obj=runner)
         return
@@ -41,7 +43,7 @@ def _model_for_window(text: str, runner: Runner) -> Path:
     try:
         return find_model(text, runner)
     except UserError as error:
-        if text == "starter":
+        if is_starter(text):
             raise
         advice = f"{error.advice} `elbowroom --help` lists the commands."
         raise BadValue(error.cause, advice.strip()) from None

@@ -60,8 +60,12 @@ def preset_values(preset: str | None, model: Path) -> dict[str, Any]:
     return {name: found.values[name] for name in SETTINGS} if found else {}
 
 
+def is_starter(text: str) -> bool:
+    return text.strip().lower() == "starter"
+
+
 def find_model(text: str, runner: Runner) -> Path:
-    if text != "starter":
+    if not is_starter(text):
         from elbowroom.models.library import resolve_model
 
         return resolve_model(text)

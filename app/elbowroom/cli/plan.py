@@ -1,5 +1,6 @@
 """`elbowroom plan`: will it fit?"""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +18,7 @@ from elbowroom.cli.options import (
     with_settings,
 )
 from elbowroom.cli.output import progress_display, show, show_json
+from elbowroom.devices.machine import Machine
 from elbowroom.devices.machine_files import built_in_files, read_machine
 from elbowroom.errors import BadValue
 from elbowroom.planning.plan import Change, DoesNotFit, Plan
@@ -46,7 +48,7 @@ def plan(
     typed = typed_values(options)
     if machine is not None and (verify or typed.get("remote")):
         raise BadValue("--machine cannot go with --verify or --remote, which use real devices.")
-    other = None if machine is None else read_machine(built_in_files().get(machine, Path(machine)))
+    other = None if machine is None else _machine(machine)
     path = find_model(model, runner)
     settings = LoadSettings.of(preset_values(preset, path) | typed)
     result, measured = runner.plan(path, settings, other), None
@@ -57,13 +59,23 @@ def plan(
                 if isinstance(event, Progress):
                     on_progress(event)
 
-            result, measured = runner.verify(path, settings, on_event, Cancel())
+            try:
+                result, measured = runner.verify(path, settings, on_event, Cancel())
+            except DoesNotFit as refusal:  # memory has gone since the first plan
+                result = refusal.plan
     if json:
         show_json(_as_json(result, measured))
     else:
         show(_as_text(result, measured))
     if not result.fits:
         raise DoesNotFit(result)
+
+
+def _machine(name: str) -> Machine:
+    built_in = built_in_files()
+    if name not in built_in and not os.access(name, os.F_OK):
+        raise BadValue(f"There is no machine file {name!r}.", f"Built in: {', '.join(built_in)}.")
+    return read_machine(built_in.get(name, Path(name)))
 
 
 def refusal_text(refused: Plan) -> str:

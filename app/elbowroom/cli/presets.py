@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from elbowroom.cli.options import JsonOption, ModelArgument
+from elbowroom.cli.options import JsonOption, ModelArgument, is_starter
 from elbowroom.cli.output import note, show, show_json
 from elbowroom.errors import BadValue, UserError
 
@@ -110,7 +110,7 @@ def default(
 
     if clear and name is not None:
         raise BadValue("Give a preset's name or --clear, not both.")
-    presets, path = _presets(), starter_path() if model == "starter" else resolve_model(model)
+    presets, path = _presets(), starter_path() if is_starter(model) else resolve_model(model)
     if clear or name is not None:
         presets.set_default(path, name)
     preset = presets.default_for(path)

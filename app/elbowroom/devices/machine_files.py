@@ -2,10 +2,11 @@
 
 import json
 from dataclasses import asdict
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from elbowroom.devices.machine import Machine
+from elbowroom.devices.machine import Gpu, Machine
 from elbowroom.errors import BadValue
 from elbowroom.paths import resources_folder
 from elbowroom.sizes import MIB
@@ -34,7 +35,8 @@ def read_machine(path: Path) -> Machine:
             content = file.read(MIB + 1)
         if len(content) > MIB:
             raise BadValue(f"{path} is over 1 MiB, too large for a machine file.", example)
-        machine = TypeAdapter(Machine).validate_python(json.loads(content))
+        fields = json.loads(content)
+        machine = TypeAdapter(Machine).validate_python(fields)
     except OSError as error:
         raise BadValue(f"The machine file {path} cannot be read: {error.strerror}.") from None
     except ValidationError as error:
@@ -43,8 +45,18 @@ def read_machine(path: Path) -> Machine:
         raise BadValue(f"{path}, at {field}: {first['msg']}.", example) from None
     except (ValueError, RecursionError) as error:
         raise BadValue(f"{path} is not JSON: {error}.", example) from None
+    for record, kind in ((fields, Machine), *((gpu, Gpu) for gpu in fields.get("gpus", ()))):
+        _check_spelling(record, list(kind.__annotations__), path)
     _check_amounts(machine, path)
     return machine
+
+
+def _check_spelling(record: dict[str, Any], known: list[str], path: Path) -> None:
+    """Unknown fields may come from a later release, but a slip would drop a limit in silence."""
+    missing = [name for name in known if name not in record]
+    for name in record.keys() - known:
+        if meant := get_close_matches(name.lower(), missing, n=1, cutoff=0.85):
+            raise BadValue(f"{path} has a field {name!r}.", f"Did you mean {meant[0]!r}?")
 
 
 def _check_amounts(machine: Machine, path: Path) -> None:

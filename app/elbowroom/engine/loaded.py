@@ -10,6 +10,7 @@ import psutil
 
 from elbowroom.buffers import CPU, Buffer, Kind, merged, total_bytes
 from elbowroom.chat.events import Done, Prompted, Text
+from elbowroom.chat.prompt_size import bounded
 from elbowroom.chat.turns import Question
 from elbowroom.devices import system
 from elbowroom.devices.live import MemorySample
@@ -71,7 +72,8 @@ class LoadedModel:
                 self._tokens_in_context = min(self._tokens_in_context, event.tokens)
             on_event(event)
 
-        done: Done = self._ask(messages.Reply(question), note, cancel)
+        request = messages.Reply(bounded(question, self.plan.layout.context))
+        done: Done = self._ask(request, note, cancel)
         return done
 
     def close(self) -> None:
@@ -150,6 +152,7 @@ class LoadedModel:
             system.swapped_in_bytes(),
             sample.resident_bytes,
         )
+        self._worker.available_bytes = reading.available_bytes
         pressure = self._gauge.update(reading)
         self._warning = pressure.message
         self.latest = replace(sample, warning=pressure.message)

@@ -1,5 +1,6 @@
 """The worker that reads model files and does dry runs, and what it has already answered."""
 
+import os
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -8,11 +9,12 @@ from typing import TypeVar
 
 from elbowroom.devices import system
 from elbowroom.devices.machine import Gpu, Machine
+from elbowroom.diagnostics.evidence import Step
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.engine import messages
 from elbowroom.engine.loaded import LoadedModel
 from elbowroom.engine.supervisor import Worker
-from elbowroom.errors import BadModel, Cancelled
+from elbowroom.errors import BadModel, Cancelled, UserError
 from elbowroom.models.faults import AGAIN, check_start
 from elbowroom.models.info import ModelInfo
 from elbowroom.planning.fit import Fitter
@@ -25,6 +27,7 @@ from elbowroom.settings import LoadSettings
 T = TypeVar("T")
 _Version = tuple[Path, int, int]
 
+_DRY_RUN_TOKEN_BYTES = 128  # a dry run still makes the cache's record of each token
 _ESTIMATE = "The compute buffer on a GPU that is not at hand is an estimate."
 
 
@@ -47,12 +50,14 @@ class Planner:
         if worker := self._worker:
             worker.close()
 
-    def machine(self, remotes: tuple[str, ...], loaded: LoadedModel | None) -> Machine:
+    def machine(
+        self, remotes: tuple[str, ...], loaded: LoadedModel | None, cancel: Cancel | None = None
+    ) -> Machine:
         gpus = self._ask(messages.ReadGpus())
         for remote in remotes:
             # A remote serves one client, so one that we hold cannot be asked again.
             held = loaded and tuple(gpu for gpu in loaded.remote_gpus if gpu.remote == remote)
-            gpus += held or self._ask(messages.ReadGpus(remote))
+            gpus += held or self._ask(messages.ReadGpus(remote), cancel)
         machine = Machine(
             system.total_memory(), system.available_memory(), gpus, system.process_limit()
         )
@@ -61,20 +66,16 @@ class Planner:
     def describe(self, path: Path) -> ModelInfo:
         version = _version(path)
         if version not in self._models:
-            try:
-                self._models[version] = self._ask(messages.Describe(version[0]))
-            except EngineFailure as failure:
-                # The reader aborts when a length in the header is beyond its allowance.
-                if "bad_alloc" not in "".join(failure.report.engine_lines):
-                    raise
-                raise BadModel(
-                    f"{path.name} is damaged: its header claims an absurd length.", AGAIN
-                ) from None
+            self._models[version] = self._ask(messages.Describe(version[0]))
         return self._models[version]
 
     def is_current(self, plan: Plan, path: Path, settings: LoadSettings) -> bool:
-        """Whether the plan was made for these settings, and for the file as it is now."""
-        return plan.asked == settings and plan.model is self.describe(path)
+        """Whether a loaded plan is for these settings, and for the file as it is now."""
+        if plan.asked != settings:
+            return False
+        # A loaded model no longer needs its file, which may have moved or been unplugged.
+        is_gone = not os.access(path, os.F_OK)
+        return plan.model.path == path.absolute() if is_gone else plan.model is self.describe(path)
 
     def count_tokens(self, path: Path, text: str) -> int:
         with self._lock:
@@ -90,7 +91,7 @@ class Planner:
     ) -> Plan:
         with self._lock:
             model = self._turn_to(path)
-            machine = other_machine or self.machine(settings.remote, loaded)
+            machine = other_machine or self.machine(settings.remote, loaded, cancel)
             held = {gpu.remote for gpu in loaded.remote_gpus} if loaded else set()
             absent = frozenset(
                 index
@@ -125,7 +126,12 @@ class Planner:
         steady = tuple(replace(gpu, free_bytes=0) for gpu in gpus)
         request = messages.Measure(path, layout, steady, absent)
         if request not in self._footprints:
-            self._footprints[request] = self._ask(request)
+            if layout.context * _DRY_RUN_TOKEN_BYTES > system.available_memory():
+                raise UserError(
+                    f"There is not the memory even to check a context of {layout.context:,}.",
+                    "Lower the context.",
+                )
+            self._footprints[request] = self._ask(request, cancel)
         return self._footprints[request]
 
     def _turn_to(self, path: Path) -> ModelInfo:
@@ -137,14 +143,19 @@ class Planner:
         self._measured = version
         return self.describe(path)
 
-    def _ask(self, request: messages.Request[T]) -> T:
+    def _ask(self, request: messages.Request[T], cancel: Cancel | None = None) -> T:
+        path = getattr(request, "path", None)
         with self._lock:
             try:
-                return self._running().ask(request)
-            except BadModel as error:
+                return self._running().ask(request, cancel=cancel)
+            except (BadModel, EngineFailure) as error:
+                if isinstance(error, EngineFailure) and error.report.stage == Step.IDLE:
+                    return self._ask(request, cancel)  # it had died before it was asked
+                if path is None:
+                    raise
                 from elbowroom.models.library import explained
 
-                raise explained(error, getattr(request, "path", Path())) from None
+                raise explained(_blamed_on_file(error, request, path), path) from None
 
     def _running(self) -> Worker:
         if not (self._worker and self._worker.alive) and not self._closed:
@@ -156,6 +167,17 @@ class Planner:
             self.close()
             raise Cancelled
         return self._worker
+
+
+def _blamed_on_file(error: UserError, request: object, path: Path) -> UserError:
+    """The engine aborts on some values that no real model has."""
+    lines = error.report.engine_lines if isinstance(error, EngineFailure) else ()
+    for line in lines:
+        if "bad_alloc" in line and isinstance(request, messages.Describe):
+            return BadModel(f"{path.name} is damaged: its header claims an absurd length.", AGAIN)
+        if rule := line.partition("GGML_ASSERT")[2].removesuffix(" failed"):
+            return BadModel(f"{path.name} has values that the engine rejects {rule}.", AGAIN)
+    return error
 
 
 def _version(path: Path) -> _Version:

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import time
-import uuid
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,12 +14,14 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import IO, Any, Self, TypeVar, cast
 
+from elbowroom.buffers import CPU
 from elbowroom.devices.system import largest_programs
 from elbowroom.diagnostics.evidence import Allocations, Evidence, Stage, Step
 from elbowroom.diagnostics.explanation import explain
 from elbowroom.diagnostics.report import EngineFailure, Report
 from elbowroom.engine.launch import FORGET_LINE, worker_command, worker_environment
 from elbowroom.engine.messages import Answer, Refusal, Reply, Request, Stop
+from elbowroom.engine.scratch import new_scratch
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.paths import cache_folder
 from elbowroom.planning.plan import Plan
@@ -38,9 +39,10 @@ class Worker:
 
     def __init__(self, scratch_parent: Path | None = None) -> None:
         self.plan: Plan | None = None  # what it is loading, for the report
+        self.available_bytes: int | None = None  # the watch's last reading, likewise
         self.stage = Stage(Step.STARTING)
         self.allocations = Allocations()
-        self._scratch = (scratch_parent or cache_folder()) / f".scratch-{uuid.uuid4().hex}"
+        self._scratch = new_scratch(scratch_parent or cache_folder())
         self._inbox = SimpleQueue[object]()
         self._lines = deque[str](maxlen=40)
         self._heard = time.monotonic()
@@ -96,7 +98,11 @@ class Worker:
         self._end()
 
     def evidence(self, exit_status: int | None = None) -> Evidence:
-        return Evidence(self.stage, self.allocations, tuple(self._lines), exit_status)
+        allocations = self.allocations
+        if self.available_bytes is not None:
+            free = {CPU: self.available_bytes} | allocations.free_bytes
+            allocations = replace(allocations, free_bytes=free)
+        return Evidence(self.stage, allocations, tuple(self._lines), exit_status)
 
     def failure(self) -> EngineFailure | Cancelled:
         """Why the process has ended."""

@@ -42,7 +42,7 @@ class Engine:
             case messages.Measure():
                 return self._of(request.path).measure(request)
             case messages.CountTokens(path, text):
-                return len(Tokenizer(self._of(path).any_model().vocabulary).encode(text))
+                return Tokenizer(self._of(path).any_model().vocabulary).count(text)
             case messages.Load():
                 self._load(request)
             case messages.Reply(question) if self._replier:
@@ -82,6 +82,8 @@ class Engine:
         placed = shares(layout, request.gpus, frozenset())
         status = self._status = Status(placed, remotes, self._log, self._send)
         status.enter(Step.WEIGHTS)
+        if remotes:
+            gpus.watch_links(is_uploading=True)
         reported = -1.0
 
         def on_progress(fraction: float) -> None:
@@ -93,6 +95,8 @@ class Engine:
                 self._send(Progress("Loading the model", fraction, 1))
 
         model = Model(request.path, placed, layout.cpu_experts, self._log, on_progress)
+        if remotes:
+            gpus.watch_links(is_uploading=False)
         process.trim()
         status.enter(Step.CONTEXT)
         sequence = Sequence(model, layout, request.grow_cache, status)

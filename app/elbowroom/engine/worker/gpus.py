@@ -79,13 +79,17 @@ def connected(addresses: tuple[str, ...], send: Callable[[object], None]) -> Ite
                 )
             stack.callback(backend.free, connection)
         if addresses:
-            _notice_dead_links()
+            watch_links(is_uploading=False)
         yield
 
 
-def _notice_dead_links() -> None:
-    """A cable that is pulled sends nothing, and the engine would wait for it for good."""
+def watch_links(is_uploading: bool) -> None:
+    """A cable that is pulled sends nothing, and the engine would wait for it for good.
+
+    A remote takes weights as they come, but leaves data unread for as long as it computes.
+    """
     options = {"TCP_KEEPIDLE": 2, "TCP_KEEPALIVE": 2, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 3}
+    options["TCP_USER_TIMEOUT"] = 5000 if is_uploading else 0
     for connection in psutil.Process().net_connections("tcp4"):
         # Windows does not tell descriptors; there the supervisor's patience is the only guard.
         with suppress(OSError), socket.socket(fileno=os.dup(connection.fd)) as link:

@@ -50,6 +50,7 @@ _NOT_CHAT = ("t5", "t5encoder", "dream", "llada", "llada-moe", "rnd1", "wavtoken
 class Header:
     info: ModelInfo
     template: str
+    vocabulary_size: int
     heads: int
     widest_row: int  # the most values that one token brings to a matrix product
     largest_tensor_bytes: int
@@ -86,8 +87,9 @@ class _File:
     def count(self, key: str) -> int:
         return max(0, int(self.number(key) or 0))
 
-    def has(self, key: str) -> bool:
-        return self._find(key)[0] >= 0
+    def length(self, key: str) -> int:
+        index, kind = self._find(key)
+        return int(gguf.get_arr_n(self._handle, index)) if kind == _ARRAY else 0
 
     def tensors(self) -> Iterator[_Tensor]:
         start = gguf.get_data_offset(self._handle)
@@ -179,7 +181,7 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
         trained_context=file.count(f"{architecture}.context_length"),
         layers=file.count(f"{architecture}.block_count") + 1,
         experts=file.count(f"{architecture}.expert_count"),
-        can_chat=file.has("tokenizer.ggml.tokens")
+        can_chat=file.length("tokenizer.ggml.tokens") > 0
         and file.text("tokenizer.ggml.model") not in ("no_vocab", "none")
         and file.number(f"{architecture}.attention.causal") != 0
         and not file.count(f"{architecture}.pooling_type")
@@ -192,6 +194,7 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
     return Header(
         info,
         template,
+        vocabulary_size=file.length("tokenizer.ggml.tokens"),
         heads=file.count(f"{architecture}.attention.head_count"),
         widest_row=max(rows, default=0),
         largest_tensor_bytes=max((tensor.bytes for tensor in tensors), default=0),

@@ -3,18 +3,25 @@
 Most of it is measured in the dry run. The rest appears only once tokens flow, and is bounded here.
 """
 
+from ctypes import c_int
 from dataclasses import dataclass
 
 from elbowroom.engine.messages import Measure
+from elbowroom.engine.worker.bindings import function
 from elbowroom.engine.worker.header import Header
 from elbowroom.planning.footprint import Layout
-from elbowroom.sizes import MIB
+from elbowroom.sizes import KIB, MIB
 
-_RUNNING_BYTES = 20 * MIB  # kernels' code, the template engine, samplers, computed graphs
+_RUNNING_BYTES = 6 * MIB  # kernels' code and the template engine
+_WORD_BYTES = 40  # the samplers' lists, for each token of the vocabulary
+_LAYER_BYTES = 64 * KIB  # computed graphs
+_TEMPLATE_BYTES = 256  # compiling it, for each character
 _TOKEN_BYTES = 320  # the cache's own records, and the prompt as text and as tokens
 _THREAD_BYTES = MIB
 _THREAD_STACK_BYTES = 8 * MIB
 _HALF_BYTES = 2
+_has_f16c = function("ggml_cpu_has_f16c", c_int)
+_MULTIPLIES_HALVES = bool(_has_f16c and _has_f16c())  # by single floats, with no conversion
 # Kernels and libraries that a driver loads on first use. Only Vulkan's has been checked.
 _DRIVER_BYTES = {"cuda": 512 * MIB, "rocm": 512 * MIB, "vulkan": 192 * MIB, "metal": 64 * MIB}
 
@@ -37,10 +44,18 @@ def overhead_bytes(
 ) -> int:
     layout = request.layout
     used = [gpu for gpu, layers in zip(request.gpus, layout.split, strict=True) if layers]
-    running = _RUNNING_BYTES + layout.context * _TOKEN_BYTES + layout.threads * _THREAD_BYTES
+    running = (
+        _RUNNING_BYTES
+        + header.vocabulary_size * _WORD_BYTES
+        + header.info.layers * _LAYER_BYTES
+        + len(header.template) * _TEMPLATE_BYTES
+        + layout.context * _TOKEN_BYTES
+        + layout.threads * _THREAD_BYTES
+    )
     if layout.gpu_layers < header.info.layers or layout.cpu_experts:
         # The processor converts the right side of each matrix product before using it.
-        row = max(header.widest_row, 0 if flash_attention else layout.context * header.heads)
+        converts_scores = not (flash_attention or _MULTIPLIES_HALVES)
+        row = max(header.widest_row, layout.context * header.heads if converts_scores else 0)
         running += min(layout.batch_size, layout.context) * row * _HALF_BYTES
     if needs_checkpoints(baseline.window, baseline.is_recurrent, layout.context):
         running += baseline.state_bytes

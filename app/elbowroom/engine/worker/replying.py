@@ -106,7 +106,6 @@ class Replier:
         sequence, tokenizer, settings = self.sequence, self.tokenizer, question.settings
         room = self.context - len(prompt.tokens)
         most = min(settings.max_tokens or room, room)
-        sequence.logits()  # waits for a GPU to finish the prompt
         self.status.enter(Step.REPLYING, 1)
         with sampler(settings, self.info, tokenizer, prompt.tokens, self.context) as chain:
             while not cancel.is_set():
@@ -116,6 +115,8 @@ class Replier:
                     return "stop"
                 piece = tokenizer.piece(token)
                 is_hidden = tokenizer.is_control(token) and not is_marker(text(piece))
+                if is_hidden and any(stop.strip() == text(piece) for stop in settings.stop):
+                    return "stop"
                 stream.add(b"" if is_hidden else piece, len(sequence.tokens) + 1)
                 if stream.reply.has_stopped:
                     return "stop"

@@ -73,15 +73,18 @@ class Sequence:
         should_abort = llama.ggml_abort_callback(lambda _: cancel.is_set())
         llama.llama_set_abort_callback(self.context, should_abort, None)
         try:
-            mark = 0
+            mark, batch_s = 0, None
             if needs_checkpoints(model.window, model.is_recurrent, self._layout.context):
                 mark = len(prompt) - _CHECKPOINT_MARGIN
             while (done := len(self.tokens)) < len(prompt):
                 cancel.check()
                 on_progress(done)
                 part = prompt[done : min(done + batch, mark if done < mark else len(prompt))]
-                self._status.enter(Step.READING, batch)
+                self._status.enter(Step.READING, len(part), batch_s)
+                started = time.perf_counter()
                 self._decode(part)
+                llama.llama_synchronize(self.context)  # else a GPU would still be at work
+                batch_s = time.perf_counter() - started if len(part) == batch else None
                 if len(self.tokens) == mark:
                     self._take_checkpoint()
         finally:
@@ -185,3 +188,4 @@ class Sequence:
         for start in range(0, len(tokens), batch := self._layout.batch_size):
             self._status.enter(Step.READING, batch)
             self._decode(tokens[start : start + batch])
+            llama.llama_synchronize(self.context)

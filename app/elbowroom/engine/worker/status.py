@@ -16,7 +16,7 @@ from elbowroom.errors import UserError
 from elbowroom.sizes import format_size
 
 _LEAST_PATIENCE_S = 5
-_TRANSFER_PATIENCE_S = 120
+_TRANSFER_PATIENCE_S = 120  # one tensor, or one cache, over a slow link
 
 
 class Status:
@@ -33,12 +33,14 @@ class Status:
         self._has_context = False
         send(self._allocations)
 
-    def enter(self, step: Step, tokens: int = 0) -> None:
+    def enter(self, step: Step, tokens: int = 0, last_batch_s: float | None = None) -> None:
         """With a remote, a silence far longer than the work should take means that it is lost."""
         patience: float | None = None
         if self._remotes and step is not Step.IDLE:
             patience = _TRANSFER_PATIENCE_S
-            if tokens and self.token_s is not None:
+            if last_batch_s is not None:
+                patience = _LEAST_PATIENCE_S + 5 * last_batch_s
+            elif tokens and self.token_s is not None:
                 patience = _LEAST_PATIENCE_S + (2 * tokens + 10) * self.token_s
         self._send(Stage(step, patience, self._remotes))
 

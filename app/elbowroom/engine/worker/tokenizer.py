@@ -1,12 +1,16 @@
 """A model's vocabulary, as the prompt builder and the reply need it."""
 
 import ctypes
+import re
 from functools import cache, cached_property
 
 from elbowroom.chat.prompt_tokens import Control
 from elbowroom.engine.worker.bindings import llama, text
 
 _CONTROLS = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_PIECE_CHARACTERS = 8192
+# The engine lists some of a format's own tokens, such as gpt-oss's <|start|>, as ordinary ones.
+_MARKUP = re.compile(r"<.*[|\uff5c].*>")
 
 
 class Tokenizer:
@@ -24,9 +28,12 @@ class Tokenizer:
         found = {}
         attributes_of, vocabulary = llama.llama_vocab_get_attr, self._vocabulary
         for token in range(self.size):
-            if (attributes := attributes_of(vocabulary, token)) & _CONTROLS:
+            attributes = attributes_of(vocabulary, token)
+            is_listed = bool(attributes & llama.LLAMA_TOKEN_ATTR_USER_DEFINED)
+            if attributes & _CONTROLS or (is_listed and _MARKUP.fullmatch(self._text(token))):
                 found[self._text(token)] = Control(
                     token,
+                    always_matched=is_listed,
                     strips_left=bool(attributes & llama.LLAMA_TOKEN_ATTR_LSTRIP),
                     strips_right=bool(attributes & llama.LLAMA_TOKEN_ATTR_RSTRIP),
                 )
@@ -46,6 +53,11 @@ class Tokenizer:
                 self._vocabulary, data, len(data), tokens, len(tokens), False, False
             )
         return list(tokens[:count])
+
+    def count(self, plain_text: str) -> int:
+        """In pieces, so that any text takes little memory. A piece's edge may add a token."""
+        starts = range(0, len(plain_text), _PIECE_CHARACTERS)
+        return sum(len(self.encode(plain_text[at : at + _PIECE_CHARACTERS])) for at in starts)
 
     def ends_turn(self, token: int) -> bool:
         return bool(llama.llama_vocab_is_eog(self._vocabulary, token))

@@ -1,0 +1,34 @@
+"""Refuse what no context could hold before it is copied, rendered or tokenised."""
+
+from dataclasses import replace
+
+from elbowroom.chat.turns import Question
+from elbowroom.errors import BadValue, PromptTooLong
+
+_MOST_CHARACTERS_A_TOKEN = 32  # far above any real text
+
+
+def bounded(question: Question, context: int) -> Question:
+    """Earlier turns are cut only where they are so long that they will be left out anyway."""
+    turns, most = question.turns, context * _MOST_CHARACTERS_A_TOKEN
+    last = last_asked(question)
+    size = len(question.settings.system) + sum(len(turn.text) for turn in turns[last:])
+    if size > most:
+        raise too_long(f"has {size:,} characters", context)
+    earlier = (replace(turn, text=turn.text[:most]) for turn in turns[:last])
+    return replace(question, turns=(*earlier, *turns[last:]))
+
+
+def last_asked(question: Question) -> int:
+    asked = [index for index, turn in enumerate(question.turns) if turn.role == "user"]
+    if not asked:
+        raise BadValue("There is no message to answer.")
+    return asked[-1]
+
+
+def too_long(needs: str, context: int) -> PromptTooLong:
+    return PromptTooLong(
+        f"This message is too long: with the system prompt it {needs}, and the context holds "
+        f"{context:,} tokens, reply included.",
+        "Shorten it, or raise the context.",
+    )
