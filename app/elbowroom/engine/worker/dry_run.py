@@ -32,11 +32,13 @@ class DryRuns:
 
     def __init__(self, header: Header, log: EngineLog, send: Callable[[object], None]) -> None:
         self.header, self._log, self._send = header, log, send
-        self._model: Model | None = None
+        self._on_processor: Model | None = None
+        self._on_gpus: Model | None = None
         self._baseline: Baseline | None = None
 
-    def any_model(self) -> Model:
-        return self._model or self._placed((), 0)
+    def on_processor(self) -> Model:
+        self._on_processor = self._on_processor or self._open((), 0, {})
+        return self._on_processor
 
     def measure(self, request: Measure) -> Footprint:
         layout = request.layout
@@ -50,28 +52,38 @@ class DryRuns:
             maximums = {gpu_device(i): gpu.max_buffer_bytes for i, gpu in enumerate(request.gpus)}
             oversized = [b for b in buffers if b.bytes > (maximums.get(b.device) or b.bytes)]
             pieces = self._largest_pieces(model, layout, oversized) if oversized else ()
-        in_system = total_bytes(buffer for buffer in buffers if buffer.device == CPU)
-        overhead = overhead_bytes(baseline, self.header, request, flash, in_system)
+        overhead = overhead_bytes(baseline, self.header, request, flash, buffers)
         buffers = merged((*buffers, Buffer(CPU, Kind.OVERHEAD, overhead)))
         return Footprint(buffers, flash, pieces, reserved_bytes(baseline, self.header, layout))
 
     def close(self) -> None:
-        if self._model:
-            self._model.free()
-            self._model = None
+        for model in filter(None, (self._on_processor, self._on_gpus)):
+            model.free()
+        self._on_processor = self._on_gpus = None
         process.trim()
 
     def _placed(self, gpus: tuple[Share, ...], cpu_experts: int) -> Model:
-        if self._model is None or (self._model.gpus, self._model.cpu_experts) != (
-            gpus,
-            cpu_experts,
-        ):
-            self.close()
-            try:
-                self._model = Model(self.header.info.path, gpus, cpu_experts, self._log)
-            except EngineFault as fault:
-                raise self._bad_model(fault) from None
-        return self._model
+        if not gpus:
+            return self.on_processor()
+        model = self._on_gpus
+        if model is None or (model.gpus, model.cpu_experts) != (gpus, cpu_experts):
+            self._on_gpus = None
+            if model:
+                model.free()
+            # Building a large tokenizer takes most of a dry load, and only its size matters here.
+            size = llama.llama_vocab_n_tokens(self.on_processor().vocabulary)
+            key = f"{self.header.info.architecture}.vocab_size"
+            model = self._open(gpus, cpu_experts, {"tokenizer.ggml.model": "no_vocab", key: size})
+            self._on_gpus = model
+        return model
+
+    def _open(
+        self, gpus: tuple[Share, ...], cpu_experts: int, overrides: dict[str, int | str]
+    ) -> Model:
+        try:
+            return Model(self.header.info.path, gpus, cpu_experts, self._log, None, overrides)
+        except EngineFault as fault:
+            raise self._bad_model(fault) from None
 
     def _buffers(self, model: Model, layout: Layout) -> tuple[Buffer, ...]:
         try:
@@ -94,7 +106,7 @@ class DryRuns:
 
     def _measure_baseline(self) -> Baseline:
         """The process with everything of this model in it but its buffers."""
-        model = self._placed((), 0)
+        model = self.on_processor()
         try:
             context = model.new_context(_SMALLEST, max(model.window, _SMALLEST.context))
         except EngineFault as fault:

@@ -42,7 +42,7 @@ class Engine:
             case messages.Measure():
                 return self._of(request.path).measure(request)
             case messages.CountTokens(path, text):
-                return Tokenizer(self._of(path).any_model().vocabulary).count(text)
+                return Tokenizer(self._of(path).on_processor().vocabulary).count(text)
             case messages.Load():
                 self._load(request)
             case messages.Reply(question) if self._replier:

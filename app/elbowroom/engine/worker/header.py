@@ -51,6 +51,7 @@ class Header:
     info: ModelInfo
     template: str
     vocabulary_size: int
+    merges: int
     heads: int
     widest_row: int  # the most values that one token brings to a matrix product
     largest_tensor_bytes: int
@@ -195,6 +196,7 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
         info,
         template,
         vocabulary_size=file.length("tokenizer.ggml.tokens"),
+        merges=file.length("tokenizer.ggml.merges"),
         heads=file.count(f"{architecture}.attention.head_count"),
         widest_row=max(rows, default=0),
         largest_tensor_bytes=max((tensor.bytes for tensor in tensors), default=0),

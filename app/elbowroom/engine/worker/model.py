@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,10 @@ def shares(layout: Layout, gpus: tuple[Gpu, ...], absent: frozenset[int]) -> tup
 
 
 class Model:
-    """Without `on_progress` nothing is allocated: the model is for dry runs."""
+    """Without `on_progress` nothing is allocated: the model is for dry runs.
+
+    `overrides` replace values of the file's header.
+    """
 
     def __init__(
         self,
@@ -66,9 +69,11 @@ class Model:
         cpu_experts: int,
         log: EngineLog,
         on_progress: Callable[[float], None] | None = None,
+        overrides: Mapping[str, int | str] | None = None,
     ) -> None:
         self.gpus, self.cpu_experts, self._log = gpus, cpu_experts, log
         self._parameters = _model_parameters(gpus, cpu_experts, on_progress)
+        self._parameters.kv_overrides = _header_overrides(overrides or {})
         log.clear()
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), self._parameters)
         if not self.handle:
@@ -149,6 +154,17 @@ def _model_parameters(
 
     parameters.progress_callback = llama.llama_progress_callback(report)
     return parameters
+
+
+def _header_overrides(values: Mapping[str, int | str]) -> Any:
+    entries = (llama.llama_model_kv_override * (len(values) + 1))()
+    for entry, (key, value) in zip(entries, values.items(), strict=False):
+        entry.key = key.encode()
+        if isinstance(value, str):
+            entry.tag, entry.value.val_str = llama.LLAMA_KV_OVERRIDE_TYPE_STR, value.encode()
+        else:
+            entry.tag, entry.value.val_i64 = llama.LLAMA_KV_OVERRIDE_TYPE_INT, value
+    return entries
 
 
 def _context_parameters(layout: Layout, tokens: int) -> Any:

@@ -6,6 +6,7 @@ Most of it is measured in the dry run. The rest appears only once tokens flow, a
 from ctypes import c_int
 from dataclasses import dataclass
 
+from elbowroom.buffers import CPU, Buffer, Kind, bytes_by_kind
 from elbowroom.engine.messages import Measure
 from elbowroom.engine.worker.bindings import function
 from elbowroom.engine.worker.header import Header
@@ -17,6 +18,7 @@ _WORD_BYTES = 40  # the samplers' lists, for each token of the vocabulary
 _LAYER_BYTES = 64 * KIB  # computed graphs
 _TEMPLATE_BYTES = 256  # compiling it, for each character
 _TOKEN_BYTES = 320  # the cache's own records, and the prompt as text and as tokens
+_HEADER_TEXT_BYTES = 56
 _THREAD_BYTES = MIB
 _THREAD_STACK_BYTES = 8 * MIB
 _HALF_BYTES = 2
@@ -40,7 +42,11 @@ def needs_checkpoints(window: int, is_recurrent: bool, context: int) -> bool:
 
 
 def overhead_bytes(
-    baseline: Baseline, header: Header, request: Measure, flash_attention: bool, buffer_bytes: int
+    baseline: Baseline,
+    header: Header,
+    request: Measure,
+    flash_attention: bool,
+    buffers: tuple[Buffer, ...],
 ) -> int:
     layout = request.layout
     used = [gpu for gpu, layers in zip(request.gpus, layout.split, strict=True) if layers]
@@ -59,8 +65,13 @@ def overhead_bytes(
         running += min(layout.batch_size, layout.context) * row * _HALF_BYTES
     if needs_checkpoints(baseline.window, baseline.is_recurrent, layout.context):
         running += baseline.state_bytes
-    # A tensor on its way to a GPU passes through system memory, before the other buffers fill.
-    loading = header.largest_tensor_bytes - buffer_bytes + _RUNNING_BYTES if used else 0
+    # While weights load, the header is still held, and the cache and compute buffers are not yet.
+    sizes = bytes_by_kind(buffer for buffer in buffers if buffer.device == CPU)
+    loading = _RUNNING_BYTES + (header.vocabulary_size + header.merges) * _HEADER_TEXT_BYTES
+    loading -= sizes[Kind.CACHE] + sizes[Kind.COMPUTE]
+    if used:
+        # A tensor on its way to a GPU passes through system memory, before those that stay there.
+        loading += max(0, header.largest_tensor_bytes - sizes[Kind.WEIGHTS])
     driver = max((_DRIVER_BYTES.get(gpu.backend.lower(), 0) for gpu in used), default=0)
     return -(-(baseline.resident_bytes + driver + max(running, loading)) // MIB) * MIB
 
