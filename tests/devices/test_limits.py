@@ -73,6 +73,7 @@ def test_the_memory_limit_is_enforced():
 def test_a_machine_file_as_any_shell_saves_it(tmp_path, encoding):
     for machine in built_in_machines():
         text = json.dumps(machine_json(machine) | {"later": 1}, indent=1)
+        text = text.replace('"metal"', '" Metal "')
         (path := tmp_path / "m.json").write_text(text, encoding, newline="\r\n")
         assert read_machine(path) == machine
 

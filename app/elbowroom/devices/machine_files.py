@@ -1,7 +1,7 @@
 """Machine files: what `devices --json` writes and `plan --machine` reads."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,8 @@ def read_machine(path: Path) -> Machine:
     for record, kind in ((fields, Machine), *((gpu, Gpu) for gpu in fields.get("gpus", ()))):
         _check_spelling(record, list(kind.__annotations__), path)
     _check_amounts(machine, path)
-    return machine
+    gpus = (replace(gpu, backend=gpu.backend.strip().lower()) for gpu in machine.gpus)
+    return replace(machine, gpus=tuple(gpus))
 
 
 def _check_spelling(record: dict[str, Any], known: list[str], path: Path) -> None:

@@ -21,9 +21,11 @@ from elbowroom.engine.worker.rehearsal import rehearsed_compute
 from elbowroom.engine.worker.structures import BufferType, Tensor, overridden
 from elbowroom.errors import BadModel, Unsupported
 from elbowroom.planning.footprint import Footprint, Layout
+from elbowroom.sizes import MIB
 
 _WEIGHTS_USAGE = 1  # GGML_BACKEND_BUFFER_USAGE_WEIGHTS
 _REMOTE_PATIENCE_S = 15
+_STEADY_BYTES = 4 * MIB
 _SMALLEST = Layout(256, "f16", (), 0, None, batch_size=32, threads=1)
 
 
@@ -70,12 +72,19 @@ class DryRuns:
             self._on_gpus = None
             if model:
                 model.free()
-            # Building a large tokenizer takes most of a dry load, and only its size matters here.
-            size = llama.llama_vocab_n_tokens(self.on_processor().vocabulary)
-            key = f"{self.header.info.architecture}.vocab_size"
-            model = self._open(gpus, cpu_experts, {"tokenizer.ggml.model": "no_vocab", key: size})
+            model = self._without_tokenizer(gpus, cpu_experts) or self._open(gpus, cpu_experts, {})
             self._on_gpus = model
         return model
+
+    def _without_tokenizer(self, gpus: tuple[Share, ...], cpu_experts: int) -> Model | None:
+        """Building a large tokenizer takes most of a dry load, and only its size matters here."""
+        if not (size := self.header.vocabulary_size):
+            return None
+        key = f"{self.header.info.architecture}.vocab_size"
+        try:
+            return self._open(gpus, cpu_experts, {"tokenizer.ggml.model": "no_vocab", key: size})
+        except BadModel:  # this architecture gives that key a meaning of its own
+            return None
 
     def _open(
         self, gpus: tuple[Share, ...], cpu_experts: int, overrides: dict[str, int | str]
@@ -112,7 +121,8 @@ class DryRuns:
         except EngineFault as fault:
             raise self._bad_model(fault) from None
         process.trim()
-        resident = process.resident_bytes()
+        # Rounded up, so that the same plan comes out from one run to the next.
+        resident = -(-process.resident_bytes() // _STEADY_BYTES) * _STEADY_BYTES
         untouched = process.address_bytes() - resident
         state = total_bytes(b for b in model.buffers(context) if b.kind is Kind.CACHE)
         llama.llama_free(context)

@@ -72,8 +72,8 @@ def overhead_bytes(
     if used:
         # A tensor on its way to a GPU passes through system memory, before those that stay there.
         loading += max(0, header.largest_tensor_bytes - sizes[Kind.WEIGHTS])
-    driver = max((_DRIVER_BYTES.get(gpu.backend.lower(), 0) for gpu in used), default=0)
-    return -(-(baseline.resident_bytes + driver + max(running, loading)) // MIB) * MIB
+    driver = max((_DRIVER_BYTES.get(gpu.backend, 0) for gpu in used), default=0)
+    return baseline.resident_bytes + driver + max(running, loading)
 
 
 def reserved_bytes(baseline: Baseline, header: Header, layout: Layout) -> int:

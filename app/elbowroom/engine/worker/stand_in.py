@@ -67,5 +67,5 @@ _stand_in = cache(_StandIn)
 
 
 def stand_in_device(index: int, backend_name: str, max_buffer_bytes: int | None) -> int:
-    alignment = _ALIGNMENTS.get(backend_name.lower(), 64)
+    alignment = _ALIGNMENTS.get(backend_name, 64)
     return addressof(_stand_in(index, alignment, max_buffer_bytes or _NO_MAXIMUM).device)
