@@ -210,3 +210,19 @@ def test_the_library_is_marked_as_open_and_lists_a_file_opened_meanwhile(
     qtbot.waitUntil(lambda: [model.path for model in rows.items] == [endless_model], timeout=20_000)
     window.workspace.pane.new_chat()
     assert not window.library_button.isChecked()
+
+
+def test_a_failure_report_never_makes_the_window_taller(qtbot, start, endless_model):
+    window = start(endless_model)
+    window.resize(1280, 600)
+    window.session.load()
+    wait_for(qtbot, lambda: window.session.state is State.READY)
+    kill_workers()
+    card = window.workspace.failure
+    wait_for(qtbot, card.isVisible)
+    click(card.details_button)
+    for turn in (window.workspace.show_library, window.workspace.show_chat):
+        turn()
+        qtbot.wait(100)
+        assert window.height() == 600
+        assert card.cause.visibleRegion().boundingRect() == card.cause.rect()

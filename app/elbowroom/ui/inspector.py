@@ -42,7 +42,9 @@ class Inspector(QFrame):
         self._above = Scroller(above, lambda: max(_LEAST_BELOW, self.height() - _LEAST_BELOW))
         tab_row = row(self.tabs, None)
         tab_row.setContentsMargins(_MARGIN, 0, _MARGIN, 0)
-        self.setLayout(column(self._above, tab_row, rule(), self._pages, spacing=0))
+        layout = column(self._above, tab_row, rule(), self._pages, spacing=0)
+        layout.setStretchFactor(self._pages, 1)
+        self.setLayout(layout)
         self.tabs.currentChanged.connect(self._turn_page)
         self.what_if.changed.connect(self._refresh_form)
 

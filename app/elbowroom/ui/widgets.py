@@ -82,7 +82,7 @@ class ElidedLabel(Label):
 
 
 class Scroller(QScrollArea):
-    """Scrolls up and down only. With `tallest`, it is no taller than its content."""
+    """Scrolls up and down only. With `tallest`, it is as tall as its content, room permitting."""
 
     def __init__(self, layout: QLayout, tallest: Callable[[], int] | None = None) -> None:
         super().__init__()
@@ -106,7 +106,11 @@ class Scroller(QScrollArea):
         if self._tallest:
             wrapped = self._content.heightForWidth(self.width())
             needed = wrapped if wrapped > 0 else self._content.sizeHint().height()
-            self.setFixedHeight(min(needed, self._tallest()))
+            self.setMaximumHeight(min(needed, self._tallest()))
+
+    def sizeHint(self) -> QSize:
+        hint = super().sizeHint()
+        return QSize(hint.width(), self.maximumHeight()) if self._tallest else hint
 
 
 class Mark(QWidget):

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QFrame, QStackedWidget, QWidget
+from PySide6.QtWidgets import QFrame, QSizePolicy, QStackedWidget, QWidget
 
 from elbowroom.chat.history import History
 from elbowroom.ui.chat.pane import ChatPane
@@ -105,5 +105,9 @@ class Workspace(QFrame):
         if self._pages.indexOf(page) < 0:
             self._pages.addWidget(page)
         self._pages.setCurrentWidget(page)
+        # A page that is out of sight must not claim room.
+        for each in filter(None, (self.pane, self.welcome, self.library)):
+            policy = QSizePolicy.Policy.Preferred if each is page else QSizePolicy.Policy.Ignored
+            each.setSizePolicy(policy, policy)
         page.setFocus()
         self.turned.emit()

@@ -8,7 +8,7 @@ from tests.support.window import click, enter, send, wait_for
 
 def changes(panel):
     buttons = panel.findChildren(QPushButton)
-    return [button for button in buttons if button.isVisible() and not button.text()]
+    return [button for button in buttons if not (button.visibleRegion().isEmpty() or button.text())]
 
 
 def test_a_refusal_and_its_one_click_change(qtbot, start, chat_model):
