@@ -15,6 +15,7 @@ from elbowroom.buffers import Kind
 from elbowroom.chat.history import History
 from elbowroom.models.library import list_models
 from elbowroom.paths import models_folder
+from elbowroom.progress import Progress
 from elbowroom.runner import Runner
 from elbowroom.sizes import format_size
 from elbowroom.ui.session import State
@@ -226,3 +227,11 @@ def test_a_failure_report_never_makes_the_window_taller(qtbot, start, endless_mo
         qtbot.wait(100)
         assert window.height() == 600
         assert card.cause.visibleRegion().boundingRect() == card.cause.rect()
+
+
+def test_progress_is_named_in_one_word(start):
+    window = start()
+    window.session.progress.emit(Progress("Reading the prompt", 1, 4))
+    status = window.workspace.status
+    assert (status.label.text(), status.bar.value()) == ("Reading", 25)
+    assert "Reading the prompt" in status.bar.toolTip()

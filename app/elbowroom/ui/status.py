@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QProgressBar, QWidget
 from elbowroom.progress import Progress
 from elbowroom.ui.icons import Tint
 from elbowroom.ui.session import Session, State
-from elbowroom.ui.widgets import ElidedLabel, Mark, icon_button, row
+from elbowroom.ui.widgets import ElidedLabel, Mark, icon_button, row, tooltip
 
 _LOOKS: dict[State, tuple[str, Tint]] = {
     State.EMPTY: ("No model", "muted"),
@@ -57,6 +57,9 @@ class Status(QWidget):
         self.cancel_button.setVisible(state is State.LOADING)
 
     def _show_progress(self, progress: Progress) -> None:
-        self.label.setText(progress.label)
+        # The header has room for one word, such as "Loading" or "Reading".
+        self.label.setText(progress.label.partition(" ")[0])
+        self.bar.setToolTip(tooltip(progress.label))
+        self.bar.setAccessibleDescription(progress.label)
         self.bar.setValue(round(100 * progress.fraction))
         self.bar.show()
