@@ -244,3 +244,11 @@ def test_the_window_does_not_wait_for_a_long_reply_to_be_saved(qtbot, pane, hist
     qtbot.waitUntil(lambda: not pane.replies.running)
     saved = history.message(history.chat(chat).leaf)
     assert (saved.text, saved.ending, len(history.search("last"))) == (text, "stop", 1)
+
+
+def test_a_refusal_goes_with_the_model_that_made_it(pane, endless_model):
+    send(pane, "Too long")
+    pane.session.failed.emit(PromptTooLong("It takes 9 tokens."))
+    assert pane.composer.problem.isVisible()
+    pane.session.choose_model(endless_model)
+    assert not pane.composer.problem.isVisible() and pane.composer.box.text == "Too long"

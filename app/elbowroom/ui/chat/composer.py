@@ -62,6 +62,7 @@ class Composer(QWidget):
         self.files.changed.connect(self._draft_changed)
         self.files.failed.connect(self.show_problem)
         session.model_changed.connect(self._draft_changed)
+        session.model_changed.connect(self._forget_problem)
         session.model_changed.connect(self._show_reasoning)
         session.values_changed.connect(self._show_reasoning)
         session.plan_changed.connect(self._show_use)
@@ -103,6 +104,10 @@ class Composer(QWidget):
     def show_problem(self, error: UserError | None = None) -> None:
         self.problem.setText(str(error or ""))
         self._problem_card.setVisible(error is not None)
+
+    def _forget_problem(self) -> None:
+        if not self._session.info:  # Another model has just been chosen.
+            self.show_problem()
 
     def _press(self) -> None:
         if self._replying:
