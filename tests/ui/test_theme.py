@@ -1,6 +1,6 @@
 import pytest
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QColor, QTextDocumentFragment
+from PySide6.QtGui import QColor, QFontMetrics, QTextDocumentFragment
 
 from elbowroom.ui import theme
 from elbowroom.ui.colours import DARK, LIGHT
@@ -52,3 +52,8 @@ def test_the_system_is_followed_unless_the_user_has_chosen(qapp, monkeypatch):
     assert desktop_turns(Qt.ColorScheme.Dark) == LIGHT.page
     theme.current().set_mode("system")
     assert theme.colours() is DARK
+
+
+def test_a_script_without_a_font_prints_nothing(qapp, qtlog):
+    assert QFontMetrics(qapp.font()).horizontalAdvance("\u0710\u0712 \u0780\u0781 \u07ca")
+    assert qtlog.records == []

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeVar
 
-from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtCore import QLoggingCategory, QObject, Qt, Signal
 from PySide6.QtGui import QColor, QPalette
 from PySide6.QtWidgets import QApplication, QWidget
 
@@ -58,6 +58,8 @@ class Theme(QObject):
         self._application = application
         self.colours = LIGHT
         application.setStyle("Fusion")
+        # Qt would print a line for every installed font, whenever none has a reply's script.
+        QLoggingCategory.setFilterRules("qt.text.font.db=false")
         font = application.font()
         if font.family() == "Sans Serif":  # The desktop has not chosen a font.
             font.setFamilies(["Inter", "Noto Sans", font.family()])
