@@ -54,6 +54,8 @@ QPushButton[role="primary"]:focus, QToolButton[role="primary"]:focus { border-co
 QPushButton[role="primary"]:disabled, QToolButton[role="primary"]:disabled {
     background: $sunken; border-color: $sunken; color: $faint;
 }
+QDialogButtonBox { dialogbuttonbox-buttons-have-icons: 0; }
+QDialogButtonBox QPushButton { min-width: 52px; }
 
 QLineEdit, QPlainTextEdit, QComboBox, QAbstractSpinBox {
     background: $raised; border: 1px solid $border; border-radius: 7px; padding: 4px 7px;

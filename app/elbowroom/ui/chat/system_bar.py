@@ -1,8 +1,9 @@
 """Shows the system prompt that the open chat keeps, and lets the user change it."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QInputDialog, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QDialogButtonBox, QInputDialog, QPlainTextEdit, QWidget
 
+from elbowroom.ui.theme import set_role
 from elbowroom.ui.widgets import ElidedLabel, button, icon_button, row
 
 
@@ -17,6 +18,7 @@ class SystemBar(QWidget):
         edit = icon_button("pencil-simple", "Edit this chat's system prompt", self._edit)
         layout = row(self.label, self.adopt, edit, spacing=4)
         layout.setStretchFactor(self.label, 1)
+        layout.setContentsMargins(0, 4, 0, 2)
         self.setLayout(layout)
         self.hide()
 
@@ -40,7 +42,10 @@ class SystemBar(QWidget):
         dialog.setOption(QInputDialog.InputDialogOption.UsePlainTextEditForTextInput)
         dialog.setTextValue(self._own)
         dialog.textValueSelected.connect(self.changed)
+        dialog.setOkButtonText("Save")
         dialog.resize(560, 340)
         dialog.open()
+        if buttons := dialog.findChild(QDialogButtonBox):
+            set_role(buttons.button(QDialogButtonBox.StandardButton.Ok), "primary")
         if editor := dialog.findChild(QPlainTextEdit):
             editor.setLineWrapMode(QPlainTextEdit.LineWrapMode.WidgetWidth)
