@@ -114,3 +114,19 @@ def test_formulas_keep_their_marks():
     formula = r"\(a_1 * b_2 * c\) and $$\{x\}$$"
     ((block,), _, _) = streamed(formula, 3)
     assert (block.kind, "".join(run.text for run in block.runs)) == (Kind.TEXT, formula)
+
+
+BITS = [*'  \n*_`[]()<>|#\\$&;:.-"\xa0', "\n\n", "- ", "1. ", "> ", "```", "    ", "http", "://a"]
+BITS += ["amp", "[a](http://b", " two words", " é", " word", " word, ", " it's 2.", "\n|-|\n"]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(BITS), max_size=25))
+def test_the_short_cut_for_plain_words_gives_what_a_parse_gives(bits):
+    source, placed = "", []
+    for bit in bits:
+        for more in (bit, " and", " so ", "on"):
+            longer = markdown.parse_longer(source + more, source, placed)
+            assert longer == markdown.parse(source + more)
+        source += bit
+        placed = markdown.parse(source)

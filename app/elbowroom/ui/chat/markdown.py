@@ -30,6 +30,7 @@ _EMPHASIS = {"strong": Style.BOLD, "em": Style.ITALIC, "s": Style.STRUCK}
 _CONTAINER_MARKS = re.compile(r"(?:[ \t>]|(?:[-+*]|\d{1,9}[.)])(?=[ \t]|$))*")
 _BARE_ADDRESS = re.compile(r"""(https?://(?:[^\s<>"()]|\([^\s()]*\))+(?<![.,;:!?'\]]))""")
 _FORMULA = re.compile(r"\\\(.{1,500}?\\\)|\\\[.{1,500}?\\\]|\$\$.{1,500}?\$\$", re.DOTALL)
+_PLAIN_WORDS = re.compile(r"""[^\W\d_](?:[^\W_]|[ ,.;:?'"\u2019-])*""")
 _COPY = Style.SMALL | Style.MUTED
 _COPY_BUTTON = (
     Run("copy", _COPY | Style.ICON, Action.COPY_CODE),
@@ -46,6 +47,23 @@ class Placed(NamedTuple):
 
 def parse(source: str) -> list[Placed]:
     return list(_Walk(source.split("\n")).blocks(parser().parse(source)))
+
+
+def parse_longer(source: str, earlier: str, placed: list[Placed]) -> list[Placed]:
+    """As `parse`, given the blocks of an earlier source.
+
+    Most updates add plain words to a plain word, and those can change nothing before them.
+    """
+    stem = earlier.rstrip(" ")
+    word, added = stem.rpartition(" ")[2], source[len(stem) :]
+    if not (placed and source.startswith(stem) and _PLAIN_WORDS.fullmatch(word + added)):
+        return parse(source)
+    block, line, context = placed[-1]
+    is_open_text = block.kind in (Kind.TEXT, Kind.ITEM) and line == stem.count("\n")
+    if not (is_open_text and word and block.runs and block.runs[-1].text.endswith(word)):
+        return parse(source)
+    run = block.runs[-1]._replace(text=block.runs[-1].text + added.rstrip(" "))
+    return [*placed[:-1], Placed(block._replace(runs=(*block.runs[:-1], run)), line, context)]
 
 
 @cache

@@ -75,14 +75,14 @@ class MarkdownStream(Stream):
         self._parsed: tuple[str, list[Placed]] = "", []
 
     def _blocks(self) -> tuple[list[Block], list[Block]]:
-        from elbowroom.ui.chat.markdown import parse
+        from elbowroom.ui.chat.markdown import parse_longer
 
         skipped, lines = len(self._context), self._lines
         # A table is laid out whole, so it grows by rows rather than by words.
         waiting = "|" in lines[-1][:4] and not (self._ended and not self._unread)
         source = "\n".join([*self._context, *lines[:-1], "" if waiting else lines[-1]])
         if source != self._parsed[0]:
-            self._parsed = source, parse(source)
+            self._parsed = source, parse_longer(source, *self._parsed)
         placed = [item for item in self._parsed[1] if item.line >= skipped or item.block.table]
         # What the last line is cannot be known from its start, unless it is the rest of another.
         unfinished = skipped + len(lines) - 1
