@@ -235,3 +235,15 @@ def test_progress_is_named_in_one_word(start):
     status = window.workspace.status
     assert (status.label.text(), status.bar.value()) == ("Reading", 25)
     assert "Reading the prompt" in status.bar.toolTip()
+
+
+def test_a_bad_file_does_not_show_the_last_models_plan(qtbot, start, endless_model, tmp_path):
+    window = start(endless_model)
+    monitor = window.inspector.monitor
+    wait_for(qtbot, monitor.cache_text.isVisible)
+    window.open_model(tmp_path / "missing.gguf")
+    wait_for(qtbot, lambda: window.session.state is State.FAILED)
+    assert not monitor.memory_graphs[0].isVisible()
+    window.open_model(endless_model)
+    wait_for(qtbot, monitor.memory_graphs[0].isVisible)
+    assert monitor.latency_graph.isVisible()

@@ -100,13 +100,15 @@ class Monitor(QWidget):
     def _follow_plan(self) -> None:
         """The history of a model that has gone stays in view until something else is planned."""
         plan, old = self._session.plan, self._plan
-        if plan and self._session.runner.sample() is None:
+        is_unloaded = self._session.runner.sample() is None
+        has_no_model = not self._session.info and (self._session.failure or not self._session.model)
+        if plan and is_unloaded:
             same = old and (plan.model, plan.asked) == (old.model, old.asked)
             if not (same and self.memory.samples):
                 self._start_memory(plan)
             if old and plan.model != old.model:
                 self._start_latency()
-        elif not self._session.model and self._session.runner.sample() is None:
+        elif has_no_model and is_unloaded:
             self._forget()
         self._draw()
 
