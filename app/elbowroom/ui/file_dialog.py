@@ -5,10 +5,21 @@ from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import QStandardPaths, Qt
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QFileDialog, QToolButton, QWidget
+
+from elbowroom.ui.icons import icon
 
 _Chosen = Callable[[Path], object]
 _LONGEST_STEM = 60
+# Where the desktop has no dialog of its own, Qt's has black icons, even on a dark background.
+_ICONS = {
+    "backButton": "arrow-left",
+    "forwardButton": "arrow-right",
+    "toParentButton": "arrow-up",
+    "newFolderButton": "folder-plus",
+    "listModeButton": "squares-four",
+    "detailModeButton": "list",
+}
 
 
 def ask_for_file(parent: QWidget, title: str, chosen: _Chosen, kinds: str = "") -> None:
@@ -21,7 +32,7 @@ def ask_for_file(parent: QWidget, title: str, chosen: _Chosen, kinds: str = "") 
 def ask_for_files(parent: QWidget, title: str, chosen: Callable[[list[Path]], object]) -> None:
     dialog = _dialog(parent, title, QFileDialog.FileMode.ExistingFiles)
     dialog.filesSelected.connect(lambda names: chosen([Path(name) for name in names]))
-    dialog.open()
+    _open(dialog)
 
 
 def ask_for_folder(parent: QWidget, title: str, chosen: _Chosen) -> None:
@@ -51,6 +62,13 @@ def _dialog(parent: QWidget, title: str, mode: QFileDialog.FileMode) -> QFileDia
     return dialog
 
 
+def _open(dialog: QFileDialog) -> None:
+    dialog.open()
+    for name, picture in _ICONS.items():
+        if button := dialog.findChild(QToolButton, name):
+            button.setIcon(icon(picture))
+
+
 def _ask_for_one(dialog: QFileDialog, chosen: _Chosen) -> None:
     dialog.fileSelected.connect(lambda name: chosen(Path(name)))
-    dialog.open()
+    _open(dialog)
