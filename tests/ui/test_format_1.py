@@ -1,0 +1,52 @@
+"""The window's files as the first release stored them."""
+
+import json
+from pathlib import Path
+
+from elbowroom.chat.attachments import Attachment
+from elbowroom.chat.history import History
+from elbowroom.settings import DEFAULTS
+from elbowroom.sizes import GIB
+from elbowroom.ui import theme
+from elbowroom.ui.chat.drafts import drafts_path
+from elbowroom.ui.remembered import read_remembered, remembered_path
+from tests.support.chats import exchange
+from tests.support.other_apps import put
+
+SAMPLES = Path(__file__).parents[1] / "formats" / "1"
+
+
+def test_the_window_and_its_drafts_open_whole(start, endless_model):
+    with History() as history:
+        asked = exchange(history, "old", "Q", "A").asked
+    text = (SAMPLES / "window.json").read_text("utf-8")
+    text = text.replace('"/user/Modèles/tiny.gguf"', json.dumps(str(endless_model)))
+    put(remembered_path(), text.encode())
+    put(drafts_path(), (SAMPLES / "drafts.json").read_bytes())
+    last, window = read_remembered(), start()
+    assert (last.sidebar_width, last.inspector_width) == (250, 400)
+    assert window.restoreGeometry(bytes.fromhex(last.geometry))
+    assert window.session.model == endless_model
+    assert window.session.values == DEFAULTS | {
+        "context": 768,
+        "kv_type": "q8_0",
+        "memory_limit": 2 * GIB,
+        "temperature": 0.25,
+        "stop": ("\n\n",),
+        "system": "Sois bref.",
+    }
+    assert (window.workspace.presets.name, theme.current().mode) == ("Precise", "dark")
+    assert window.left.isHidden() and window.inspector.isVisible()
+    pane = window.workspace.pane
+    draft = pane.composer.draft
+    assert (draft.text, draft.editing.id, draft.set_aside.text) == (
+        "Q, edited",
+        asked.id,
+        "Set aside",
+    )
+    pane.new_chat()
+    draft = pane.composer.draft
+    assert (draft.text, draft.attachments) == (
+        "Une idée",
+        (Attachment("notes.txt", "trains only"),),
+    )
