@@ -4,6 +4,8 @@ import os
 import sys
 import threading
 
+import gguf
+import numpy as np
 import pytest
 
 from elbowroom.buffers import Kind, bytes_by_kind
@@ -95,6 +97,18 @@ def test_the_cache_grows_with_the_chat_and_changes_no_reply(runner, tiny_model):
     assert (small.cache_tokens_reserved, large.cache_tokens_reserved) == (1024, 2048)
     assert bytes_by_kind(large.buffers)[Kind.CACHE] == 2 * bytes_by_kind(small.buffers)[Kind.CACHE]
     assert ask(runner, tiny_model, "a" * 900, max_tokens=300, grow_cache=False).text == grown.text
+
+
+def test_a_model_whose_positions_depend_on_the_cache_does_not_grow(runner, tmp_path):
+    def long_rope(writer):
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LONGROPE)
+        writer.add_rope_scaling_orig_ctx_len(1024)
+        writer.add_tensor("rope_factors_long.weight", np.full(32, 8, "f4"))
+        writer.add_tensor("rope_factors_short.weight", np.ones(32, "f4"))
+
+    model = shapes.tiny(tmp_path / "m.gguf", extra=long_rope)
+    whole = ask(runner, model, "abc" * 300, max_tokens=300, grow_cache=False).text
+    assert ask(runner, model, "abc" * 300, max_tokens=300).text == whole
 
 
 def test_a_reply_ends_with_the_context(runner, tiny_model):

@@ -99,8 +99,8 @@ class Engine:
             gpus.watch_links(is_uploading=False)
         process.trim()
         status.enter(Step.CONTEXT)
-        sequence = Sequence(model, layout, request.grow_cache, status)
         header = dry_runs.header
+        sequence = Sequence(model, layout, request.grow_cache and not header.has_long_rope, status)
         if header.info.can_chat:
             status.enter(Step.READING)
             status.token_s = sequence.warm_up()

@@ -55,6 +55,8 @@ class Header:
     heads: int
     widest_row: int  # the most values that one token brings to a matrix product
     largest_tensor_bytes: int
+    # LongRoPE encodes positions by the size of the cache, so a state cannot move to another.
+    has_long_rope: bool
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,9 @@ class _File:
     def length(self, key: str) -> int:
         index, kind = self._find(key)
         return int(gguf.get_arr_n(self._handle, index)) if kind == _ARRAY else 0
+
+    def has_tensor(self, name: str) -> bool:
+        return bool(gguf.find_tensor(self._handle, name.encode()) >= 0)
 
     def tensors(self) -> Iterator[_Tensor]:
         start = gguf.get_data_offset(self._handle)
@@ -198,6 +203,7 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
         vocabulary_size=file.length("tokenizer.ggml.tokens"),
         merges=file.length("tokenizer.ggml.merges"),
         heads=file.count(f"{architecture}.attention.head_count"),
+        has_long_rope=file.has_tensor("rope_factors_long.weight"),
         widest_row=max(rows, default=0),
         largest_tensor_bytes=max((tensor.bytes for tensor in tensors), default=0),
     )
