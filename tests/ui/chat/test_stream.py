@@ -116,7 +116,7 @@ def test_formulas_keep_their_marks():
     assert (block.kind, "".join(run.text for run in block.runs)) == (Kind.TEXT, formula)
 
 
-BITS = [*'  \n*_`[]()<>|#\\$&;:.-"\xa0', "\n\n", "- ", "1. ", "> ", "```", "    ", "http", "://a"]
+BITS = [*'  \n*_`[]()<>|#\\$&;:!.-"\xa0', "\n\n", "- ", "1. ", "> ", "```", "    ", "http", "://a"]
 BITS += ["amp", "[a](http://b", " two words", " é", " word", " word, ", " it's 2.", "\n|-|\n"]
 
 

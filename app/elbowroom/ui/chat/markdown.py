@@ -30,7 +30,7 @@ _EMPHASIS = {"strong": Style.BOLD, "em": Style.ITALIC, "s": Style.STRUCK}
 _CONTAINER_MARKS = re.compile(r"(?:[ \t>]|(?:[-+*]|\d{1,9}[.)])(?=[ \t]|$))*")
 _BARE_ADDRESS = re.compile(r"""(https?://(?:[^\s<>"()]|\([^\s()]*\))+(?<![.,;:!?'\]]))""")
 _FORMULA = re.compile(r"\\\(.{1,500}?\\\)|\\\[.{1,500}?\\\]|\$\$.{1,500}?\$\$", re.DOTALL)
-_PLAIN_WORDS = re.compile(r"""[^\W\d_](?:[^\W_]|[ ,.;:?'"\u2019-])*""")
+_PLAIN_WORDS = re.compile(r"""[^\W\d_](?:[^\W_]|[ ,.;:!?'"\u2019-])*""")
 _COPY = Style.SMALL | Style.MUTED
 _COPY_BUTTON = (
     Run("copy", _COPY | Style.ICON, Action.COPY_CODE),
