@@ -24,11 +24,14 @@ def tokens_per_second(model, tokens) -> float:
 
 def _run():
     from elbowroom.engine.worker.bindings import llama
+    from elbowroom.engine.worker.huge_pages import huge_pages
     from elbowroom.engine.worker.log import EngineLog
     from elbowroom.engine.worker.model import Model
     from elbowroom.planning.footprint import Layout
 
     tokens = int(sys.argv[2])
+    pages = huge_pages()
+    pages.__enter__()
     model = Model(Path(sys.argv[1]), (), 0, EngineLog(), lambda _: None)
     layout = Layout(max(1024, tokens + PROMPT_TOKENS), "f16", (), 0, None, 256, usable_cores())
     context = model.new_context(layout, layout.context)
