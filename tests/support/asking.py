@@ -93,8 +93,7 @@ def lender():
     """Yields the address of a real `elbowroom share`, and its worker."""
     port = free_port()
     command = [*COMMAND, "share", "--port", str(port)]
-    # Waiting threads must not spin: several engines share the cores here.
-    env = environment(OMP_WAIT_POLICY="passive")
+    env = environment()
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
         try:
             assert "Lending" in process.stderr.readline()

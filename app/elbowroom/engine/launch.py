@@ -18,10 +18,16 @@ def worker_command() -> list[str]:
 
 
 def worker_environment(scratch: str) -> dict[str, str]:
-    return os.environ | {
-        SCRATCH_VARIABLE: scratch,
-        # An abort would otherwise attach a debugger and wait.
-        "GGML_NO_BACKTRACE": "1",
-        # Each further arena reserves 64 MiB of address space, and keeps freed memory apart.
-        "MALLOC_ARENA_MAX": "1",
-    }
+    # OpenMP's threads otherwise spin for milliseconds, and two engines on the same cores then
+    # slow each other by hundreds of times.
+    return (
+        {"GOMP_SPINCOUNT": "1000"}
+        | os.environ
+        | {
+            SCRATCH_VARIABLE: scratch,
+            # An abort would otherwise attach a debugger and wait.
+            "GGML_NO_BACKTRACE": "1",
+            # Each further arena reserves 64 MiB of address space, and keeps freed memory apart.
+            "MALLOC_ARENA_MAX": "1",
+        }
+    )
