@@ -13,7 +13,7 @@ READY = "ready"
 # Any other word that stands alone is a model, for the window. A test holds this to the app's list.
 _COMMANDS = {
     *("bench", "lint", "python", "setup"),
-    *("chat", "chats", "devices", "models", "plan", "presets", "share"),
+    *("chat", "chats", "devices", "models", "plan", "presets", "share", "tune"),
 }
 _INSTRUCTION_SETS = ("amx", "avx", "bmi", "f16c", "fma", "sse", "ssse")
 

@@ -1,7 +1,7 @@
 """Plan, check, load, generate: the one path that every front end calls."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
@@ -41,6 +41,8 @@ class Runner:
         self._planner = Planner()
         self._model: LoadedModel | None = None
         self._turn = Lock()
+        self._waiting: list[None] = []  # one for each caller that waits for its turn
+        self._reading_ahead = Cancel()
         self._unloaded = Cancel()  # reaches a load that is still being planned
 
     def __enter__(self) -> Self:
@@ -75,13 +77,13 @@ class Runner:
         self, model: Path, settings: LoadSettings, on_event: OnEvent, cancel: Cancel
     ) -> tuple[Plan, tuple[Buffer, ...]]:
         """Load with the whole context allocated; return the plan and what was measured."""
-        with self._turn:
+        with self._my_turn():
             loaded = self._load(model, replace(settings, grow_cache=False), on_event, cancel)
             return loaded.plan, loaded.measure().buffers
 
     def load(self, model: Path, settings: LoadSettings, on_event: OnEvent, cancel: Cancel) -> Plan:
         """Does nothing if already so loaded. `DoesNotFit` leaves the present model in place."""
-        with self._turn:
+        with self._my_turn():
             return self._load(model, settings, on_event, cancel).plan
 
     def reply(
@@ -93,12 +95,33 @@ class Runner:
         cancel: Cancel,
     ) -> Done:
         """Load if need be, then stream. Cancelling at any point gives `Done("cancelled")`."""
-        with self._turn:
+        with self._my_turn():
             try:
                 loaded = self._load(model, settings, on_event, cancel, to_chat=True)
                 return loaded.reply(question, on_event, cancel)
             except Cancelled:
                 return Done("cancelled")
+
+    def read_ahead(
+        self, model: Path, settings: LoadSettings, question: Question, cancel: Cancel
+    ) -> None:
+        """Read a question that is still being written, if the model is so loaded.
+
+        It never loads, and gives way to any other work.
+        """
+        self._reading_ahead.set()
+        self._reading_ahead = cancel
+        with self._turn:
+            loaded = self._alive()
+            if self._waiting or cancel.is_set() or not loaded:
+                return
+            if self._planner.is_current(loaded.plan, model, settings):
+                loaded.read_ahead(question, cancel)
+
+    def pace(self, model: Path, settings: LoadSettings, cancel: Cancel) -> messages.Pace:
+        """Load, and time reading and writing."""
+        with self._my_turn():
+            return self._load(model, settings, lambda _: None, cancel, to_chat=True).pace(cancel)
 
     def import_safetensors(
         self, folder: Path, target: Path, on_progress: OnProgress, cancel: Cancel
@@ -132,6 +155,14 @@ class Runner:
     def close(self) -> None:
         self._planner.close()
         self.unload()
+
+    @contextmanager
+    def _my_turn(self) -> Iterator[None]:
+        self._waiting.append(None)
+        self._reading_ahead.set()
+        with self._turn:
+            self._waiting.pop()
+            yield
 
     def _alive(self) -> LoadedModel | None:
         model = self._model

@@ -96,6 +96,15 @@ class LoadSettings(_Group):
     threads: int | None = _declare(
         "Threads", "integer", "Processor threads. Automatic is one for each core.", 1, 512
     )
+    huge_pages: bool | None = _declare(
+        "Huge pages", "switch", "Ask Linux for large memory pages, which are quicker to reach."
+    )
+    drafts: bool = _declare(
+        "Drafts",
+        "switch",
+        "Check likely continuations from the chat several tokens at a time.",
+        default=True,
+    )
     grow_cache: bool = _declare(
         "Grow the cache",
         "switch",

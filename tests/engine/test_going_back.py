@@ -49,7 +49,7 @@ def test_an_edit_anywhere(new_sequence, kept):
     sequence, chat = new_sequence(), tokens(1000, 1)
     read(sequence, chat[:700])
     for token in chat[700:]:
-        sequence.append(token)
+        sequence.extend([token])
     edited = chat[:kept] + tokens(3, 2)
     read(sequence, edited)
     assert sequence.tokens == edited
@@ -61,7 +61,7 @@ def test_a_regenerate_reads_almost_nothing_again(new_sequence):
     read(sequence, prompt)
     for seed in (2, 3):
         for token in tokens(500, seed):
-            sequence.append(token)
+            sequence.extend([token])
         assert read(sequence, prompt) >= len(prompt) - 16
         assert_as_fresh(sequence, new_sequence)
 
@@ -70,7 +70,7 @@ def test_growth_keeps_the_state(new_sequence, tmp_path):
     sequence, chat = new_sequence(), tokens(2500, 1)
     read(sequence, chat[:1000])
     for token in chat[1000:1100]:
-        sequence.append(token)
+        sequence.extend([token])
     assert read(sequence, chat) == 1100
     assert_as_fresh(sequence, new_sequence)
     assert not list(tmp_path.glob("scratch/*"))

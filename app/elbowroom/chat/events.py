@@ -25,6 +25,8 @@ class Text:
     # Seconds that each new token took. The reply's first token is timed from the request.
     latencies: tuple[float, ...]
     tokens_in_context: int
+    # For each token, how many arrived with it, itself included. They share their wait equally.
+    together: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,3 +38,4 @@ class Done:
     first_token_s: float = 0.0
     tokens_per_s: float = 0.0
     reasoning_s: float = 0.0
+    drafted_tokens: int = 0  # those of the reply that a draft had right

@@ -21,3 +21,4 @@ class Question:
 
     turns: tuple[Turn, ...]
     settings: ChatSettings
+    chat: int | None = None  # a saved chat's number, under which the model's state is kept

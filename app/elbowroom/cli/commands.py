@@ -10,6 +10,7 @@ from elbowroom.cli.chat import chat
 from elbowroom.cli.devices import devices, share
 from elbowroom.cli.options import find_model, is_starter
 from elbowroom.cli.plan import plan
+from elbowroom.cli.tune import tune
 from elbowroom.errors import BadValue, UserError
 from elbowroom.runner import Runner
 
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (devices, plan, chat, share):
+for command in (devices, plan, chat, tune, share):
     app.command()(command)
 for name, group in (("models", models), ("presets", presets), ("chats", chats)):
     app.add_typer(group.app, name=name)

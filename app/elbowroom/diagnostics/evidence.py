@@ -17,6 +17,7 @@ class Step(StrEnum):
     TEMPLATE = "building the prompt"
     READING = "reading the prompt"
     REPLYING = "writing the reply"
+    SAVING = "saving the chat's state"
     SHARING = "lending devices"
     IDLE = "waiting for a message"
 

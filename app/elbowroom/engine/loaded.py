@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from threading import Event, Lock, Thread, current_thread
 from typing import Any
@@ -20,6 +21,7 @@ from elbowroom.diagnostics.explanation import describe, memory_advice
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.engine import messages
 from elbowroom.engine.supervisor import Worker
+from elbowroom.errors import Cancelled, UserError
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.pools import in_process
 from elbowroom.progress import Cancel
@@ -33,6 +35,7 @@ class LoadedModel:
     ) -> None:
         worker.plan = self.plan = plan
         self.ready = False
+        self._is_saving = False
         self._worker = worker
         self._process = psutil.Process(worker.pid)
         self._on_lost = on_lost
@@ -74,10 +77,29 @@ class LoadedModel:
 
         request = messages.Reply(bounded(question, self.plan.layout.context))
         done: Done = self._ask(request, note, cancel)
+        self._is_saving = question.chat is not None
         return done
+
+    def read_ahead(self, question: Question, cancel: Cancel) -> None:
+        """Nobody waits for this, so a failure is reported like one between replies."""
+        try:
+            request = messages.ReadAhead(bounded(question, self.plan.layout.context))
+            self._ask(request, lambda _: None, cancel)
+        except EngineFailure as failure:
+            self._on_lost(failure)
+        except (UserError, Cancelled):
+            pass  # sending the message will say what is wrong with it
+
+    def pace(self, cancel: Cancel) -> messages.Pace:
+        pace: messages.Pace = self._ask(messages.TimeWork(), lambda _: None, cancel)
+        return pace
 
     def close(self) -> None:
         self._over.set()
+        if self._is_saving and self.alive and self._reporting.acquire(blocking=False):
+            with suppress(UserError, Cancelled):
+                self._worker.ask(messages.Settle())
+            self._reporting.release()
         self._worker.close()
         if self._watcher.is_alive() and self._watcher is not current_thread():
             self._watcher.join()

@@ -64,6 +64,31 @@ class Reply(Request[Done]):
 
 
 @dataclass(frozen=True)
+class ReadAhead(Request[None]):
+    """The question's last turn is a message that is still being written."""
+
+    question: Question
+
+
+@dataclass(frozen=True)
+class Settle(Request[None]):
+    """Answered once the last reply's state has been saved."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    depth: int
+    read_token_s: float
+    first_token_s: float  # one token written into an empty context
+    deep_token_s: float  # and one at that depth
+
+
+@dataclass(frozen=True)
+class TimeWork(Request[Pace]):
+    pass
+
+
+@dataclass(frozen=True)
 class Import(Request[None]):
     folder: Path
     target: Path

@@ -14,6 +14,7 @@ from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.engine import messages
 from elbowroom.engine.loaded import LoadedModel
 from elbowroom.engine.supervisor import Worker
+from elbowroom.engine.tuned import read_tuned
 from elbowroom.errors import BadModel, Cancelled, UserError
 from elbowroom.models.faults import AGAIN, check_start
 from elbowroom.models.info import ModelInfo
@@ -23,6 +24,7 @@ from elbowroom.planning.plan import DoesNotFit, Plan
 from elbowroom.planning.verdict import make_plan
 from elbowroom.progress import Cancel
 from elbowroom.settings import LoadSettings
+from elbowroom.storage import UnreadableFile
 
 T = TypeVar("T")
 _Version = tuple[Path, int, int]
@@ -100,7 +102,13 @@ class Planner:
             )
             dry_run = partial(self._dry_run, model.path, machine.gpus, absent, cancel or Cancel())
             fitter = Fitter(model, machine, settings, cache(dry_run), system.usable_cores())
-            return make_plan(fitter, (_ESTIMATE,) if absent else ())
+            notes: tuple[str, ...] = (_ESTIMATE,) if absent else ()
+            try:
+                if other_machine is None:
+                    fitter = replace(fitter, tuned=read_tuned(model.path, machine))
+            except UnreadableFile as error:
+                notes += (f"The tuned settings are not used. {error}",)
+            return make_plan(fitter, notes)
 
     def plan_for_load(
         self, path: Path, settings: LoadSettings, cancel: Cancel

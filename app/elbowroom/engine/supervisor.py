@@ -1,5 +1,6 @@
 """Start a worker, talk to it, and tell an answer from a refusal, a crash and a hang."""
 
+import math
 import pickle
 import shutil
 import subprocess
@@ -20,7 +21,7 @@ from elbowroom.diagnostics.evidence import Allocations, Evidence, Stage, Step
 from elbowroom.diagnostics.explanation import explain
 from elbowroom.diagnostics.report import EngineFailure, Report
 from elbowroom.engine.launch import FORGET_LINE, worker_command, worker_environment
-from elbowroom.engine.messages import Answer, Refusal, Reply, Request, Stop
+from elbowroom.engine.messages import Answer, ReadAhead, Refusal, Reply, Request, Stop
 from elbowroom.engine.scratch import new_scratch
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.paths import cache_folder
@@ -31,6 +32,7 @@ T = TypeVar("T")
 
 _POLL_S = 0.04
 _STOP_DEADLINE_S = 3  # a GPU cannot leave a batch halfway
+_STOP_DEADLINES: dict[type, float] = {Reply: _STOP_DEADLINE_S, ReadAhead: math.inf}
 _ENDED = object()
 
 
@@ -76,11 +78,13 @@ class Worker:
         on_event: Callable[[Any], None] = lambda _: None,
         cancel: Cancel | None = None,
     ) -> T:
-        """Cancelling asks a reply to stop. Any other work is ended with the process."""
+        """Cancelling asks a reply, or reading ahead, to stop. Other work ends with the process."""
         self._heard = time.monotonic()
         self._send(request)
         try:
-            outcome = self._await(on_event, cancel or Cancel(), isinstance(request, Reply))
+            outcome = self._await(
+                on_event, cancel or Cancel(), _STOP_DEADLINES.get(type(request), 0)
+            )
         except BaseException:
             self.close()
             raise
@@ -115,15 +119,17 @@ class Worker:
         return EngineFailure(replace(report, other_users=largest_programs()))
 
     def _await(
-        self, on_event: Callable[[Any], None], cancel: Cancel, can_stop: bool
+        self, on_event: Callable[[Any], None], cancel: Cancel, stop_deadline_s: float
     ) -> Answer | Refusal:
         deadline = None
         while True:
             if cancel.is_set() and deadline is None:
-                deadline = time.monotonic() + (_STOP_DEADLINE_S if can_stop else 0)
+                deadline = time.monotonic() + stop_deadline_s
                 self._send(Stop())
             try:
-                message = self._inbox.get(timeout=0 if deadline and not can_stop else _POLL_S)
+                message = self._inbox.get(
+                    timeout=0 if deadline and not stop_deadline_s else _POLL_S
+                )
             except Empty:
                 self._check_clocks(deadline)
                 continue

@@ -20,6 +20,7 @@ _LONGEST = 32_768
 _COMFORTABLE = 4_096
 _SHORTEST_FOR_ALL_LAYERS = 2_048
 _LAST_RESORTS = (2_048, 1_024, 512)
+_UNTUNED = LoadSettings()
 
 
 class _Placement(NamedTuple):
@@ -34,9 +35,16 @@ class Fitter:
     asked: LoadSettings
     dry_run: DryRun
     cores: int
+    tuned: LoadSettings = _UNTUNED  # stands in for what is automatic, while that still fits
 
     def best(self) -> Checked:
         """The best layout that fits, or else the smallest that was tried."""
+        found = self._best()
+        return (
+            found if found.fits or self.tuned == _UNTUNED else replace(self, tuned=_UNTUNED).best()
+        )
+
+    def _best(self) -> Checked:
         placements = self._placements()
         if (roomy := self._try(placements[0], self._context(_LONGEST), self._rich_cache)).fits:
             return roomy
@@ -116,15 +124,22 @@ class Fitter:
         return rich if rich.fits else lean
 
     def _try(self, placement: _Placement, context: int, kv_type: KvType) -> Checked:
+        asked, tuned = self.asked, self.tuned
+        # A quantised cache needs flash attention, whatever is fastest.
+        fastest = tuned.flash_attention if kv_type == "f16" else None
         layout = Layout(
             context=context,
             kv_type=kv_type,
             split=_shares(placement.gpu_layers, [gpu_limit(gpu) for gpu in self.machine.gpus]),
             cpu_experts=placement.cpu_experts,
-            flash_attention=self.asked.flash_attention,
+            flash_attention=fastest if asked.flash_attention is None else asked.flash_attention,
             # A processor gains nothing from larger batches, and they cost memory.
-            batch_size=self.asked.batch_size or (512 if placement.gpu_layers else 256),
-            threads=self.asked.threads or self.cores,
+            batch_size=asked.batch_size
+            or tuned.batch_size
+            or (512 if placement.gpu_layers else 256),
+            threads=asked.threads or tuned.threads or self.cores,
+            drafts=asked.drafts,
+            huge_pages=(tuned if asked.huge_pages is None else asked).huge_pages is not False,
         )
         return self._balanced(self._check(layout))
 

@@ -18,6 +18,8 @@ class Layout:
     flash_attention: bool | None  # None leaves it to the engine, which knows its devices
     batch_size: int
     threads: int
+    drafts: bool = False
+    huge_pages: bool = False
 
     @property
     def gpu_layers(self) -> int:

@@ -31,6 +31,7 @@ def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
             flash_attention=best.footprint.flash_attention,
             batch_size=layout.batch_size,
             threads=layout.threads,
+            huge_pages=layout.huge_pages,
         ),
         layout=layout,
         buffers=best.footprint.buffers,

@@ -57,6 +57,7 @@ def _fill_model(menu: QMenu, window: MainWindow) -> None:
     load = _add(menu, "&Load", "Ctrl+R", session.load)
     unload = _add(menu, "&Unload", "Ctrl+Shift+R", session.unload)
     stop = _add(menu, "&Stop", "Esc", session.stop)
+    tune = _add(menu, "&Tune for this machine", "", session.tune)
     menu.addSeparator()
     _add(menu, "&More settings", "Ctrl+,", settings).setMenuRole(QAction.MenuRole.NoRole)
     _add(menu, "Plan for &another machine…", "", another_machine)
@@ -64,6 +65,7 @@ def _fill_model(menu: QMenu, window: MainWindow) -> None:
     def enable() -> None:
         load.setEnabled(session.state in (State.PLANNED, State.FAILED))
         unload.setEnabled(session.loaded is not None)
+        tune.setEnabled(session.state in (State.PLANNED, State.READY))
         stop.setEnabled(session.busy)
 
     session.state_changed.connect(enable)

@@ -19,6 +19,7 @@ from elbowroom.planning.plan import DoesNotFit, Plan
 from elbowroom.progress import Cancel, Progress
 from elbowroom.runner import Event, Runner
 from elbowroom.settings import DEFAULTS, ChatSettings, LoadSettings
+from elbowroom.tuning import tune
 from elbowroom.ui.background import Background, shut_down
 from elbowroom.validation import validated
 
@@ -68,7 +69,7 @@ class Session(QObject):
         self.state = State.EMPTY
         self._loaded_for: _Request | None = None
         self._running: deque[tuple[_Request, bool]] = deque()  # and whether it is a question
-        self._loading = False
+        self._loading = self._awaits_text = False
         self._events: deque[Event] = deque()
         self._clock = QTimer(self, interval=_EVENT_INTERVAL_MS)
         self._clock.timeout.connect(self._pass_events_on)
@@ -129,6 +130,17 @@ class Session(QObject):
             True,
             lambda request, cancel: self.runner.reply(*request, question, self._heard, cancel),
         )
+
+    def tune(self) -> None:
+        """Shown as a load. It ends in a notice, with the model unloaded."""
+
+        def work(request: _Request, cancel: Cancel) -> None:
+            summary = tune(self.runner, *request, self._heard, cancel).summary
+            self._engine.post(lambda: self.notice.emit(summary))
+
+        if not self.busy:
+            self._loaded_for = None
+            self._run(False, work)
 
     def stop(self) -> None:
         self._engine.cancel()
@@ -196,6 +208,10 @@ class Session(QObject):
     def _heard(self, event: Event) -> None:
         """Called on the runner's thread."""
         self._events.append(event)
+        if isinstance(event, Text) and self._awaits_text:  # The first word waits for no clock.
+            self._engine.post(self._pass_events_on)
+        if isinstance(event, Prompted | Text):
+            self._awaits_text = isinstance(event, Prompted)
 
     def _pass_events_on(self) -> None:
         while self._events and self._running:
@@ -271,5 +287,6 @@ def _joined(earlier: Event, later: Event) -> Event:
             earlier.reasoning + later.reasoning,
             earlier.latencies + later.latencies,
             later.tokens_in_context,
+            earlier.together + later.together,
         )
     return later

@@ -46,7 +46,7 @@ class Recorder:
             connection, replace(reply, parent=self.asked.id) if self.asked else reply
         )
         turns, self._turn_starts = _turns(messages.thread(connection, self._begun.id))
-        self.question = Question(turns, replace(settings, system=chat.system))
+        self.question = Question(turns, replace(settings, system=chat.system), chat.id)
         self._details = reply.details
         self._ending: Ending = "writing"
         self._created_chat = False
@@ -261,6 +261,16 @@ def _blank(beside: Message, model: str) -> Message:
     return Message(
         0, beside.chat, beside.parent, "assistant", 0, "", ending="writing", details=Details(model)
     )
+
+
+def upcoming(
+    history: History, chat: int | None, editing: Message | None, text: str, settings: ChatSettings
+) -> Question:
+    """What sending this text would ask. Nothing is saved."""
+    found = history.chat(chat) if chat else None
+    thread = history.thread(editing.parent if editing else found.leaf) if found else []
+    turns, _ = _turns([*thread, Message(0, 0, None, "user", 0, text)])
+    return Question(turns, replace(settings, system=found.system) if found else settings, chat)
 
 
 def _turns(thread: list[Message]) -> tuple[tuple[Turn, ...], list[int]]:

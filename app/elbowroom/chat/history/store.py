@@ -10,6 +10,7 @@ from elbowroom.chat.history import chats, messages, words
 from elbowroom.chat.history.database import Database
 from elbowroom.chat.history.erasing import erase_chats
 from elbowroom.chat.history.records import Chat, Details, Hit, Message
+from elbowroom.chat.states import keep_states_of
 from elbowroom.errors import BadValue
 from elbowroom.paths import data_folder
 
@@ -128,6 +129,7 @@ class History:
         """Hide a chat. `restore` undoes this until `tidy` erases it."""
         with self.database.writing() as connection:
             connection.execute("UPDATE chats SET deleted = ? WHERE id = ?", (time.time(), chat))
+        self._drop_orphan_states()
 
     def restore(self, chat: int) -> None:
         with self.database.writing() as connection:
@@ -152,5 +154,11 @@ class History:
                 with self.database.writing() as connection:
                     if messages.one(connection, reply.id) == reply:
                         messages.save(connection, reply)
+        self._drop_orphan_states()
         if doomed:
             erase_chats(self.database, [chat for (chat,) in doomed])
+
+    def _drop_orphan_states(self) -> None:
+        with self.database.connection() as connection:
+            kept = connection.execute("SELECT id FROM chats WHERE deleted IS NULL").fetchall()
+        keep_states_of({chat for (chat,) in kept})

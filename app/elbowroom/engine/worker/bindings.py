@@ -78,6 +78,7 @@ backend = _table(
     buft_name=(c_char_p, _P),
     buft_get_max_size=(c_size_t, _P),
     buft_alloc_buffer=(_P, _P, c_size_t),
+    buffer_get_base=(_P, _P),
     buffer_get_usage=(c_int, _P),
     cpu_buffer_type=(_P,),
     rpc_add_server=(_P, c_char_p),

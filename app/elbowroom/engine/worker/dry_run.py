@@ -50,7 +50,7 @@ class DryRuns:
             self._send(Stage(Step.CHECKING, _REMOTE_PATIENCE_S if remotes else None, remotes))
             model = self._placed(shares(layout, request.gpus, request.absent), layout.cpu_experts)
             buffers = merged(self._buffers(model, layout))
-            flash = layout.flash_attention is not False and not self._log.flash_attention_refused
+            flash = model.has_flash_attention(layout)
             maximums = {gpu_device(i): gpu.max_buffer_bytes for i, gpu in enumerate(request.gpus)}
             oversized = [b for b in buffers if b.bytes > (maximums.get(b.device) or b.bytes)]
             pieces = self._largest_pieces(model, layout, oversized) if oversized else ()

@@ -10,8 +10,10 @@ from elbowroom.engine import messages
 from elbowroom.engine.worker import gpus, process
 from elbowroom.engine.worker.dry_run import DryRuns
 from elbowroom.engine.worker.header import read_header
+from elbowroom.engine.worker.huge_pages import huge_pages
 from elbowroom.engine.worker.log import EngineLog
 from elbowroom.engine.worker.model import Model, shares, used_remotes
+from elbowroom.engine.worker.pace import measure_pace
 from elbowroom.engine.worker.sequence import Sequence
 from elbowroom.engine.worker.sharing import share
 from elbowroom.engine.worker.status import Status
@@ -29,7 +31,8 @@ class Engine:
         self._dry_runs: DryRuns | None = None
         self._status: Status | None = None
         self._replier: Replier | None = None
-        self._connections = ExitStack()
+        self._unsaved_chat: int | None = None
+        self._for_life = ExitStack()
         gpus.local_devices()
 
     def handle(self, request: messages.Request[Any], cancel: Cancel) -> object:
@@ -46,7 +49,15 @@ class Engine:
             case messages.Load():
                 self._load(request)
             case messages.Reply(question) if self._replier:
-                return self._replier.reply(question, cancel)
+                done = self._replier.reply(question, cancel)
+                self._unsaved_chat = question.chat
+                return done
+            case messages.ReadAhead(question) if self._replier:
+                self._replier.read_ahead(question, cancel)
+            case messages.TimeWork() if self._replier:
+                return measure_pace(self._replier.sequence, self._replier.tokenizer.size, cancel)
+            case messages.Settle():
+                pass  # requests are taken in turn
             case messages.Import(folder, target):
                 from elbowroom.engine.worker.importing import import_safetensors  # needs NumPy
 
@@ -58,6 +69,13 @@ class Engine:
             case _:
                 raise TypeError(f"{type(request).__name__} was not expected")
         return None
+
+    def after_answer(self) -> None:
+        """Work that nobody should have to wait for."""
+        chat, self._unsaved_chat = self._unsaved_chat, None
+        if self._replier and chat is not None:
+            self._replier.states.save(chat)
+            self._send(Stage(Step.IDLE))
 
     def report_failure(self) -> None:
         if self._status:
@@ -72,13 +90,14 @@ class Engine:
 
     def _load(self, request: messages.Load) -> None:
         # Imported here so that planning does not wait for the template engine.
-        from elbowroom.chat.prompt import PromptBuilder
         from elbowroom.engine.worker.replying import Replier
 
         dry_runs, layout = self._of(request.path), request.layout
         dry_runs.close()
         remotes = used_remotes(layout, request.gpus, frozenset())
-        self._connections.enter_context(gpus.connected(remotes, self._send))
+        self._for_life.enter_context(gpus.connected(remotes, self._send))
+        if layout.huge_pages:
+            self._for_life.enter_context(huge_pages())
         placed = shares(layout, request.gpus, frozenset())
         status = self._status = Status(placed, remotes, self._log, self._send)
         status.enter(Step.WEIGHTS)
@@ -104,8 +123,4 @@ class Engine:
         if header.info.can_chat:
             status.enter(Step.READING)
             status.token_s = sequence.warm_up()
-            tokenizer = Tokenizer(model.vocabulary)
-            prompts = PromptBuilder(header.template, tokenizer)
-            self._replier = Replier(
-                header.info, layout.context, tokenizer, prompts, sequence, status, self._send
-            )
+            self._replier = Replier(header, model, layout, sequence, status, self._send)

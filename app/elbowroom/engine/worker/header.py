@@ -53,6 +53,7 @@ class Header:
     vocabulary_size: int
     merges: int
     heads: int
+    cache_row: int  # the values that one token keeps in one layer's keys
     widest_row: int  # the most values that one token brings to a matrix product
     largest_tensor_bytes: int
     # LongRoPE encodes positions by the size of the cache, so a state cannot move to another.
@@ -177,6 +178,9 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
     template = file.text("tokenizer.chat_template")
     file_type = file.number("general.file_type")
     experts_used = file.count(f"{architecture}.expert_used_count") or 1
+    heads = file.count(f"{architecture}.attention.head_count")
+    width = file.count(f"{architecture}.embedding_length")
+    head_size = file.count(f"{architecture}.attention.key_length") or width // max(1, heads)
     info = ModelInfo(
         path=shards[0],
         name=" ".join(file.text("general.name").split())[:120] or shards[0].stem,
@@ -202,7 +206,8 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
         template,
         vocabulary_size=file.length("tokenizer.ggml.tokens"),
         merges=file.length("tokenizer.ggml.merges"),
-        heads=file.count(f"{architecture}.attention.head_count"),
+        heads=heads,
+        cache_row=(file.count(f"{architecture}.attention.head_count_kv") or heads) * head_size,
         has_long_rope=file.has_tensor("rope_factors_long.weight"),
         widest_row=max(rows, default=0),
         largest_tensor_bytes=max((tensor.bytes for tensor in tensors), default=0),

@@ -31,6 +31,7 @@ def serve() -> NoReturn:
             print(f"\n{FORGET_LINE}", file=sys.stderr)
             channel.send(Stage(Step.IDLE))
             channel.send(outcome)
+            engine.after_answer()
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1].name
         print(f"{type(error).__name__} in {place}: {error}", file=sys.stderr)

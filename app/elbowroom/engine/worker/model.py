@@ -17,6 +17,8 @@ from elbowroom.engine.worker.log import EngineFault, EngineLog
 from elbowroom.engine.worker.stand_in import stand_in_device
 from elbowroom.planning.footprint import Layout
 
+MOST_OUTPUTS = 16  # a draft and the token before it; longer ones gain nothing more
+
 
 class _Override(ctypes.Structure):
     _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
@@ -33,6 +35,10 @@ class Share:
     @property
     def buffer_type(self) -> int:
         return int(backend.dev_buffer_type(self.device))
+
+
+def outputs(layout: Layout) -> int:
+    return min(MOST_OUTPUTS, layout.batch_size, layout.context) if layout.drafts else 1
 
 
 def used_remotes(layout: Layout, gpus: tuple[Gpu, ...], absent: frozenset[int]) -> tuple[str, ...]:
@@ -95,6 +101,10 @@ class Model:
         if not context:
             raise EngineFault(self._log.reason)
         return context
+
+    def has_flash_attention(self, layout: Layout) -> bool:
+        """In the context that was made last."""
+        return layout.flash_attention is not False and not self._log.flash_attention_refused
 
     def buffers(self, context: int) -> tuple[Buffer, ...]:
         """To the byte, for the context that was made last."""
@@ -172,7 +182,8 @@ def _context_parameters(layout: Layout, tokens: int) -> Any:
     parameters.n_ctx = tokens
     parameters.n_batch = parameters.n_ubatch = layout.batch_size
     parameters.n_threads = parameters.n_threads_batch = layout.threads
-    parameters.n_outputs_max = 1  # else the compute buffer holds logits for a whole batch
+    # Left alone, the compute buffer would hold logits for a whole batch.
+    parameters.n_outputs_max = outputs(layout)
     parameters.swa_full = False
     parameters.type_k = parameters.type_v = getattr(llama, f"GGML_TYPE_{layout.kv_type.upper()}")
     if layout.flash_attention is not None:

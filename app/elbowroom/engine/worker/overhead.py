@@ -10,6 +10,7 @@ from elbowroom.buffers import CPU, Buffer, Kind, bytes_by_kind
 from elbowroom.engine.messages import Measure
 from elbowroom.engine.worker.bindings import function
 from elbowroom.engine.worker.header import Header
+from elbowroom.engine.worker.model import outputs
 from elbowroom.planning.footprint import Layout
 from elbowroom.sizes import KIB, MIB
 
@@ -17,11 +18,11 @@ _RUNNING_BYTES = 6 * MIB  # kernels' code and the template engine
 _WORD_BYTES = 40  # the samplers' lists, for each token of the vocabulary
 _LAYER_BYTES = 64 * KIB  # computed graphs
 _TEMPLATE_BYTES = 256  # compiling it, for each character
-_TOKEN_BYTES = 320  # the cache's own records, and the prompt as text and as tokens
+_TOKEN_BYTES = 512  # the cache's own records; the prompt as text, as tokens and as drafts
 _HEADER_TEXT_BYTES = 56
 _THREAD_BYTES = MIB
 _THREAD_STACK_BYTES = 8 * MIB
-_HALF_BYTES = 2
+_HALF_BYTES, _LOGIT_BYTES = 2, 4
 _has_f16c = function("ggml_cpu_has_f16c", c_int)
 _MULTIPLIES_HALVES = bool(_has_f16c and _has_f16c())  # by single floats, with no conversion
 # Kernels and libraries that a driver loads on first use. Only Vulkan's has been checked.
@@ -56,6 +57,9 @@ def overhead_bytes(
         + header.info.layers * _LAYER_BYTES
         + len(header.template) * _TEMPLATE_BYTES
         + layout.context * _TOKEN_BYTES
+        + (outputs(layout) - 1) * header.vocabulary_size * _LOGIT_BYTES
+        # A state is saved one layer's keys at a time.
+        + layout.context * header.cache_row * _HALF_BYTES
         + layout.threads * _THREAD_BYTES
     )
     if layout.gpu_layers < header.info.layers or layout.cpu_experts:

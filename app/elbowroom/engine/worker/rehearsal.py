@@ -12,7 +12,7 @@ from functools import partial
 from elbowroom.buffers import CPU, Buffer, Kind
 from elbowroom.engine.worker.bindings import backend, function
 from elbowroom.engine.worker.log import EngineFault
-from elbowroom.engine.worker.model import Share
+from elbowroom.engine.worker.model import Share, outputs
 from elbowroom.engine.worker.structures import BufferType, overridden
 from elbowroom.planning.footprint import Layout
 
@@ -35,6 +35,9 @@ def rehearsed_compute(gpus: tuple[Share, ...], context: int, layout: Layout) -> 
         for buffer_type, device in devices.items():
             watched = BufferType.from_address(buffer_type)
             stack.enter_context(overridden(watched, alloc_buffer=partial(note, device)))
-        if not (_reserve and _reserve(context, min(layout.batch_size, layout.context), 1, 1)):
+        if not (
+            _reserve
+            and _reserve(context, min(layout.batch_size, layout.context), 1, outputs(layout))
+        ):
             raise EngineFault("the compute buffers of several GPUs could not be measured")
     return buffers

@@ -1,100 +1,80 @@
 """Turn a question into a stream of text."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
-from elbowroom.chat.events import Done, Finish, Prompted, Text
+from elbowroom.chat.drafting import Drafter
+from elbowroom.chat.events import Done, Finish, Prompted
 from elbowroom.chat.prompt import Prompt, PromptBuilder
 from elbowroom.chat.reasoning import is_marker
 from elbowroom.chat.reply_text import ReplyText
-from elbowroom.chat.turns import Question
+from elbowroom.chat.turns import Question, Turn
 from elbowroom.diagnostics.evidence import Stage, Step
 from elbowroom.engine.worker import process
+from elbowroom.engine.worker.batch_costs import BatchCosts
 from elbowroom.engine.worker.bindings import llama, text
+from elbowroom.engine.worker.header import Header
+from elbowroom.engine.worker.model import MOST_OUTPUTS, Model
 from elbowroom.engine.worker.sampler import sampler
-from elbowroom.engine.worker.sequence import Sequence
+from elbowroom.engine.worker.saved_states import SavedStates
+from elbowroom.engine.worker.sequence import Sequence, shared_length
 from elbowroom.engine.worker.status import Status
+from elbowroom.engine.worker.stream import Stream
 from elbowroom.engine.worker.tokenizer import Tokenizer
 from elbowroom.errors import Cancelled
-from elbowroom.models.info import ModelInfo
+from elbowroom.models.identity import fingerprint
+from elbowroom.planning.footprint import Layout
 from elbowroom.progress import Cancel, Progress
 from elbowroom.sizes import MIB
 
-# Each message wakes the front end, on a core that the engine is using.
-_SEND_EVERY_S = 0.03
 _TEMPLATE_MEMORY = 256 * MIB
 _TEMPLATE_PATIENCE_S = 20
 
 
-class _Stream:
-    """Times each token, and sends the text in small groups."""
-
-    def __init__(self, reply: ReplyText, send: Callable[[object], None], started: float) -> None:
-        self.reply, self.count = reply, 0
-        self._send = send
-        self._started = self._first = self._last = started
-        self._sent = self._reasoning_s = 0.0
-        self._latencies: list[float] = []
-
-    def add(self, piece: bytes, tokens_in_context: int) -> None:
-        now = time.perf_counter()
-        self._latencies.append(now - self._last)
-        self._first, self._last = self._first if self.count else now, now
-        self.count += 1
-        self.reply.feed(piece)
-        if self.reply.is_reasoning:
-            self._reasoning_s = now - self._first
-        if now - self._sent >= _SEND_EVERY_S:
-            self._sent = now
-            self.flush(tokens_in_context)
-
-    def flush(self, tokens_in_context: int) -> None:
-        answer, reasoning = self.reply.take()
-        if answer or reasoning or self._latencies:
-            self._send(Text(answer, reasoning, tuple(self._latencies), tokens_in_context))
-            self._latencies.clear()
-
-    def done(self, finish: Finish, prompt_tokens: int, cached_tokens: int) -> Done:
-        writing_s = self._last - self._first
-        return Done(
-            finish,
-            prompt_tokens,
-            cached_tokens,
-            reply_tokens=self.count,
-            first_token_s=self._first - self._started,
-            tokens_per_s=(self.count - 1) / writing_s if writing_s else 0.0,
-            reasoning_s=self._reasoning_s,
-        )
-
-
-@dataclass(frozen=True)
 class Replier:
-    info: ModelInfo
-    context: int
-    tokenizer: Tokenizer
-    prompts: PromptBuilder
-    sequence: Sequence
-    status: Status
-    send: Callable[[object], None]
+    def __init__(
+        self,
+        header: Header,
+        model: Model,
+        layout: Layout,
+        sequence: Sequence,
+        status: Status,
+        send: Callable[[object], None],
+    ) -> None:
+        self.sequence, self._status, self._send = sequence, status, send
+        self._info = info = header.info
+        self.tokenizer = Tokenizer(model.vocabulary)
+        self._prompts = PromptBuilder(header.template, self.tokenizer)
+        # All that decides the values in a state, and how they are laid out.
+        key = fingerprint(
+            info.path,
+            llama.llama_version(),
+            layout.kv_type,
+            model.has_flash_attention(layout),
+            header.has_long_rope and layout.context,
+        )
+        self.states = SavedStates(key, sequence, status)
+        drafts = layout.drafts and sequence.can_take_back
+        self._costs = BatchCosts(info.path, layout, sequence) if drafts else None
 
     def reply(self, question: Question, cancel: Cancel) -> Done:
         started = time.perf_counter()
-        self.send(Stage(Step.TEMPLATE, _TEMPLATE_PATIENCE_S))
-        with process.allowance(_TEMPLATE_MEMORY + self.context * 4096):
-            prompt = self.prompts.build(question, self.context)
-        self.send(Prompted(len(prompt.tokens), prompt.turns_left_out, prompt.notes))
-        cached = self.sequence.rewind_for(prompt.tokens)
+        prompt = self._prompt(question)
+        self._send(Prompted(len(prompt.tokens), prompt.turns_left_out, prompt.notes))
+        cached = self._reuse(question, prompt.tokens)
         unread = len(prompt.tokens) - cached
         reply = ReplyText((*question.settings.stop, *prompt.stop), prompt.opening)
-        stream = _Stream(reply, self.send, started)
+        stream = Stream(reply, self._send, started)
 
         def on_progress(done: int) -> None:
-            self.send(Progress("Reading the prompt", done - cached, unread, "tokens"))
+            self._send(Progress("Reading the prompt", done - cached, unread, "tokens"))
 
         try:
             self.sequence.read(prompt.tokens, on_progress, cancel)
-            finish = self._write(question, prompt, stream, cancel)
+            finish = self._write(question, prompt.tokens, stream, cancel)
         except Cancelled:
             finish = "cancelled"
         finally:
@@ -102,25 +82,87 @@ class Replier:
             stream.flush(len(self.sequence.tokens))
         return stream.done(finish, len(prompt.tokens), cached)
 
-    def _write(self, question: Question, prompt: Prompt, stream: _Stream, cancel: Cancel) -> Finish:
-        sequence, tokenizer, settings = self.sequence, self.tokenizer, question.settings
-        room = self.context - len(prompt.tokens)
-        most = min(settings.max_tokens or room, room)
-        self.status.enter(Step.REPLYING, 1)
-        with sampler(settings, self.info, tokenizer, prompt.tokens, self.context) as chain:
-            while not cancel.is_set():
-                sequence.logits()
-                token = llama.llama_sampler_sample(chain, sequence.context, -1)
-                if tokenizer.ends_turn(token):
+    def read_ahead(self, question: Question, cancel: Cancel) -> None:
+        """Read what the prompt will start with, however the last message goes on."""
+        *earlier, draft = question.turns
+
+        def settled(start: str) -> list[int]:
+            endings = [(*earlier, Turn("user", start + end)) for end in "a0"]
+            one, other = (self._prompt(replace(question, turns=turns)).tokens for turns in endings)
+            return one[: shared_length(one, other)]
+
+        tokens = settled(draft.text)
+        if shared_length(self.sequence.tokens, tokens) < len(tokens):
+            typed = 0 if self.sequence.can_cut else len(tokens) - len(settled(""))
+            self._reuse(question, tokens)
+            with suppress(Cancelled):
+                self.sequence.read(tokens, lambda _: None, cancel, may_change=max(1, typed))
+
+    def _prompt(self, question: Question) -> Prompt:
+        context = self.sequence.most_tokens
+        self._send(Stage(Step.TEMPLATE, _TEMPLATE_PATIENCE_S))
+        with process.allowance(_TEMPLATE_MEMORY + context * 4096):
+            prompt = self._prompts.build(question, context)
+        self._status.enter(Step.READING)
+        return prompt
+
+    def _reuse(self, question: Question, tokens: list[int]) -> int:
+        if question.chat is not None:
+            self.states.restore(question.chat, tokens)
+        return self.sequence.rewind_for(tokens)
+
+    def _write(
+        self, question: Question, prompt: list[int], stream: Stream, cancel: Cancel
+    ) -> Finish:
+        settings, context = question.settings, self.sequence.most_tokens
+        most = min(settings.max_tokens or context, context - len(prompt))
+        self._status.enter(Step.REPLYING, MOST_OUTPUTS)
+        with sampler(settings, self._info, self.tokenizer, prompt, context) as chain:
+            for group in self._groups(chain, prompt, most, cancel):
+                fed, has_ended = self._feed(group, stream.reply, settings.stop)
+                stream.arrived(fed, len(prompt) + stream.count + fed)
+                if has_ended:
                     return "stop"
-                piece = tokenizer.piece(token)
-                is_hidden = tokenizer.is_control(token) and not is_marker(text(piece))
-                if is_hidden and any(stop.strip() == text(piece) for stop in settings.stop):
-                    return "stop"
-                stream.add(b"" if is_hidden else piece, len(sequence.tokens) + 1)
-                if stream.reply.has_stopped:
-                    return "stop"
-                if stream.count == most:
-                    return "length"
-                sequence.append(token)
-        return "cancelled"
+        return "length"
+
+    def _groups(
+        self, chain: Any, prompt: list[int], most: int, cancel: Cancel
+    ) -> Iterator[list[int]]:
+        """The sampler picks every token in turn, so a draft changes only how soon they come."""
+        sequence = self.sequence
+        group = [self._sample(chain, -1)]
+        yield group
+        drafter, left = Drafter(prompt), most - 1
+        while left:
+            cancel.check()
+            draft = []
+            if self._costs:
+                for token in group:
+                    drafter.add(token)
+                has_room = sequence.most_tokens - len(sequence.tokens) > MOST_OUTPUTS
+                if drafter.has_copied and has_room:
+                    draft = drafter.draft(self._costs.here(cancel), left - 1)
+            sequence.extend([group[-1], *draft])
+            group = [self._sample(chain, 0)]
+            while len(group) <= len(draft) and group[-1] == draft[len(group) - 1]:
+                group.append(self._sample(chain, len(group)))
+            sequence.take_back(len(draft) + 1 - len(group))
+            left -= len(group)
+            yield group
+
+    def _sample(self, chain: Any, index: int) -> int:
+        self.sequence.logits(index)
+        return int(llama.llama_sampler_sample(chain, self.sequence.context, index))
+
+    def _feed(self, group: list[int], reply: ReplyText, stop: tuple[str, ...]) -> tuple[int, bool]:
+        """How many of the tokens belong to the reply, and whether it has ended."""
+        tokenizer = self.tokenizer
+        for fed, token in enumerate(group):
+            piece = tokenizer.piece(token)
+            is_hidden = tokenizer.is_control(token) and not is_marker(text(piece))
+            if tokenizer.ends_turn(token) or (is_hidden and text(piece) in map(str.strip, stop)):
+                return fed, True
+            reply.feed(b"" if is_hidden else piece)
+            if reply.has_stopped:
+                return fed + 1, True
+        return len(group), False

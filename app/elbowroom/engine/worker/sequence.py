@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from elbowroom.diagnostics.evidence import Step
@@ -14,7 +15,7 @@ from elbowroom.diagnostics.signatures import NOT_NUMBERS
 from elbowroom.engine.worker import process
 from elbowroom.engine.worker.bindings import llama
 from elbowroom.engine.worker.log import EngineFault
-from elbowroom.engine.worker.model import Model
+from elbowroom.engine.worker.model import MOST_OUTPUTS, Model
 from elbowroom.engine.worker.overhead import needs_checkpoints
 from elbowroom.engine.worker.status import Status
 from elbowroom.errors import Cancelled
@@ -24,8 +25,15 @@ from elbowroom.progress import Cancel
 _FIRST_CAPACITY = 1024
 # The next prompt often rewrites the opening of the last reply, so a checkpoint lies before it.
 _CHECKPOINT_MARGIN = 16
+_REPLY_ROOM = 256  # growing before a prompt is read leaves less state to move
 _ABORTED = 2
 _PARTIAL = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+_EVERY_OUTPUT = (ctypes.c_int8 * MOST_OUTPUTS)(*[1] * MOST_OUTPUTS)
+
+
+def shared_length(one: list[int], other: list[int]) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
 
 
 @dataclass(frozen=True)
@@ -41,41 +49,60 @@ class Sequence:
         self.tokens: list[int] = []
         self._model, self._layout, self._status = model, layout, status
         self._checkpoint: _Checkpoint | None = None
+        self.can_take_back = False  # the last batch's tokens
         # A recurrent state has one size, however long the chat.
         grow = grow and not llama.llama_model_is_recurrent(model.handle)
         first = max(_FIRST_CAPACITY, layout.batch_size)
         self._open(min(first, layout.context) if grow else layout.context)
 
+    @property
+    def most_tokens(self) -> int:
+        return self._layout.context
+
+    @property
+    def can_cut(self) -> bool:
+        """Whether any length of the state can be dropped from its end."""
+        model = self._model
+        return not needs_checkpoints(model.window, model.is_recurrent, self._layout.context)
+
     def warm_up(self) -> float:
         """Meet a device that cannot compute now, not in a reply. Returns a token's seconds."""
         started = time.perf_counter()
-        self._decode([0])
+        self._decode([0, 0][: self._layout.batch_size])
         llama.llama_synchronize(self.context)
+        self.can_take_back = not self._model.is_recurrent and self._remove_from(1)
         self._clear()
         return time.perf_counter() - started
 
     def rewind_for(self, prompt: list[int]) -> int:
         """Keep what the prompt starts with, short of its last token. Returns how many stay."""
-        pairs = enumerate(zip(self.tokens, prompt[:-1], strict=False))
-        shared = min(len(self.tokens), len(prompt) - 1)
-        keep = next((index for index, (old, new) in pairs if old != new), shared)
+        keep = shared_length(self.tokens, prompt[:-1])
         if keep < len(self.tokens) and not self._cut(keep):
             self._fall_back(keep)
         if self._checkpoint and self._checkpoint.length > len(self.tokens):
             self._checkpoint = None
         return len(self.tokens)
 
-    def read(self, prompt: list[int], on_progress: Callable[[int], None], cancel: Cancel) -> None:
-        """Read the rest of a prompt that starts with the present tokens."""
-        self._make_room(len(prompt))
-        model, batch = self._model, self._layout.batch_size
+    def read(
+        self,
+        prompt: list[int],
+        on_progress: Callable[[int], None],
+        cancel: Cancel,
+        may_change: int = 0,
+    ) -> None:
+        """Read the rest of a prompt that starts with the present tokens.
+
+        The last `may_change` tokens are not final. The checkpoint then stays before them.
+        """
+        self._make_room(len(prompt) + _REPLY_ROOM)
+        batch = self._layout.batch_size
         # Only while reading: Python is asked at every node, which a reply's tokens cannot afford.
         should_abort = llama.ggml_abort_callback(lambda _: cancel.is_set())
         llama.llama_set_abort_callback(self.context, should_abort, None)
         try:
             mark, batch_s = 0, None
-            if needs_checkpoints(model.window, model.is_recurrent, self._layout.context):
-                mark = len(prompt) - _CHECKPOINT_MARGIN
+            if not (self.can_cut or (may_change and self._checkpoint)):
+                mark = len(prompt) - max(may_change, _CHECKPOINT_MARGIN)
             while (done := len(self.tokens)) < len(prompt):
                 cancel.check()
                 on_progress(done)
@@ -90,22 +117,55 @@ class Sequence:
         finally:
             llama.llama_set_abort_callback(self.context, llama.ggml_abort_callback(), None)
 
-    def append(self, token: int) -> None:
-        if len(self.tokens) == self._capacity:
-            self._make_room(len(self.tokens) + 1)
-            self._status.enter(Step.REPLYING, 1)
-        self._decode([token])
+    def extend(self, tokens: list[int]) -> None:
+        """With logits after each of them."""
+        if len(self.tokens) + len(tokens) > self._capacity:
+            self._make_room(len(self.tokens) + len(tokens))
+            self._status.enter(Step.REPLYING, MOST_OUTPUTS)
+        self._decode(tokens, every_output=True)
 
-    def logits(self) -> Any:
-        values = llama.llama_get_logits_ith(self.context, -1)
+    def take_back(self, count: int) -> None:
+        """Tokens of the last batch, which cannot have overwritten a window that is still needed."""
+        if count and not self._remove_from(len(self.tokens) - count):
+            raise EngineFault("a rejected draft could not be taken back")
+
+    def state_bytes(self) -> int:
+        return int(llama.llama_state_seq_get_size(self.context, 0))
+
+    def save(self, path: Path) -> bool:
+        array = (llama.llama_token * len(self.tokens))(*self.tokens)
+        return bool(
+            llama.llama_state_seq_save_file(self.context, os.fsencode(path), 0, array, len(array))
+        )
+
+    def restore(self, path: Path, length: int) -> bool:
+        self._clear()
+        self._make_room(length + _REPLY_ROOM)
+        return self._load(path, length)
+
+    def logits(self, index: int = -1) -> Any:
+        values = llama.llama_get_logits_ith(self.context, index)
         # A fault anywhere in the model spreads to every logit.
         if not values or math.isnan(values[0]):
             raise EngineFault(NOT_NUMBERS)
         return values
 
-    def _decode(self, tokens: list[int]) -> None:
+    def _load(self, path: Path, length: int) -> bool:
+        array = (llama.llama_token * length)()
+        if not llama.llama_state_seq_load_file(
+            self.context, os.fsencode(path), 0, array, length, ctypes.c_size_t()
+        ):
+            self._clear()
+            return False
+        self.tokens = list(array)
+        return True
+
+    def _decode(self, tokens: list[int], every_output: bool = False) -> None:
         array = (llama.llama_token * len(tokens))(*tokens)
-        result = llama.llama_decode(self.context, llama.llama_batch_get_one(array, len(tokens)))
+        batch = llama.llama_batch_get_one(array, len(tokens))
+        if every_output:
+            batch.logits = _EVERY_OUTPUT
+        result = llama.llama_decode(self.context, batch)
         if result == _ABORTED:
             if self._model.is_recurrent:
                 self._fall_back(len(self.tokens))  # some layers have already moved on
@@ -158,25 +218,19 @@ class Sequence:
 
     def _make_room(self, needed: int) -> None:
         """The state goes through disk, so that two caches are never held at once."""
-        if needed <= self._capacity:
+        if min(needed, self._layout.context) <= self._capacity:
             return
         capacity = min(1 << (needed - 1).bit_length(), self._layout.context)
         self._status.before_growth(capacity / self._capacity)
-        kept = self.tokens
-        array = (llama.llama_token * len(kept))(*kept)
-        saved = None
+        kept, saved = self.tokens, None
         with suppress(OSError):
-            saved = process.scratch_file("state")
-        is_saved = bool(saved and kept) and llama.llama_state_seq_save_file(
-            self.context, os.fsencode(saved or ""), 0, array, len(kept)
-        )
+            saved = process.scratch_file("state") if kept else None
+        is_saved = saved and self.save(saved)
         llama.llama_free(self.context)
         process.trim()
         self._status.released_context()
         self._open(capacity)
-        is_restored = is_saved and llama.llama_state_seq_load_file(
-            self.context, os.fsencode(saved or ""), 0, array, len(kept), ctypes.c_size_t()
-        )
+        is_restored = saved and is_saved and self._load(saved, len(kept))
         if saved:
             saved.unlink(missing_ok=True)
         if not is_restored:

@@ -20,6 +20,7 @@ from elbowroom.ui.chat.blocks import Action
 from elbowroom.ui.chat.composer import Composer
 from elbowroom.ui.chat.drafts import Draft, DraftStore, Unsent
 from elbowroom.ui.chat.page import ChatPage
+from elbowroom.ui.chat.read_ahead import ReadAhead
 from elbowroom.ui.chat.replies import Replies
 from elbowroom.ui.chat.transcript import Fetched
 from elbowroom.ui.chat.transcript_controls import InteractiveTranscript
@@ -64,6 +65,13 @@ class ChatPane(ChatPage):
         self._draft_store.failed.connect(session.notice)
         for changed in (self.composer.box.textChanged, self.chat_changed, self.history_changed):
             changed.connect(self._draft_store.save_soon)
+        self.read_ahead = ReadAhead(
+            session, history, lambda: (self.chat_id, self.composer.draft), self
+        )
+        for changed in (self.composer.box.textChanged, self.composer.files.changed):
+            changed.connect(self.read_ahead.soon)
+        self.chat_changed.connect(self.read_ahead.start_afresh)
+        self.history_changed.connect(self.read_ahead.start_afresh)
         self.system_bar.changed.connect(self._set_system)
         session.values_changed.connect(self._show_system)
 
@@ -120,6 +128,7 @@ class ChatPane(ChatPage):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self._poll.stop()
+        self.read_ahead.background.close()
         self.replies.close()
         self._draft_store.close()
         super().closeEvent(event)

@@ -7,8 +7,8 @@ from elbowroom.settings import DEFAULTS, SETTINGS, ChatSettings, LoadSettings
 from elbowroom.ui.form.fields import Field, LineField, TextField, as_text, field_for
 from elbowroom.ui.form.relevance import applies, resolved
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS
-from elbowroom.ui.session import Session
-from elbowroom.ui.widgets import ElidedLabel, Label, column, row, tooltip
+from elbowroom.ui.session import Session, State
+from elbowroom.ui.widgets import ElidedLabel, Label, button, column, row, tooltip
 
 _FIELD_WIDTH = 156
 _GROUPS = (
@@ -23,12 +23,18 @@ class SettingsForm(QWidget):
         self._session = session
         self.fields: dict[str, Field] = {}
         self._rows: dict[str, QWidget] = {}
+        self.tune = button("Tune for this machine", session.tune)
+        self.tune.setToolTip(tooltip("Time the automatic settings, and keep the fastest."))
+        session.state_changed.connect(self._enable_tuning)
+        self._enable_tuning()
         layout = column(spacing=6)
         for title, remark, group in _GROUPS:
             layout.addLayout(row(Label(title, "strong"), None, ElidedLabel(remark, "caption")))
             for name in group.declared():
                 if name not in SLIDER_SETTINGS:
                     layout.addWidget(self._make_row(name))
+            if group is LoadSettings:
+                layout.addWidget(self.tune)
             layout.addSpacing(12)
         layout.addStretch()
         self.setLayout(layout)
@@ -44,6 +50,9 @@ class SettingsForm(QWidget):
             if chosen := as_text(name, resolved(name, info, plan)):
                 automatic += f" ({chosen.lower()})"
             field.show_value(value, automatic)
+
+    def _enable_tuning(self) -> None:
+        self.tune.setEnabled(self._session.state in (State.PLANNED, State.READY))
 
     def _make_row(self, name: str) -> QWidget:
         field = self.fields[name] = field_for(self._session, name)

@@ -57,7 +57,12 @@ class LatencyGraph(QWidget):
         if token == 1 and record.first is not None:
             return f"First token: {format_duration(record.first)}"
         if 0 <= token - _SECOND_TOKEN < len(record.later):
-            return f"Token {token:,}: {format_duration(record.later[token - _SECOND_TOKEN])}"
+            share = record.later[token - _SECOND_TOKEN]
+            words = f"Token {token:,}: {format_duration(share)}"
+            if (count := max(record.together[token - 1 : token], default=1)) > 1:
+                wait = format_duration(share * count)
+                words += f", one of {count} that arrived together after {wait}"
+            return words
         return ""
 
     def _recolour(self) -> None:

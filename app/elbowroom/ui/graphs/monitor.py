@@ -95,6 +95,7 @@ class Monitor(QWidget):
 
     def _add_latencies(self, text: Text) -> None:
         self.latency.add(text.latencies)
+        self.latency.together.extend(text.together or [1] * len(text.latencies))
         self._latency_is_stale = True
 
     def _follow_plan(self) -> None:

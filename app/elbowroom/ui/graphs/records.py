@@ -60,6 +60,7 @@ class LatencyRecord:
     def __init__(self) -> None:
         self.first: float | None = None
         self.later = array("d")
+        self.together = array("B")  # for every token: how many arrived with it, and share its wait
         self._sorted: list[float] = []
         self._total = 0.0
 

@@ -1,0 +1,38 @@
+"""`elbowroom tune`."""
+
+from typing import Any
+
+import typer
+
+from elbowroom.cli.options import (
+    ModelArgument,
+    PresetOption,
+    cancel_on_interrupt,
+    find_model,
+    preset_values,
+    typed_values,
+    with_settings,
+)
+from elbowroom.cli.output import progress_display, show
+from elbowroom.runner import Runner
+from elbowroom.settings import LoadSettings
+
+
+@with_settings(LoadSettings)
+def tune(
+    invocation: typer.Context, model: ModelArgument, preset: PresetOption = None, **options: Any
+) -> None:
+    """Find the fastest settings for this model on this machine, and keep them."""
+    from elbowroom import tuning
+
+    runner: Runner = invocation.obj
+    typed = typed_values(options)
+    path = find_model(model, runner)
+    settings = LoadSettings.of(preset_values(preset, path) | typed)
+    with progress_display() as on_progress, cancel_on_interrupt() as cancel:
+        result = tuning.tune(runner, path, settings, on_progress, cancel)
+    show(f"The wait for {tuning.WORK_TOKENS:,} tokens read and as many written:")
+    for trial in result.trials:
+        mark = "*" if trial is result.best else " "
+        show(f"{mark} {trial.wait_s:7.1f} s  {tuning.in_words(trial.values)}")
+    show(result.summary)

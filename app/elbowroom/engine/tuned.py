@@ -1,0 +1,38 @@
+"""The fastest settings that `tune` found, for each model on each machine."""
+
+import platform
+from pathlib import Path
+from typing import Any
+
+from elbowroom.devices.machine import Machine
+from elbowroom.devices.system import usable_cores
+from elbowroom.errors import BadValue
+from elbowroom.models.identity import fingerprint
+from elbowroom.paths import config_folder
+from elbowroom.settings import LoadSettings
+from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
+
+_VERSION = 1
+
+
+def read_tuned(model: Path, machine: Machine) -> LoadSettings:
+    """Raises `UnreadableFile`."""
+    path = _path(model, machine)
+    if (stored := read_versioned(path, _VERSION)) is None:
+        return LoadSettings()
+    from elbowroom.validation import validated
+
+    try:
+        return LoadSettings.of(validated(stored))
+    except BadValue as error:
+        raise UnreadableFile(f"{path} cannot be used: {error.cause}", "Remove it.") from None
+
+
+def write_tuned(model: Path, machine: Machine, values: dict[str, Any]) -> None:
+    write_versioned(_path(model, machine), _VERSION, values)
+
+
+def _path(model: Path, machine: Machine) -> Path:
+    gpus = [gpu.name for gpu in machine.gpus]
+    key = fingerprint(model, platform.node(), usable_cores(), gpus)
+    return config_folder() / "tuned" / f"{key}.json"

@@ -1,0 +1,72 @@
+"""What checking a draft costs on this machine.
+
+Measured once, when first needed, and then kept: other costs would give other batches, which round
+differently, and a seed would no longer repeat its reply.
+"""
+
+import math
+import time
+from bisect import bisect
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from elbowroom.engine.worker.model import MOST_OUTPUTS, outputs
+from elbowroom.engine.worker.sequence import Sequence
+from elbowroom.errors import UserError
+from elbowroom.models.identity import fingerprint
+from elbowroom.paths import cache_folder
+from elbowroom.planning.footprint import Layout
+from elbowroom.progress import Cancel
+from elbowroom.storage import read_versioned, write_versioned
+
+_VERSION = 1
+_SIZES = (1, 2, 4, 8, 12, MOST_OUTPUTS)
+_DEPTHS = (1024, 4096, 16384)  # attention's share of the cost grows with the depth
+_TIME_FOR_REPEATS_S = 0.1
+
+
+class BatchCosts:
+    def __init__(self, model: Path, layout: Layout, sequence: Sequence) -> None:
+        self._sequence = sequence
+        self._sizes = [size for size in _SIZES if size <= outputs(layout)]
+        self._key = fingerprint(model, replace(layout, context=0))
+        self._by_depth: dict[int, dict[int, float]] = {}
+
+    def here(self, cancel: Cancel) -> dict[int, float]:
+        """By batch size, in single tokens. The context must have room for the largest batch."""
+        depth = bisect(_DEPTHS, len(self._sequence.tokens))
+        if depth not in self._by_depth:
+            path = cache_folder() / "batch-costs" / f"{self._key}-{depth}.json"
+            if not (costs := self._read(path)):
+                costs = self._measure(cancel)
+                with suppress(UserError):
+                    write_versioned(path, _VERSION, {str(size): costs[size] for size in costs})
+            self._by_depth[depth] = costs
+        return self._by_depth[depth]
+
+    def _read(self, path: Path) -> dict[int, float] | None:
+        try:
+            stored = read_versioned(path, _VERSION) or {}
+            return {size: max(1.0, float(stored[str(size)])) for size in self._sizes}
+        except (UserError, KeyError, TypeError, ValueError):
+            with suppress(OSError):
+                path.unlink()
+            return None
+
+    def _measure(self, cancel: Cancel) -> dict[int, float]:
+        sequence, started = self._sequence, time.perf_counter()
+        seconds = dict.fromkeys(self._sizes, math.inf)
+        for _ in range(3):
+            # The largest comes twice, as it first enlarges the output buffer. So does a single
+            # token, as a reply reuses that graph.
+            for size in (self._sizes[-1], *reversed(self._sizes), 1):
+                cancel.check()
+                before = time.perf_counter()
+                sequence.extend((sequence.tokens[-size:] * size)[:size])
+                sequence.logits()
+                seconds[size] = min(seconds[size], time.perf_counter() - before)
+                sequence.take_back(size)
+            if time.perf_counter() - started > _TIME_FOR_REPEATS_S:
+                break
+        return {size: max(1.0, round(taken / seconds[1], 2)) for size, taken in seconds.items()}

@@ -1,0 +1,95 @@
+"""Keep each chat's state on disk, so that reopening it reads nothing twice."""
+
+import hashlib
+import shutil
+import struct
+from array import array
+from contextlib import suppress
+from pathlib import Path
+
+import xxhash
+
+from elbowroom.chat.states import states_folder
+from elbowroom.diagnostics.evidence import Step
+from elbowroom.engine.worker import process
+from elbowroom.engine.worker.sequence import Sequence, shared_length
+from elbowroom.engine.worker.status import Status
+from elbowroom.sizes import GIB, MIB
+
+_MOST_BYTES = 4 * GIB
+_QUICK_BYTES = 256 * MIB  # a larger state is written again only once it has grown by an eighth
+_WORTH_TOKENS = 32
+_START = struct.Struct("<8xI")  # the engine's magic and version, then the count of tokens
+
+
+class SavedStates:
+    """Whatever goes wrong here costs only the time to read the chat."""
+
+    def __init__(self, key: str, sequence: Sequence, status: Status) -> None:
+        self._key, self._sequence, self._status = key, sequence, status
+
+    def restore(self, chat: int, prompt: list[int]) -> None:
+        """If that leaves much less of the prompt to read."""
+        sequence = self._sequence
+        have = shared_length(sequence.tokens, prompt)
+        for path in self._files(chat) if have + _WORTH_TOKENS < len(prompt) else ():
+            with suppress(OSError):
+                tokens = _tokens(path, sequence.most_tokens)
+                useful = shared_length(tokens, prompt[:-1])
+                if useful < have + _WORTH_TOKENS or (useful < len(tokens) and not sequence.can_cut):
+                    continue
+                if path.stem.endswith(_checksum(path)) and sequence.restore(path, len(tokens)):
+                    path.touch()
+                else:
+                    path.unlink()
+
+    def save(self, chat: int) -> None:
+        sequence, old = self._sequence, self._files(chat)
+        with suppress(OSError):
+            saved = [_tokens(path, sequence.most_tokens) for path in old]
+            kept = max((shared_length(tokens, sequence.tokens) for tokens in saved), default=0)
+            size, new = sequence.state_bytes(), len(sequence.tokens) - kept
+            is_due = new > 0 and (size < _QUICK_BYTES or new > len(sequence.tokens) // 8)
+            if is_due and len(sequence.tokens) >= _WORTH_TOKENS and self._make_room(size, old):
+                self._status.enter(Step.SAVING)
+                written = process.scratch_file("saved")
+                try:
+                    if sequence.save(written):
+                        name = f"{chat}-{self._key}-{_checksum(written)}.state"
+                        written.replace(states_folder() / name)
+                finally:
+                    written.unlink(missing_ok=True)
+
+    def _files(self, chat: int) -> list[Path]:
+        try:
+            return list(states_folder().glob(f"{chat}-{self._key}-*.state"))
+        except OSError:
+            return []
+
+    def _make_room(self, size: int, outdated: list[Path]) -> bool:
+        """The states that were used longest ago go first. Most of the free disk is left alone."""
+        folder = states_folder()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files = {path: path.stat() for path in folder.glob("*.state")}
+        held = sum(status.st_size for status in files.values())
+        room = min(_MOST_BYTES, (shutil.disk_usage(folder).free + held) // 4)
+        if size > room:
+            return False
+        for path in sorted(files, key=lambda path: (path not in outdated, files[path].st_mtime)):
+            if path in outdated or held + size > room:
+                path.unlink()
+                held -= files[path].st_size
+        return True
+
+
+def _tokens(path: Path, most: int) -> list[int]:
+    """None at all if there are more than the context holds."""
+    with path.open("rb") as file:
+        (count,) = _START.unpack(file.read(_START.size).ljust(_START.size, b"\0"))
+        data = file.read(4 * count) if count <= most else b""
+    return array("i", data).tolist() if len(data) == 4 * count else []
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

@@ -1,0 +1,95 @@
+"""Find the fastest settings for one model on this machine, one setting at a time."""
+
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from elbowroom.devices.system import usable_cores
+from elbowroom.engine.messages import Pace
+from elbowroom.engine.tuned import write_tuned
+from elbowroom.errors import Unsupported
+from elbowroom.planning.plan import DoesNotFit, Plan
+from elbowroom.progress import Cancel, OnProgress, Progress
+from elbowroom.runner import Runner, check_can_chat
+from elbowroom.settings import SETTINGS, LoadSettings
+
+WORK_TOKENS = 2000  # read, and then as many written
+_CLEAR_GAIN = 0.97  # a smaller difference is noise
+
+
+@dataclass(frozen=True)
+class Trial:
+    values: dict[str, Any]
+    pace: Pace
+
+    @property
+    def wait_s(self) -> float:
+        """A token's time rises in line with its depth, which averages 1.5 times the prompt."""
+        pace = self.pace
+        rise = (pace.deep_token_s - pace.first_token_s) / pace.depth
+        return WORK_TOKENS * (pace.read_token_s + pace.first_token_s + rise * 1.5 * WORK_TOKENS)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    trials: tuple[Trial, ...]  # the first has the settings that were in use
+    best: Trial
+
+    @property
+    def summary(self) -> str:
+        saving = 1 - self.best.wait_s / self.trials[0].wait_s
+        if not saving:
+            return "The settings in use are already the fastest."
+        return f"Tuned: {saving:.0%} less waiting, with {in_words(self.best.values)}."
+
+
+def tune(
+    runner: Runner, model: Path, settings: LoadSettings, on_progress: OnProgress, cancel: Cancel
+) -> Tuning:
+    """Settings that the user has set are left alone. The model ends up unloaded."""
+    check_can_chat(runner.describe(model))
+    runner.unload()
+    plan = runner.plan(model, settings)
+    if not plan.fits:
+        raise DoesNotFit(plan)
+    choices = {n: v for n, v in _choices(plan).items() if getattr(settings, n) is None}
+    changes = [{name: value} for name, values in choices.items() for value in values]
+    # With the placement held, a setting that would cost GPU layers does not fit, and is skipped.
+    held = replace(plan.settings, context=min(plan.layout.context, 2 * WORK_TOKENS))
+    trials: list[Trial] = []
+    try:
+        best = Trial({name: getattr(held, name) for name in choices}, Pace(1, 0, 0, 0))
+        for done, change in enumerate([{}, *changes]):
+            on_progress(Progress("Tuning", done, len(changes) + 1))
+            values = best.values | change
+            try:
+                trials.append(Trial(values, runner.pace(model, replace(held, **values), cancel)))
+            except (DoesNotFit, Unsupported):
+                if not trials:
+                    raise
+            if not change or trials[-1].wait_s < best.wait_s * _CLEAR_GAIN:
+                best = trials[-1]
+    finally:
+        runner.unload()
+    write_tuned(plan.model.path, plan.machine, best.values)
+    return Tuning(tuple(trials), best)
+
+
+def in_words(values: dict[str, Any]) -> str:
+    words = {
+        name: ("on" if v else "off") if isinstance(v, bool) else v for name, v in values.items()
+    }
+    return ", ".join(f"{SETTINGS[name].label.lower()} {word}" for name, word in words.items())
+
+
+def _choices(plan: Plan) -> dict[str, list[Any]]:
+    """The values to try besides the present ones."""
+    cores, present = usable_cores(), plan.settings
+    options: dict[str, list[Any]] = {
+        "flash_attention": [True, False],
+        "batch_size": [512, 1024, 2048] if plan.layout.gpu_layers else [64, 128, 256, 512],
+        "threads": sorted({cores, max(1, cores * 3 // 4), max(1, cores // 2)}, reverse=True),
+        "huge_pages": [True, False] if sys.platform == "linux" else [],
+    }
+    return {n: [v for v in values if v != getattr(present, n)] for n, values in options.items()}
