@@ -92,11 +92,11 @@ def test_a_full_context_stays_within_the_planned_peak(runner, chat_model):
 def test_the_cache_grows_with_the_chat_and_changes_no_reply(runner, tiny_model):
     runner.load(tiny_model, LoadSettings(), lambda _: None, Cancel())
     small = runner.sample()
-    grown = ask(runner, tiny_model, "a" * 900, max_tokens=300)
+    grown = ask(runner, tiny_model, "a" * 700, max_tokens=500)
     large = wait_for(lambda: runner.sample().cache_tokens_used > 1200 and runner.sample())
     assert (small.cache_tokens_reserved, large.cache_tokens_reserved) == (1024, 2048)
     assert bytes_by_kind(large.buffers)[Kind.CACHE] == 2 * bytes_by_kind(small.buffers)[Kind.CACHE]
-    assert ask(runner, tiny_model, "a" * 900, max_tokens=300, grow_cache=False).text == grown.text
+    assert ask(runner, tiny_model, "a" * 700, max_tokens=500, grow_cache=False).text == grown.text
 
 
 def test_a_model_whose_positions_depend_on_the_cache_does_not_grow(runner, tmp_path):

@@ -77,13 +77,13 @@ class Runner:
         self, model: Path, settings: LoadSettings, on_event: OnEvent, cancel: Cancel
     ) -> tuple[Plan, tuple[Buffer, ...]]:
         """Load with the whole context allocated; return the plan and what was measured."""
-        with self._my_turn():
+        with self._my_turn(cancel):
             loaded = self._load(model, replace(settings, grow_cache=False), on_event, cancel)
             return loaded.plan, loaded.measure().buffers
 
     def load(self, model: Path, settings: LoadSettings, on_event: OnEvent, cancel: Cancel) -> Plan:
         """Does nothing if already so loaded. `DoesNotFit` leaves the present model in place."""
-        with self._my_turn():
+        with self._my_turn(cancel):
             return self._load(model, settings, on_event, cancel).plan
 
     def reply(
@@ -95,12 +95,12 @@ class Runner:
         cancel: Cancel,
     ) -> Done:
         """Load if need be, then stream. Cancelling at any point gives `Done("cancelled")`."""
-        with self._my_turn():
-            try:
+        try:
+            with self._my_turn(cancel):
                 loaded = self._load(model, settings, on_event, cancel, to_chat=True)
                 return loaded.reply(question, on_event, cancel)
-            except Cancelled:
-                return Done("cancelled")
+        except Cancelled:
+            return Done("cancelled")
 
     def read_ahead(
         self, model: Path, settings: LoadSettings, question: Question, cancel: Cancel
@@ -120,7 +120,7 @@ class Runner:
 
     def pace(self, model: Path, settings: LoadSettings, cancel: Cancel) -> messages.Pace:
         """Load, and time reading and writing."""
-        with self._my_turn():
+        with self._my_turn(cancel):
             return self._load(model, settings, lambda _: None, cancel, to_chat=True).pace(cancel)
 
     def import_safetensors(
@@ -157,12 +157,18 @@ class Runner:
         self.unload()
 
     @contextmanager
-    def _my_turn(self) -> Iterator[None]:
+    def _my_turn(self, cancel: Cancel) -> Iterator[None]:
         self._waiting.append(None)
         self._reading_ahead.set()
-        with self._turn:
+        try:
+            while not self._turn.acquire(timeout=0.05):
+                cancel.check()
+        finally:
             self._waiting.pop()
+        try:
             yield
+        finally:
+            self._turn.release()
 
     def _alive(self) -> LoadedModel | None:
         model = self._model

@@ -31,7 +31,8 @@ PROSE = (
     "the only way in or out. Fishing boats left before dawn and came back in the afternon with "
     "their catch, which was sold on the quay. When the railway finaly arrived, the merchants moved "
     "their warehouses inland, and the harbour slowly filled with sand. Today only a few small "
-    "boats are kept there, but the stone walls still stand, and visiters walk along them in the evening "
+    "boats are kept there, but the stone walls still stand, and visiters walk along them in the "
+    "evening "
     "to watch the sun go down. The council has promised to repair the lighthouse, althogh nobody "
     "can say when the work will begin or how much it will cost."
 )

@@ -15,7 +15,7 @@ from elbowroom.planning.footprint import Layout
 from elbowroom.progress import Cancel
 from tests.support import shapes
 
-LAYOUT = Layout(4096, "f16", (), 0, None, batch_size=64, threads=1)
+LAYOUT = Layout(4096, "f16", (), 0, None, batch_size=64, threads=1, drafts=True)
 LOG = EngineLog()
 
 
@@ -66,10 +66,21 @@ def test_a_regenerate_reads_almost_nothing_again(new_sequence):
         assert_as_fresh(sequence, new_sequence)
 
 
+def test_rejected_drafts_leave_no_trace(new_sequence):
+    sequence, dice = new_sequence(), random.Random(1)
+    sequence.warm_up()
+    read(sequence, tokens(700, 1))
+    for seed in range(100 * sequence.can_take_back):
+        sequence.extend(tokens(16, seed))
+        sequence.take_back(dice.randrange(16))
+    sequence.extend([7])
+    assert_as_fresh(sequence, new_sequence)
+
+
 def test_growth_keeps_the_state(new_sequence, tmp_path):
     sequence, chat = new_sequence(), tokens(2500, 1)
-    read(sequence, chat[:1000])
-    for token in chat[1000:1100]:
+    read(sequence, chat[:700])
+    for token in chat[700:1100]:
         sequence.extend([token])
     assert read(sequence, chat) == 1100
     assert_as_fresh(sequence, new_sequence)
@@ -79,7 +90,7 @@ def test_growth_keeps_the_state(new_sequence, tmp_path):
 def test_growth_with_no_disk_reads_the_chat_again(new_sequence, tmp_path):
     (tmp_path / "scratch").write_text("a file is in the way")
     sequence, chat = new_sequence(), tokens(1200, 1)
-    read(sequence, chat[:1000])
+    read(sequence, chat[:700])
     read(sequence, chat)
     assert sequence.tokens == chat
     assert_as_fresh(sequence, new_sequence)

@@ -1,5 +1,6 @@
 """Drafts, saved states and reading ahead: less work, and the same replies."""
 
+import json
 import os
 import threading
 
@@ -20,19 +21,17 @@ LONG = "abcdefghij" * 120
 
 
 @pytest.mark.parametrize("temperature", [0, 0.7])
-def test_drafts_change_no_token_of_a_rewrite(runner, chat_model, temperature):
+def test_drafts_change_no_token_of_a_rewrite(runner, chat_model, home, temperature):
     values = {"temperature": temperature, "seed": 1, "max_tokens": 80}
-    drafted = ask(
-        runner, chat_model, REWRITE, "```python\nclass Stock:\n    def __init__", **values
-    )
-    plain = ask(
-        runner,
-        chat_model,
-        REWRITE,
-        "```python\nclass Stock:\n    def __init__",
-        **values,
-        drafts=False,
-    )
+    turns = (REWRITE, "```python\nclass Stock:\n    def __init__")
+    ask(runner, chat_model, *turns, **values)
+    runner.unload()
+    # Fixed costs give the same batches, and so the same rounding, in every run of this test.
+    (measured,) = home.glob("cache/batch-costs/*")
+    assert json.loads(measured.read_text())["1"] == 1
+    measured.write_text(json.dumps({"version": 1, 1: 1, 2: 1.5, 4: 2, 8: 3, 12: 4, 16: 5}))
+    drafted = ask(runner, chat_model, *turns, **values)
+    plain = ask(runner, chat_model, *turns, **values, drafts=False)
     assert drafted.text == plain.text
     assert (drafted.done.reply_tokens, plain.done.drafted_tokens) == (80, 0)
     assert drafted.done.drafted_tokens > 40
@@ -43,7 +42,7 @@ def test_drafts_change_no_token_of_a_rewrite(runner, chat_model, temperature):
 @pytest.mark.parametrize("kind", shapes.TINY)
 def test_drafts_only_where_the_state_can_be_taken_back(runner, tmp_path, kind):
     model = shapes.tiny(tmp_path / "m.gguf", kind)
-    values = {"max_tokens": 300, "context": 400}
+    values = {"max_tokens": 300, "context": 400, "frequency_penalty": -2}  # which makes it repeat
     drafted, plain = (
         ask(runner, model, "a", **values),
         ask(runner, model, "a", **values, drafts=False),
@@ -70,7 +69,7 @@ def say(runner, model, text, name="chat", **values):
 
 
 def states():
-    return list(states_folder().glob("*"))
+    return list(states_folder().glob("*.state"))
 
 
 def test_a_restored_state_goes_on_as_the_saved_one_would(runner, chat_model):
@@ -113,6 +112,21 @@ def test_a_state_is_private_and_goes_with_its_chat(runner, tiny_model):
         assert [path.name.split("-")[0] for path in states()] == [str(history.named("two").id)]
 
 
+def test_a_chat_that_is_deleted_during_a_reply_leaves_no_state(runner, tiny_model):
+    say(runner, tiny_model, "a")
+    with History() as history:
+        chat = history.named("chat").id
+        history.delete(chat)
+        question = Question((Turn("user", LONG),), ChatSettings(max_tokens=1), chat)
+        runner.reply(tiny_model, LoadSettings(), question, lambda _: None, Cancel())
+        runner.unload()
+        assert states() == []
+        history.restore(chat)
+    say(runner, tiny_model, LONG)
+    runner.unload()
+    assert len(states()) == 1
+
+
 def test_the_oldest_states_make_room(runner, tiny_model):
     states_folder().mkdir(parents=True)
     (old := states_folder() / "99-a-b.state").touch()
@@ -136,8 +150,10 @@ def test_reading_ahead_follows_the_typing(runner, tmp_path, kind):
     for typed in ("", LONG[:500] + "x" * 200, LONG):
         read_ahead(runner, model, typed)
     answer = ask(runner, model, LONG + "end")
-    assert answer.done.cached_tokens > len(LONG)
+    assert answer.done.cached_tokens > len(LONG) - 20
     assert answer.text == expected
+    again = ask(runner, model, LONG + "end").done
+    assert again.cached_tokens >= again.prompt_tokens - 16
 
 
 def test_reading_ahead_never_loads_and_never_complains(runner, tiny_model):

@@ -147,9 +147,8 @@ class PromptBuilder:
             "add_generation_prompt": True,
             "bos_token": self._vocabulary.bos_text,
             "eos_token": self._vocabulary.eos_text,
+            "enable_thinking": think is not False,
         }
-        if think is not None:
-            variables["enable_thinking"] = think
         return self._template.render(messages, variables)
 
     def _probe_system(self) -> bool:

@@ -12,10 +12,22 @@ def states_folder() -> Path:
     return cache_folder() / "states"
 
 
+def deletion_mark(chat: int) -> Path:
+    """Tells a worker that is still writing the chat's state, in any process, to drop it."""
+    return states_folder() / f"{chat}-.deleted"
+
+
+def mark_deleted(chat: int) -> None:
+    with suppress(OSError):
+        states_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        deletion_mark(chat).touch()
+
+
 def keep_states_of(chats: Container[int]) -> None:
     with suppress(OSError):
-        for path in states_folder().glob("*.state"):
+        for path in states_folder().iterdir():
             chat = path.name.partition("-")[0]
-            if not (chat.isdecimal() and int(chat) in chats):
+            is_alive = chat.isdecimal() and int(chat) in chats
+            if path.suffix == (".deleted" if is_alive else ".state"):
                 with suppress(OSError):
                     path.unlink()

@@ -18,6 +18,7 @@ class Step(StrEnum):
     READING = "reading the prompt"
     REPLYING = "writing the reply"
     SAVING = "saving the chat's state"
+    RESTORING = "restoring the chat's state"
     SHARING = "lending devices"
     IDLE = "waiting for a message"
 

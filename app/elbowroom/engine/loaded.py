@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from threading import Event, Lock, Thread, current_thread
 from typing import Any
@@ -17,6 +16,7 @@ from elbowroom.devices import system
 from elbowroom.devices.live import MemorySample
 from elbowroom.devices.machine import Gpu, Machine, gpu_device
 from elbowroom.devices.pressure import PressureGauge, Reading
+from elbowroom.diagnostics.evidence import Step
 from elbowroom.diagnostics.explanation import describe, memory_advice
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.engine import messages
@@ -27,6 +27,7 @@ from elbowroom.planning.pools import in_process
 from elbowroom.progress import Cancel
 
 _WATCH_S = 0.25
+_SAVING_WAIT_S = 3
 
 
 class LoadedModel:
@@ -35,7 +36,6 @@ class LoadedModel:
     ) -> None:
         worker.plan = self.plan = plan
         self.ready = False
-        self._is_saving = False
         self._worker = worker
         self._process = psutil.Process(worker.pid)
         self._on_lost = on_lost
@@ -77,14 +77,13 @@ class LoadedModel:
 
         request = messages.Reply(bounded(question, self.plan.layout.context))
         done: Done = self._ask(request, note, cancel)
-        self._is_saving = question.chat is not None
         return done
 
     def read_ahead(self, question: Question, cancel: Cancel) -> None:
         """Nobody waits for this, so a failure is reported like one between replies."""
         try:
             request = messages.ReadAhead(bounded(question, self.plan.layout.context))
-            self._ask(request, lambda _: None, cancel)
+            self._tokens_in_context = self._ask(request, lambda _: None, cancel)
         except EngineFailure as failure:
             self._on_lost(failure)
         except (UserError, Cancelled):
@@ -96,10 +95,9 @@ class LoadedModel:
 
     def close(self) -> None:
         self._over.set()
-        if self._is_saving and self.alive and self._reporting.acquire(blocking=False):
-            with suppress(UserError, Cancelled):
-                self._worker.ask(messages.Settle())
-            self._reporting.release()
+        deadline = time.monotonic() + _SAVING_WAIT_S
+        while self._worker.stage.step is Step.SAVING and self.alive and time.monotonic() < deadline:
+            time.sleep(0.005)
         self._worker.close()
         if self._watcher.is_alive() and self._watcher is not current_thread():
             self._watcher.join()

@@ -64,15 +64,10 @@ class Reply(Request[Done]):
 
 
 @dataclass(frozen=True)
-class ReadAhead(Request[None]):
-    """The question's last turn is a message that is still being written."""
+class ReadAhead(Request[int]):
+    """The question's last turn is a message that is still being written. Gives the tokens held."""
 
     question: Question
-
-
-@dataclass(frozen=True)
-class Settle(Request[None]):
-    """Answered once the last reply's state has been saved."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Start a worker, talk to it, and tell an answer from a refusal, a crash and a hang."""
 
-import math
 import pickle
 import shutil
 import subprocess
@@ -32,7 +31,8 @@ T = TypeVar("T")
 
 _POLL_S = 0.04
 _STOP_DEADLINE_S = 3  # a GPU cannot leave a batch halfway
-_STOP_DEADLINES: dict[type, float] = {Reply: _STOP_DEADLINE_S, ReadAhead: math.inf}
+_STOP_DEADLINES: dict[type, float] = {Reply: _STOP_DEADLINE_S, ReadAhead: 30}
+_DISK_STEPS = (Step.SAVING, Step.RESTORING, Step.GROWING)  # long for a large state, but they end
 _ENDED = object()
 
 
@@ -142,7 +142,8 @@ class Worker:
 
     def _check_clocks(self, stop_deadline: float | None) -> None:
         now = time.monotonic()
-        if stop_deadline is not None and now >= stop_deadline:
+        is_due = stop_deadline is not None and now >= stop_deadline
+        if is_due and self.stage.step not in _DISK_STEPS:
             raise Cancelled
         patience = self.stage.patience_s
         if patience and now - self._heard > patience and not self._verdict:

@@ -40,9 +40,19 @@ class Fitter:
     def best(self) -> Checked:
         """The best layout that fits, or else the smallest that was tried."""
         found = self._best()
-        return (
-            found if found.fits or self.tuned == _UNTUNED else replace(self, tuned=_UNTUNED).best()
-        )
+        return self._with_tuning(found) if found.fits else found
+
+    def _with_tuning(self, untuned: Checked) -> Checked:
+        """Tuned values never cost layers, context or the cache's precision."""
+        names = ("flash_attention", "batch_size", "threads", "huge_pages")
+        values = {
+            name: getattr(self.tuned, name) for name in names if getattr(self.asked, name) is None
+        }
+        if untuned.layout.kv_type != "f16":
+            values.pop("flash_attention", None)  # a quantised cache needs it
+        layout = replace(untuned.layout, **{n: v for n, v in values.items() if v is not None})
+        tuned = self._check(layout)
+        return tuned if tuned.fits else untuned
 
     def _best(self) -> Checked:
         placements = self._placements()
@@ -124,22 +134,18 @@ class Fitter:
         return rich if rich.fits else lean
 
     def _try(self, placement: _Placement, context: int, kv_type: KvType) -> Checked:
-        asked, tuned = self.asked, self.tuned
-        # A quantised cache needs flash attention, whatever is fastest.
-        fastest = tuned.flash_attention if kv_type == "f16" else None
+        asked = self.asked
         layout = Layout(
             context=context,
             kv_type=kv_type,
             split=_shares(placement.gpu_layers, [gpu_limit(gpu) for gpu in self.machine.gpus]),
             cpu_experts=placement.cpu_experts,
-            flash_attention=fastest if asked.flash_attention is None else asked.flash_attention,
+            flash_attention=asked.flash_attention,
             # A processor gains nothing from larger batches, and they cost memory.
-            batch_size=asked.batch_size
-            or tuned.batch_size
-            or (512 if placement.gpu_layers else 256),
-            threads=asked.threads or tuned.threads or self.cores,
+            batch_size=asked.batch_size or (512 if placement.gpu_layers else 256),
+            threads=asked.threads or self.cores,
             drafts=asked.drafts,
-            huge_pages=(tuned if asked.huge_pages is None else asked).huge_pages is not False,
+            huge_pages=asked.huge_pages is not False,
         )
         return self._balanced(self._check(layout))
 

@@ -232,7 +232,7 @@ class Session(QObject):
                     self.text.emit(event)
 
     def _began_loading(self, plan: Plan) -> None:
-        self._loading = True
+        self._loading, self.failure = True, None
         self._loaded_for = self._running[0][0]
         self.load_began.emit(plan)
         if self._loaded_for == self._request():
@@ -246,6 +246,8 @@ class Session(QObject):
         request, asking = self._running.popleft()
         if not self._running:
             self._clock.stop()
+        if isinstance(outcome, Plan) or (isinstance(outcome, Done) and outcome.prompt_tokens):
+            self._loaded_for = request
         if isinstance(outcome, DoesNotFit) and request == self._request():
             self._planning.cancel()
             self._planned(outcome.plan)

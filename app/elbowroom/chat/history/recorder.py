@@ -177,7 +177,11 @@ class Recorder:
 
     def fail(self, error: Exception) -> None:
         cause = error.cause if isinstance(error, UserError) else str(error)
-        self._details = replace(self._details, error=cause)
+        self._details = replace(
+            self._details,
+            error=cause,
+            reply_tokens=sum(len(piece.latencies) for piece in self._pieces),
+        )
         self._end("failed")
 
     def abandon(self) -> None:

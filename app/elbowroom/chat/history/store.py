@@ -10,7 +10,7 @@ from elbowroom.chat.history import chats, messages, words
 from elbowroom.chat.history.database import Database
 from elbowroom.chat.history.erasing import erase_chats
 from elbowroom.chat.history.records import Chat, Details, Hit, Message
-from elbowroom.chat.states import keep_states_of
+from elbowroom.chat.states import keep_states_of, mark_deleted
 from elbowroom.errors import BadValue
 from elbowroom.paths import data_folder
 
@@ -129,6 +129,7 @@ class History:
         """Hide a chat. `restore` undoes this until `tidy` erases it."""
         with self.database.writing() as connection:
             connection.execute("UPDATE chats SET deleted = ? WHERE id = ?", (time.time(), chat))
+        mark_deleted(chat)
         self._drop_orphan_states()
 
     def restore(self, chat: int) -> None:
@@ -138,6 +139,7 @@ class History:
             ).fetchall():
                 chats.set_name(connection, chat, chats.unused_name(connection, name))
                 connection.execute("UPDATE chats SET deleted = NULL WHERE id = ?", (chat,))
+        self._drop_orphan_states()
 
     def tidy(self, undo_seconds: float = UNDO_SECONDS) -> None:
         """Close replies whose program died, and erase chats deleted at least this long ago.

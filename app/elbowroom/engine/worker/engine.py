@@ -54,10 +54,9 @@ class Engine:
                 return done
             case messages.ReadAhead(question) if self._replier:
                 self._replier.read_ahead(question, cancel)
+                return len(self._replier.sequence.tokens)
             case messages.TimeWork() if self._replier:
                 return measure_pace(self._replier.sequence, self._replier.tokenizer.size, cancel)
-            case messages.Settle():
-                pass  # requests are taken in turn
             case messages.Import(folder, target):
                 from elbowroom.engine.worker.importing import import_safetensors  # needs NumPy
 
@@ -69,6 +68,10 @@ class Engine:
             case _:
                 raise TypeError(f"{type(request).__name__} was not expected")
         return None
+
+    @property
+    def next_step(self) -> Step:
+        return Step.IDLE if self._unsaved_chat is None else Step.SAVING
 
     def after_answer(self) -> None:
         """Work that nobody should have to wait for."""

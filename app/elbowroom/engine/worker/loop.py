@@ -5,7 +5,7 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
-from elbowroom.diagnostics.evidence import Stage, Step
+from elbowroom.diagnostics.evidence import Stage
 from elbowroom.engine.launch import FAULT_STATUS, FORGET_LINE
 from elbowroom.engine.messages import Answer, Refusal
 from elbowroom.engine.worker import process
@@ -29,7 +29,7 @@ def serve() -> NoReturn:
             except UserError as error:
                 outcome = Refusal(error)
             print(f"\n{FORGET_LINE}", file=sys.stderr)
-            channel.send(Stage(Step.IDLE))
+            channel.send(Stage(engine.next_step))
             channel.send(outcome)
             engine.after_answer()
     except Exception as error:

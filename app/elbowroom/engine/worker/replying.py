@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from elbowroom.chat.drafting import Drafter
@@ -20,7 +21,7 @@ from elbowroom.engine.worker.header import Header
 from elbowroom.engine.worker.model import MOST_OUTPUTS, Model
 from elbowroom.engine.worker.sampler import sampler
 from elbowroom.engine.worker.saved_states import SavedStates
-from elbowroom.engine.worker.sequence import Sequence, shared_length
+from elbowroom.engine.worker.sequence import CHECKPOINT_MARGIN, Sequence, shared_length
 from elbowroom.engine.worker.status import Status
 from elbowroom.engine.worker.stream import Stream
 from elbowroom.engine.worker.tokenizer import Tokenizer
@@ -51,7 +52,7 @@ class Replier:
         # All that decides the values in a state, and how they are laid out.
         key = fingerprint(
             info.path,
-            llama.llama_version(),
+            fingerprint(Path(llama._lib._name)),  # its version string is not that of one build
             layout.kv_type,
             model.has_flash_attention(layout),
             header.has_long_rope and layout.context,
@@ -92,6 +93,8 @@ class Replier:
             return one[: shared_length(one, other)]
 
         tokens = settled(draft.text)
+        if not self.sequence.can_cut:
+            del tokens[-CHECKPOINT_MARGIN:]  # so that sending still passes its checkpoint's place
         if shared_length(self.sequence.tokens, tokens) < len(tokens):
             typed = 0 if self.sequence.can_cut else len(tokens) - len(settled(""))
             self._reuse(question, tokens)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import xxhash
 
-from elbowroom.chat.states import states_folder
+from elbowroom.chat.states import deletion_mark, states_folder
 from elbowroom.diagnostics.evidence import Step
 from elbowroom.engine.worker import process
 from elbowroom.engine.worker.sequence import Sequence, shared_length
@@ -38,6 +38,7 @@ class SavedStates:
                 useful = shared_length(tokens, prompt[:-1])
                 if useful < have + _WORTH_TOKENS or (useful < len(tokens) and not sequence.can_cut):
                     continue
+                self._status.enter(Step.RESTORING)
                 if path.stem.endswith(_checksum(path)) and sequence.restore(path, len(tokens)):
                     path.touch()
                 else:
@@ -51,14 +52,19 @@ class SavedStates:
             size, new = sequence.state_bytes(), len(sequence.tokens) - kept
             is_due = new > 0 and (size < _QUICK_BYTES or new > len(sequence.tokens) // 8)
             if is_due and len(sequence.tokens) >= _WORTH_TOKENS and self._make_room(size, old):
-                self._status.enter(Step.SAVING)
-                written = process.scratch_file("saved")
-                try:
-                    if sequence.save(written):
-                        name = f"{chat}-{self._key}-{_checksum(written)}.state"
-                        written.replace(states_folder() / name)
-                finally:
-                    written.unlink(missing_ok=True)
+                self._write(chat, old)
+
+    def _write(self, chat: int, outdated: list[Path]) -> None:
+        written = process.scratch_file("saved")
+        try:
+            if self._sequence.save(written):
+                name = f"{chat}-{self._key}-{_checksum(written)}.state"
+                path = written.replace(states_folder() / name)
+                gone = {*outdated, path} if deletion_mark(chat).exists() else {*outdated} - {path}
+                for state in gone:
+                    state.unlink(missing_ok=True)
+        finally:
+            written.unlink(missing_ok=True)
 
     def _files(self, chat: int) -> list[Path]:
         try:
@@ -70,13 +76,13 @@ class SavedStates:
         """The states that were used longest ago go first. Most of the free disk is left alone."""
         folder = states_folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        files = {path: path.stat() for path in folder.glob("*.state")}
+        files = {path: path.stat() for path in folder.glob("*.state") if path not in outdated}
         held = sum(status.st_size for status in files.values())
         room = min(_MOST_BYTES, (shutil.disk_usage(folder).free + held) // 4)
         if size > room:
             return False
-        for path in sorted(files, key=lambda path: (path not in outdated, files[path].st_mtime)):
-            if path in outdated or held + size > room:
+        for path in sorted(files, key=lambda path: files[path].st_mtime):
+            if held + size > room:
                 path.unlink()
                 held -= files[path].st_size
         return True

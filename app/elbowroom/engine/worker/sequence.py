@@ -24,7 +24,7 @@ from elbowroom.progress import Cancel
 
 _FIRST_CAPACITY = 1024
 # The next prompt often rewrites the opening of the last reply, so a checkpoint lies before it.
-_CHECKPOINT_MARGIN = 16
+CHECKPOINT_MARGIN = 16
 _REPLY_ROOM = 256  # growing before a prompt is read leaves less state to move
 _ABORTED = 2
 _PARTIAL = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
@@ -98,11 +98,13 @@ class Sequence:
         batch = self._layout.batch_size
         # Only while reading: Python is asked at every node, which a reply's tokens cannot afford.
         should_abort = llama.ggml_abort_callback(lambda _: cancel.is_set())
-        llama.llama_set_abort_callback(self.context, should_abort, None)
+        # An abort spoils a recurrent state, which would lose all that had been read ahead.
+        if not (may_change and self._model.is_recurrent):
+            llama.llama_set_abort_callback(self.context, should_abort, None)
         try:
             mark, batch_s = 0, None
             if not (self.can_cut or (may_change and self._checkpoint)):
-                mark = len(prompt) - max(may_change, _CHECKPOINT_MARGIN)
+                mark = len(prompt) - max(may_change, CHECKPOINT_MARGIN)
             while (done := len(self.tokens)) < len(prompt):
                 cancel.check()
                 on_progress(done)
