@@ -28,6 +28,10 @@ def test_a_copy_costs_little_more_than_its_batches():
     assert cost_of(TEXT, TEXT) < 0.4
 
 
+def test_a_short_cycle_is_drafted_at_full_length():
+    assert cost_of(TEXT, [1, 2] * 200) < 0.4
+
+
 def test_a_correction_picks_its_original_up_again():
     corrected = [token + 1000 if index % 20 == 19 else token for index, token in enumerate(TEXT)]
     assert cost_of(TEXT, corrected) < 0.6

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import accumulate, pairwise
+from itertools import accumulate, cycle, islice, pairwise
 from operator import mul
 
 # The chance that a guess is right, by how many tokens before it match. A reply's own record
@@ -53,7 +53,9 @@ class Drafter:
         """`costs` are by batch size, in single tokens. A batch also holds the last token."""
         if self._source is None:
             return []
-        guess = self._tokens[self._source : self._source + min(most, max(costs) - 1)]
+        length = min(most, max(costs) - 1)
+        # A source near the end runs on into the guess itself, as in a row of dashes.
+        guess = list(islice(cycle(self._tokens[self._source : self._source + length]), length))
         chances = (self._chances[self._grade(ahead)] for ahead in range(len(guess)))
         expected = list(accumulate(accumulate(chances, mul), initial=1.0))
         gains = {size: expected[size - 1] / costs[size] for size in costs if size <= len(expected)}
