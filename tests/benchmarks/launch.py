@@ -20,6 +20,7 @@ def type_and_go_on():
     while not (window.windowHandle().isExposed() and QApplication.focusWidget()):
         QCoreApplication.processEvents()
     box = QApplication.focusWidget()
+    box.clear()  # of the last run's draft
     key = QKeyEvent(QEvent.Type.KeyPress, Qt.Key.Key_A, Qt.KeyboardModifier.NoModifier, "a")
     QCoreApplication.sendEvent(box, key)
     box.repaint()

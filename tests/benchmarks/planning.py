@@ -48,8 +48,9 @@ def stop_time(runner, model, text, after_s):
 def main():
     model = smol("360M", "Q4_0")
     plans("360M", model)
-    small_gpu = read_machine(built_in_files()["rtx-4060-8gb"])
-    plans("30B shape on an 8 GB GPU", shapes.full_size(FOLDER, "llama-30b"), small_gpu)
+    large = shapes.full_size(FOLDER, "llama-30b")
+    for name, machine in (("partly on a GPU", "rtx-3060-12gb"), ("refused", "rtx-4060-8gb")):
+        plans(f"30B shape, {name}", large, read_machine(built_in_files()[machine]))
     report("`elbowroom plan`", [seconds(elbowroom, "plan", model) for _ in range(5)], 400)
     with Runner() as runner:
         ask(runner, model, "What is the capital of France?", max_tokens=100)

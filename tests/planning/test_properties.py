@@ -1,5 +1,6 @@
 """The search, over many machines. Its dry run here is arithmetic, so that thousands are quick."""
 
+from bisect import bisect_left
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from elbowroom.devices.machine import Gpu, Machine, gpu_device
 from elbowroom.models.info import ModelInfo
 from elbowroom.planning.fit import Fitter
 from elbowroom.planning.footprint import Footprint
+from elbowroom.planning.search import first_passing
 from elbowroom.planning.verdict import make_plan
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import GIB, MIB
@@ -115,3 +117,15 @@ def test_what_the_user_set_stays_and_every_change_fits(fitter):
     automatic = make_plan(replace(fitter, asked=LoadSettings(memory_limit=asked.memory_limit)))
     if not plan.fits and automatic.fits and min(p.spare_bytes for p in automatic.pools) > 300 * MIB:
         assert plan.changes
+
+
+@given(st.lists(st.integers(-(10**12), 10**12), max_size=200).map(sorted))
+def test_the_search_finds_what_halving_would(spares):
+    probes = []
+
+    def probe(index):
+        probes.append(index)
+        return spares[index] >= 0, spares[index]
+
+    assert first_passing(len(spares), probe) == bisect_left(spares, 0)
+    assert len(probes) == len(set(probes)) <= 15

@@ -29,7 +29,7 @@ from elbowroom.progress import Cancel
 
 T = TypeVar("T")
 
-_POLL_S = 0.04
+_POLL_S = 0.07
 _STOP_DEADLINE_S = 3  # a GPU cannot leave a batch halfway
 _STOP_DEADLINES: dict[type, float] = {Reply: _STOP_DEADLINE_S, ReadAhead: 30}
 _DISK_STEPS = (Step.SAVING, Step.RESTORING, Step.GROWING)  # long for a large state, but they end

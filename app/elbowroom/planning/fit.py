@@ -1,6 +1,5 @@
 """Choose whatever the user left automatic, by asking the dry run."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -13,6 +12,7 @@ from elbowroom.models.info import ModelInfo
 from elbowroom.planning.check import Checked, check
 from elbowroom.planning.footprint import DryRun, Layout
 from elbowroom.planning.pools import gpu_limit
+from elbowroom.planning.search import first_passing
 from elbowroom.settings import KvType, LoadSettings
 
 CONTEXT_STEP = 256  # the engine rounds its cache up to this
@@ -66,6 +66,10 @@ class Fitter:
             found = self._fastest(allowed, self._context(context), lean)
             if found.fits:
                 return self._stretched(found.layout)
+            if context == _COMFORTABLE:  # If the shortest fails too, those between need no search.
+                smallest = self._fastest(placements, self._context(_LAST_RESORTS[-1]), lean)
+                if not smallest.fits:
+                    return smallest
         return found
 
     def with_settings(self, **values: object) -> "Fitter":
@@ -106,11 +110,12 @@ class Fitter:
     def _fastest(self, placements: list[_Placement], context: int, kv_type: KvType) -> Checked:
         """Later placements only need more system memory, so the first that the GPUs hold wins."""
 
-        def on_gpus(placement: _Placement) -> bool:
-            return self._try(placement, context, kv_type).fits_gpus
+        def on_gpus(index: int) -> tuple[bool, int]:
+            tried = self._try(placements[index], context, kv_type)
+            return tried.fits_gpus, sum(pool.spare_bytes for pool in tried.pools[:-1])
 
         last = len(placements) - 1
-        index = 0 if on_gpus(placements[0]) else bisect_left(placements, True, hi=last, key=on_gpus)
+        index = first_passing(last, on_gpus)
         found = self._try(placements[index], context, kv_type)
         if found.fits or not any(gpu.unified for gpu in self.machine.gpus):
             return found
@@ -126,10 +131,14 @@ class Fitter:
         if self._try(placement, longest, self._rich_cache).fits:
             shortest, longest, kv_type = longest, self._context(_LONGEST), self._rich_cache
         contexts = [*range(shortest, longest, CONTEXT_STEP), longest]
-        too_long = bisect_left(
-            contexts, True, lo=1, key=lambda n: not self._try(placement, n, kv_type).fits
+
+        def is_too_long(index: int) -> tuple[bool, int]:
+            tried = self._try(placement, contexts[index], kv_type)
+            return not tried.fits, min(pool.spare_bytes for pool in tried.pools if pool.buffers)
+
+        lean = self._try(
+            placement, contexts[first_passing(len(contexts), is_too_long) - 1], kv_type
         )
-        lean = self._try(placement, contexts[too_long - 1], kv_type)
         rich = self._try(placement, lean.layout.context, self._rich_cache)
         return rich if rich.fits else lean
 

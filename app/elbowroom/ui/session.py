@@ -24,7 +24,7 @@ from elbowroom.ui.background import Background, shut_down
 from elbowroom.validation import validated
 
 # Tokens reach the window on a clock, so that a fast model costs it no more than a slow one.
-_EVENT_INTERVAL_MS = 100
+_EVENT_INTERVAL_MS = 125
 
 _Request = tuple[Path, LoadSettings]
 

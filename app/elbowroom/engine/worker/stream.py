@@ -7,7 +7,7 @@ from elbowroom.chat.events import Done, Finish, Text
 from elbowroom.chat.reply_text import ReplyText
 
 # Each message wakes the front end, on a core that the engine is using.
-_SEND_EVERY_S = 0.03
+_SEND_EVERY_S = 0.06
 
 
 class Stream:
