@@ -63,7 +63,12 @@ def window(program):
 
     def replied():
         names = output(program, "chats", "list").splitlines()
-        return names and "Paris" in output(program, "chats", "export", names[0])
+        if names:  # The window samples at random, so any finished reply will do.
+            reply = json.loads(output(program, "chats", "export", names[0], "--json"))["messages"][
+                -1
+            ]
+            return reply["ending"] == "stop" and reply["text"]
+        return None
 
     with running(program), timed("Open the window"):
         wait_until(find, "window")
@@ -72,11 +77,11 @@ def window(program):
         time.sleep(2)  # as a person would, while the model is read
         output("xdotool", "windowfocus", "--sync", found, "type", QUESTION)
         output("xdotool", "key", "Return")
-        wait_until(replied, "reply in the window")
+        text = wait_until(replied, "reply in the window")
         process.terminate()
         complaints = process.communicate()[1]
     assert "Traceback" not in complaints, complaints
-    print("The window replies")
+    print(f"The window replies: {text[:60]!r}")
 
 
 def main():
@@ -86,7 +91,7 @@ def main():
     print(f"Size: {sum(path.stat().st_size for path in files) / 2**20:.0f} MiB")
     for name in ("PYTHONPATH", "QT_QPA_PLATFORM", "WAYLAND_DISPLAY"):
         os.environ.pop(name, None)
-    screen = ["Xvfb", "-displayfd", "1", "-screen", "0", "1440x900x24"]
+    screen = ["Xvfb", "-displayfd", "1", "-screen", "0", "1440x900x24", "-noreset"]
     with tempfile.TemporaryDirectory() as folder, running(*screen, stdout=subprocess.PIPE) as xvfb:
         os.environ["DISPLAY"] = f":{int(xvfb.stdout.readline())}"
         os.environ["ELBOWROOM_HOME"] = str(Path(folder, "home"))

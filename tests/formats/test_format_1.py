@@ -12,11 +12,13 @@ from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.history import History
 from elbowroom.chat.history.records import Details
 from elbowroom.chat.presets import Presets
+from elbowroom.engine.tuned import read_tuned, write_tuned
 from elbowroom.models import pulls
 from elbowroom.models.hub_token import saved_token
 from elbowroom.models.library import list_models
 from elbowroom.models.offers import Offer
 from elbowroom.paths import config_folder, data_folder, models_folder
+from elbowroom.settings import LoadSettings
 from tests.support import other_apps
 from tests.support.chats import exchange, texts
 from tests.support.other_apps import put
@@ -99,3 +101,11 @@ def test_a_saved_token(install, monkeypatch):
     install("hub-tokens.json", config_folder() / "hub-tokens.json")
     monkeypatch.setenv("HF_ENDPOINT", "https://hub.example")
     assert saved_token() == "not-a-real-token"
+
+
+def test_tuned_settings_open_whole(install, runner, tiny_model):
+    write_tuned(tiny_model, runner.machine(), {})
+    install("tuned.json", next(config_folder().glob("tuned/*.json")))
+    assert read_tuned(tiny_model, runner.machine()) == LoadSettings(
+        flash_attention=False, batch_size=128, threads=1, huge_pages=False
+    )
