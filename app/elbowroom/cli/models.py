@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from elbowroom.cli.options import JsonOption, find_model
+from elbowroom.cli.options import JsonOption, find_model, is_starter
 from elbowroom.cli.output import note, progress_display, show, show_json
 from elbowroom.errors import UserError
 from elbowroom.progress import Cancel
@@ -93,9 +93,8 @@ def pull(
     """Show how a model would fit, then download it. The same command resumes it."""
     from elbowroom.models import pulls
     from elbowroom.models.library import list_models
-    from elbowroom.models.naming import STARTER
 
-    if model.strip().lower() == STARTER:
+    if is_starter(model):
         _pull_starter(context.obj, dry_run)
         return
     offer = _checked_offer(context.obj, model, refuse=not anyway)

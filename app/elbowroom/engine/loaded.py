@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from threading import Event, Lock, Thread, current_thread
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 
@@ -25,6 +25,8 @@ from elbowroom.errors import Cancelled, UserError
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.pools import in_process
 from elbowroom.progress import Cancel
+
+T = TypeVar("T")
 
 _WATCH_S = 0.25
 _SAVING_WAIT_S = 3
@@ -76,8 +78,7 @@ class LoadedModel:
             on_event(event)
 
         request = messages.Reply(bounded(question, self.plan.layout.context))
-        done: Done = self._ask(request, note, cancel)
-        return done
+        return self._ask(request, note, cancel)
 
     def read_ahead(self, question: Question, cancel: Cancel) -> None:
         """Nobody waits for this, so a failure is reported like one between replies."""
@@ -90,8 +91,7 @@ class LoadedModel:
             pass  # sending the message will say what is wrong with it
 
     def pace(self, cancel: Cancel) -> messages.Pace:
-        pace: messages.Pace = self._ask(messages.TimeWork(), lambda _: None, cancel)
-        return pace
+        return self._ask(messages.TimeWork(), lambda _: None, cancel)
 
     def close(self) -> None:
         self._over.set()
@@ -136,8 +136,8 @@ class LoadedModel:
         )
 
     def _ask(
-        self, request: messages.Request[Any], on_event: Callable[[Any], None], cancel: Cancel
-    ) -> Any:
+        self, request: messages.Request[T], on_event: Callable[[Any], None], cancel: Cancel
+    ) -> T:
         with self._reporting:
             try:
                 return self._worker.ask(request, on_event, cancel)

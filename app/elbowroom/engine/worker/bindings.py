@@ -70,7 +70,6 @@ backend = _table(
     dev_buffer_type=(_P, _P),
     dev_host_buffer_type=(_P, _P),
     dev_supports_op=(c_bool, _P, _P),
-    dev_init=(_P, _P, c_char_p),
     free=(None, _P),
     reg_name=(c_char_p, _P),
     reg_dev_count=(c_size_t, _P),

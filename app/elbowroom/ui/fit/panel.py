@@ -5,7 +5,7 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QSizePolicy, QWidget
 
-from elbowroom.planning.plan import Change, Plan
+from elbowroom.planning.plan import Change, DoesNotFit, Plan
 from elbowroom.ui.fit.bars import PoolBar
 from elbowroom.ui.fit.legend import Legend
 from elbowroom.ui.fit.machine_picker import MachinePicker
@@ -108,7 +108,7 @@ class FitPanel(QWidget):
         problems, changes = (plan.problems, plan.changes) if plan else ((), ())
         lines = [problem.message for problem in problems]
         if problems and not changes:
-            lines.append("No setting makes it fit. Close other programs, or take a smaller model.")
+            lines.append(DoesNotFit.NO_CHANGE_FITS)
         self.problems.setText(with_whole_sizes("\n".join(lines)))
         if changes != self._changes:
             self._changes = changes
