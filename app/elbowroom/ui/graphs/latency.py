@@ -1,7 +1,7 @@
 """The time that each token of the latest reply took."""
 
 import numpy as np
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from elbowroom.ui import theme
 from elbowroom.ui.graphs.figures import Figures
@@ -20,6 +20,7 @@ class LatencyGraph(QWidget):
         self._record = LatencyRecord()
         self.plot = Plot(self.describe)
         self.plot.setMinimumHeight(70)
+        self.plot.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self.plot.setAccessibleName("Graph of latency for each token")
         self._median, self._p95, self.curve = (self.plot.add_curve() for _ in range(3))
         self._hint = self.plot.add_caption((0.5, 0.5))

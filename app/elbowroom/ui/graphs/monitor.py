@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QProgressBar, QWidget
+from PySide6.QtWidgets import QProgressBar, QSizePolicy, QWidget
 
 from elbowroom.chat.events import Text
 from elbowroom.devices.live import MemorySample
@@ -53,6 +53,8 @@ class Monitor(QWidget):
         self._pools.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self._pools.setAccessibleName("Memory graphs")
         self._pools.setMinimumHeight(_LEAST_POOL_HEIGHT)
+        # Beside wrapped text, such as the warning, Qt would give each graph its preferred height.
+        self._pools.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self._layout = column(
             self._placeholder, self._pools, self._cache, self._warning_card, spacing=10
         )
