@@ -122,6 +122,19 @@ def test_a_message_that_cannot_fit_is_refused_and_the_model_stays(runner, tiny_m
     assert runner.loaded
 
 
+@pytest.mark.parametrize(
+    ("size", "context", "helps"),
+    [(500, 256, True), (9000, 512, False), (20_000, 1024, False), (10**6, 256, False)],
+)
+def test_a_larger_context_is_advised_only_within_the_trained_one(
+    runner, tiny_model, size, context, helps
+):
+    with pytest.raises(PromptTooLong) as refusal:
+        ask(runner, tiny_model, "a" * size, context=context)
+    advice = refusal.value.advice
+    assert ("raise the context" in advice, "8,192 tokens at most" in advice) == (helps, not helps)
+
+
 def test_a_refused_load_leaves_the_loaded_model(runner, tiny_model):
     ask(runner, tiny_model, "a")
     with pytest.raises(DoesNotFit) as refusal:

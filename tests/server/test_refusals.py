@@ -114,6 +114,11 @@ def test_a_prompt_is_never_cut(real, messages, stream):
     assert error.code == "context_length_exceeded" and "512" in error.message
 
 
+def test_a_prompt_beyond_the_trained_context_is_not_told_to_raise_it(real):
+    message = refusal(real, messages=said("word " * 20_000)).message
+    assert "8,192 tokens at most" in message and "raise" not in message
+
+
 def test_an_unknown_model_is_not_found_even_if_it_is_a_file(real, tiny_model):
     for name in ("gpt-4o", str(tiny_model)):
         with pytest.raises(openai.NotFoundError) as caught:

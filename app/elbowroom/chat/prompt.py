@@ -40,7 +40,8 @@ class Prompt:
 
 
 class PromptBuilder:
-    def __init__(self, template: str, vocabulary: Vocabulary) -> None:
+    def __init__(self, template: str, vocabulary: Vocabulary, trained_context: int = 0) -> None:
+        self._trained = trained_context
         self._vocabulary = vocabulary
         self._tokens = PromptTokens(vocabulary)
         self._notes: tuple[str, ...] = ()
@@ -82,9 +83,9 @@ class PromptBuilder:
         prompt = beginning_at(start)
         if prompt is None:
             about = sum(map(count, texts(start)))
-            raise too_long(question, f"takes about {about:,} tokens", context)
-        if len(prompt.tokens) >= context:
-            raise too_long(question, f"takes {len(prompt.tokens):,} tokens", context)
+            raise too_long(question, f"takes about {about:,} tokens", about, context, self._trained)
+        if (tokens := len(prompt.tokens)) >= context:
+            raise too_long(question, f"takes {tokens:,} tokens", tokens, context, self._trained)
         return replace(prompt, turns_left_out=start)
 
     def _starts(self, question: Question, context: int) -> list[int]:

@@ -6,9 +6,10 @@ from elbowroom.chat.turns import Question
 from elbowroom.errors import BadValue, PromptTooLong
 
 _MOST_CHARACTERS_A_TOKEN = 32  # far above any real text
+_USUAL_CHARACTERS_A_TOKEN = 4
 
 
-def bounded(question: Question, context: int) -> Question:
+def bounded(question: Question, context: int, trained: int = 0) -> Question:
     """Earlier turns are cut only where they are so long that they will be left out anyway."""
     turns, most = question.turns, context * _MOST_CHARACTERS_A_TOKEN
     last = 0 if question.is_whole else last_asked(question)
@@ -16,7 +17,8 @@ def bounded(question: Question, context: int) -> Question:
     if question.is_whole:
         size += sum(len(turn.reasoning) for turn in turns)
     if size > most:
-        raise too_long(question, f"has {size:,} characters", context)
+        about = size // _USUAL_CHARACTERS_A_TOKEN
+        raise too_long(question, f"has {size:,} characters", about, context, trained)
     earlier = (replace(turn, text=turn.text[:most]) for turn in turns[:last])
     return replace(question, turns=(*earlier, *turns[last:]))
 
@@ -28,11 +30,17 @@ def last_asked(question: Question) -> int:
     return asked[-1]
 
 
-def too_long(question: Question, needs: str, context: int) -> PromptTooLong:
+def too_long(
+    question: Question, needs: str, tokens: int, context: int, trained: int
+) -> PromptTooLong:
+    """`trained` is the model's own context length, or 0 if its file does not say."""
+    advice = "Shorten it, or raise the context."
+    if 0 < trained <= tokens:
+        advice = f"This model reads {trained:,} tokens at most. Shorten it, or choose another model."
     subject = "This message is too long: with the system prompt it"
     if question.is_whole:
         subject = "The prompt is too long: it"
     return PromptTooLong(
         f"{subject} {needs}, and the context holds {context:,} tokens, reply included.",
-        "Shorten it, or raise the context.",
+        advice,
     )

@@ -94,7 +94,8 @@ class LoadedModel:
                 self._tokens_in_context = prompt_tokens - round(event.total - event.done)
             on_event(event)
 
-        request = messages.Reply(bounded(question, self.plan.layout.context))
+        trained = self.plan.model.trained_context
+        request = messages.Reply(bounded(question, self.plan.layout.context, trained))
         with self._matcher.in_use() if question.schema else nullcontext():
             return self._ask(request, note, cancel)
 

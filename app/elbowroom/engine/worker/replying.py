@@ -50,7 +50,7 @@ class Replier:
         self.sequence, self._status, self._send = sequence, status, send
         self._info = info = header.info
         self.tokenizer = Tokenizer(model.vocabulary)
-        self._prompts = PromptBuilder(header.template, self.tokenizer)
+        self._prompts = PromptBuilder(header.template, self.tokenizer, info.trained_context)
         # All that decides the values in a state, and how they are laid out.
         key = fingerprint(
             info.path,
