@@ -252,3 +252,16 @@ def test_a_refusal_goes_with_the_model_that_made_it(pane, endless_model):
     assert pane.composer.problem.isVisible()
     pane.session.choose_model(endless_model)
     assert not pane.composer.problem.isVisible() and pane.composer.box.text == "Too long"
+
+
+def test_every_refused_file_is_named_until_others_are_tried(qtbot, pane, tmp_path):
+    files, card = pane.composer.files, pane.composer.problem.label
+    (tmp_path / "empty.txt").touch()
+    (tmp_path / "good.txt").write_text("Fine")
+    (tmp_path / "bad.pdf").write_text("No PDF")
+    files.add([tmp_path / name for name in ("empty.txt", "good.txt", "missing.txt", "bad.pdf")])
+    qtbot.waitUntil(lambda: len(files.slots) == 1)
+    assert all(name in card.text() for name in ("empty.txt", "missing.txt", "bad.pdf"))
+    files.add([tmp_path / "later.txt"])
+    qtbot.waitUntil(lambda: "later.txt" in card.text())
+    assert "empty.txt" not in card.text()

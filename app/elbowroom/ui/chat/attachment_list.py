@@ -37,6 +37,7 @@ class AttachmentList(QWidget):
         self._session = session
         self._background = Background(self, "serial")
         self.slots: list[Slot] = []
+        self._refusals: list[str] = []  # of the files that are being read together
         self._rows = column(spacing=0)
         self.setLayout(self._rows)
         self.hide()
@@ -46,13 +47,18 @@ class AttachmentList(QWidget):
     def tokens(self) -> int:
         return sum(slot.tokens or 0 for slot in self.slots)
 
+    @property
+    def unread(self) -> Slot | None:
+        return next((slot for slot in self.slots if not slot.attachment), None)
+
     def set_slots(self, slots: list[Slot]) -> None:
         self.slots = slots
         self._refresh()
 
     def add(self, paths: list[Path]) -> None:
-        if len(self.slots) + len(paths) > MOST_FILES:
-            self.failed.emit(UserError(f"A message can have up to {MOST_FILES} files."))
+        if not self.unread:
+            self._refusals = []
+        if not self._has_room_for(len(paths)):
             return
         for path in paths:
             slot = Slot(path.name)
@@ -76,6 +82,12 @@ class AttachmentList(QWidget):
             count = partial(self._session.runner.count_tokens, model)
             self._background.start(lambda _: shortened(whole, room, count), done, self.failed.emit)
 
+    def _has_room_for(self, more: int) -> bool:
+        if not (has_room := len(self.slots) + more <= MOST_FILES):
+            cause = f"A message can have up to {MOST_FILES} files, so nothing was added."
+            self.failed.emit(UserError(cause))
+        return has_room
+
     def _was_read(self, slot: Slot, attachment: Attachment) -> None:
         slot.attachment = attachment
         self._refresh()
@@ -83,7 +95,8 @@ class AttachmentList(QWidget):
     def _unread(self, slot: Slot, error: UserError) -> None:
         slot.failed = True
         self._refresh()
-        self.failed.emit(error)
+        self._refusals.append(str(error))
+        self.failed.emit(UserError("\n".join(self._refusals)))
 
     def _remove(self, slot: Slot) -> None:
         self.removed.emit()

@@ -125,7 +125,7 @@ class Composer(QWidget):
             self._submit()
 
     def _submit(self) -> None:
-        if unread := next((slot for slot in self.files.slots if not slot.attachment), None):
+        if unread := self.files.unread:
             self.show_problem(
                 UserError(f"{unread.name} is still being read.", "Send it after that.")
             )
