@@ -32,6 +32,10 @@ class Unsupported(UserError):
 class PromptTooLong(UserError):
     """A prompt that does not fit the context, with all that may be left out left out."""
 
+    def __init__(self, cause: str, advice: str = "", tokens: int = 0) -> None:
+        super().__init__(cause, advice)
+        self.tokens = tokens  # about what it takes; 0 if that is not known
+
 
 class BadSchema(BadValue):
     """A JSON schema that a reply cannot be held to."""

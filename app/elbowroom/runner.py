@@ -66,6 +66,10 @@ class Runner:
     def count_tokens(self, model: Path, text: str) -> int:
         return self._planner.count_tokens(model, text)
 
+    def count_prompt(self, model: Path, question: Question, context: int) -> int:
+        """The tokens that it takes in the model's own format. Nothing is loaded."""
+        return self._planner.count_prompt(model, question, context)
+
     def template_problem(self, model: Path) -> str:
         return self._planner.template_problem(model)
 

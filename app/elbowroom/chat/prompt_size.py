@@ -43,4 +43,5 @@ def too_long(
     return PromptTooLong(
         f"{subject} {needs}, and the context holds {context:,} tokens, reply included.",
         advice,
+        tokens,
     )

@@ -42,6 +42,15 @@ class CountTokens(Request[int]):
 
 
 @dataclass(frozen=True)
+class CountPrompt(Request[int]):
+    """Gives the tokens of the prompt that the question would make in this context."""
+
+    path: Path
+    question: Question
+    context: int
+
+
+@dataclass(frozen=True)
 class TryTemplate(Request[str]):
     """Gives what is wrong with the model's chat template, if anything."""
 

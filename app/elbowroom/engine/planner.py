@@ -7,6 +7,8 @@ from pathlib import Path
 from threading import Lock, RLock
 from typing import TypeVar
 
+from elbowroom.chat.prompt_size import bounded
+from elbowroom.chat.turns import Question
 from elbowroom.devices import system
 from elbowroom.devices.machine import Gpu, Machine, order_is_open
 from elbowroom.diagnostics.evidence import Step
@@ -96,6 +98,11 @@ class Planner:
     def count_tokens(self, path: Path, text: str) -> int:
         with self._lock:
             return self._ask(messages.CountTokens(self._turn_to(path).path, text))
+
+    def count_prompt(self, path: Path, question: Question, context: int) -> int:
+        question = bounded(question, context)
+        with self._lock:
+            return self._ask(messages.CountPrompt(self._turn_to(path).path, question, context))
 
     def template_problem(self, path: Path) -> str:
         with self._lock:

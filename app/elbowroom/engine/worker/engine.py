@@ -55,6 +55,13 @@ class Engine:
                 return replace(dry_runs.measure(request), reads=reads)
             case messages.CountTokens(path, text):
                 return Tokenizer(self._of(path).on_processor().vocabulary).count(text)
+            case messages.CountPrompt(path, question, context):
+                from elbowroom.engine.worker.templates import count_prompt  # needs Jinja
+
+                dry_runs = self._of(path)
+                tokenizer = Tokenizer(dry_runs.on_processor().vocabulary)
+                template = dry_runs.header.template
+                return count_prompt(template, tokenizer, question, context, self._send)
             case messages.TryTemplate(path):
                 from elbowroom.engine.worker.templates import try_template  # needs Jinja
 

@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from elbowroom.chat.prompt import PromptBuilder
+from elbowroom.chat.prompt_tokens import Vocabulary
 from elbowroom.chat.template import ChatTemplate, TemplateRefusal
+from elbowroom.chat.turns import Question
 from elbowroom.diagnostics.evidence import Stage, Step
 from elbowroom.engine.worker import process
 from elbowroom.sizes import MIB
@@ -16,6 +19,17 @@ _PATIENCE_S = 20
 def bounded(send: Callable[[object], None], context: int = 0) -> AbstractContextManager[None]:
     send(Stage(Step.TEMPLATE, _PATIENCE_S))
     return process.allowance(_MEMORY + context * _TOKEN_BYTES)
+
+
+def count_prompt(
+    source: str,
+    vocabulary: Vocabulary,
+    question: Question,
+    context: int,
+    send: Callable[[object], None],
+) -> int:
+    with bounded(send, context):
+        return len(PromptBuilder(source, vocabulary).build(question, context).tokens)
 
 
 def try_template(source: str, send: Callable[[object], None]) -> str:

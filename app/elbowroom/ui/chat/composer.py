@@ -23,6 +23,7 @@ _COUNT_AFTER_MS = 400
 
 class Composer(QWidget):
     submitted = Signal()
+    draft_replaced = Signal()
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -83,6 +84,7 @@ class Composer(QWidget):
         self.attach.setEnabled(not draft.editing or draft.editing.role == "user")
         self.files.set_slots(list(draft.slots))
         self.box.set_text(draft.text)
+        self.draft_replaced.emit()
 
     def edit(self, message: Message) -> None:
         slots = [Slot(file.name, file) for file in message.attachments]
@@ -107,7 +109,7 @@ class Composer(QWidget):
 
     def set_cut(self, is_cut: bool) -> None:
         """Whether the reply that has just ended had to leave messages out."""
-        self._cut_at = self._context() if is_cut else 0
+        self._cut_at = self.context() if is_cut else 0
         self._show_use()
 
     def choose_files(self) -> None:
@@ -159,14 +161,14 @@ class Composer(QWidget):
         self._typed_tokens = tokens
         self._show_use()
 
-    def _context(self) -> int:
+    def context(self) -> int:
         """One that was just set is ahead of the plan. A refusal's own choice will never be used."""
         if not (plan := self._session.plan):
             return 0
         return self._session.values["context"] or (plan.fits and plan.settings.context) or 0
 
     def _show_use(self) -> None:
-        context, info = self._context(), self._session.info
+        context, info = self.context(), self._session.info
         chat, draft = self._chat_tokens, self._typed_tokens + self.files.tokens
         self.meter.show_use(chat, draft, context)
         is_cut, trained = context <= self._cut_at, info.trained_context if info else 0
@@ -179,7 +181,7 @@ class Composer(QWidget):
 
     def _room_for_files(self) -> int:
         """The rest is for the reply and for some questions after it."""
-        context = self._context()
+        context = self.context()
         return (context - reply_room(context, None)) * 2 // 3 - self._typed_tokens
 
     def _show_reasoning(self) -> None:

@@ -16,6 +16,7 @@ from elbowroom.errors import UserError
 from elbowroom.settings import ChatSettings
 from elbowroom.ui.background import Background
 from elbowroom.ui.chat.blocks import Action
+from elbowroom.ui.chat.chat_tokens import ChatTokens
 from elbowroom.ui.chat.composer import Composer
 from elbowroom.ui.chat.drafts import Draft
 from elbowroom.ui.chat.page import ChatPage
@@ -41,6 +42,7 @@ class ChatPane(ChatPage):
         self.session, self._history = session, history
         self.chat_id: int | None = None
         self._system: str | None = None
+        self._leaf: Message | None = None
         self._unsent = UnsentMessages(self.composer, history, self)
         self._revision: int | None = None
         self._metered_at = 0.0
@@ -74,6 +76,11 @@ class ChatPane(ChatPage):
         self.history_changed.connect(self.read_ahead.start_afresh)
         self.system_bar.changed.connect(self._set_system)
         session.values_changed.connect(self._show_system)
+        self._tokens = ChatTokens(session, history, self)
+        self._tokens.counted.connect(self.composer.set_chat_tokens)
+        self.composer.draft_replaced.connect(self._count_tokens)
+        for changed in (session.model_changed, session.values_changed, session.plan_changed):
+            changed.connect(self._count_tokens)
 
     def new_chat(self) -> None:
         self._switch_to(None)
@@ -103,8 +110,9 @@ class ChatPane(ChatPage):
             path = self._history.path(chat.leaf) if chat else []
             latest = (self._message(number) for number in reversed(path[-8:]))
             made = next((m.details for m in latest if m and m.details.prompt_tokens), None)
-            self.composer.set_chat_tokens(made.prompt_tokens + made.reply_tokens if made else 0)
+            self._leaf = self._message(path[-1]) if path else None
             self._system = chat.system if chat else None
+            self._count_tokens()
             self._show_system()
             self.show_messages(bool(path))
             self.transcript.show_branch(self.chat_id, path, made.first_seen if made else None)
@@ -188,6 +196,13 @@ class ChatPane(ChatPage):
                 self.refresh()
                 if self.transcript.chosen:
                     self.transcript.choose(other)
+
+    def _count_tokens(self) -> None:
+        system = self.session.chat_settings.system if self._system is None else self._system
+        with self._reported():
+            editing = self.composer.draft.editing  # which takes the place of all that follows it
+            last = self._message(editing.parent or 0) if editing else self._leaf
+            self._tokens.count(last, system, self.composer.context())
 
     def _show_wait(self, words: str) -> None:
         if recorder := self.replies.running:
