@@ -11,7 +11,6 @@ from PySide6.QtWidgets import (
     QFrame,
     QLabel,
     QLayout,
-    QPlainTextEdit,
     QPushButton,
     QScrollArea,
     QToolButton,
@@ -31,11 +30,6 @@ def tooltip(text: str) -> str:
 def without_mnemonic(text: str) -> str:
     """For menus, buttons and tabs, where `&` would mark a shortcut."""
     return text.replace("&", "&&")
-
-
-def typed_text(editor: QPlainTextEdit) -> str:
-    """`toPlainText` would turn no-break spaces into plain ones."""
-    return editor.document().toRawText().replace("\u2029", "\n").replace("\u2028", "\n")
 
 
 class Label(QLabel):

@@ -5,9 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Signal
+from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QLabel, QWidget
 
 from elbowroom.chat.attachments import Attachment, read_attachment, with_attachments
+from elbowroom.chat.long_text import PASTED, as_attachment, check_can_attach
 from elbowroom.chat.shortening import shortened
 from elbowroom.errors import UserError
 from elbowroom.ui.background import Background
@@ -68,6 +70,15 @@ class AttachmentList(QWidget):
             )
         self._refresh()
 
+    def add_paste(self, text: str) -> None:
+        try:
+            check_can_attach(text)
+        except UserError as error:
+            self.failed.emit(error)
+            return
+        if self._has_room_for(1):
+            self.set_slots(with_text(self.slots, text))
+
     def shorten(self, room: int) -> None:
         """Keep the start of each long file, so that together they take `room` tokens at most."""
         slots = [slot for slot in self.slots if slot.attachment]
@@ -124,10 +135,19 @@ class AttachmentList(QWidget):
             remove = icon_button("x", f"Remove {slot.name}", partial(self._remove, slot))
             cost = Label(_cost(slot), "caption")
             line = row(picture, ElidedLabel(slot.name), cost, None, remove)
+            if slot.attachment and slot.name.startswith(PASTED):  # No file holds it.
+                copy = partial(QGuiApplication.clipboard().setText, slot.attachment.text)
+                line.insertWidget(line.count() - 1, icon_button("copy", f"Copy {slot.name}", copy))
             line.setContentsMargins(10, 0, 0, 0)
             self._rows.addLayout(line)
         self.setVisible(bool(self.slots))
         self.changed.emit()
+
+
+def with_text(slots: list[Slot], text: str) -> list[Slot]:
+    """These slots, and one more that holds the text."""
+    attachment = as_attachment(text, [slot.name for slot in slots])
+    return [*slots, Slot(attachment.name, attachment)]
 
 
 def _read(path: Path, _: object) -> Attachment:

@@ -4,10 +4,11 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.chat.history import Message
+from elbowroom.chat.long_text import is_editable
 from elbowroom.chat.reply_room import reply_room
 from elbowroom.errors import UserError
 from elbowroom.ui.background import Background
-from elbowroom.ui.chat.attachment_list import AttachmentList, Slot
+from elbowroom.ui.chat.attachment_list import AttachmentList, Slot, with_text
 from elbowroom.ui.chat.drafts import Draft
 from elbowroom.ui.chat.message_box import MessageBox
 from elbowroom.ui.chat.meter import ContextMeter
@@ -61,6 +62,8 @@ class Composer(QWidget):
         self.box.submitted.connect(self._submit)
         self.box.textChanged.connect(self._draft_changed)
         self.box.files_pasted.connect(self.files.add)
+        self.box.long_text_pasted.connect(self.files.add_paste)
+        self.box.refused.connect(lambda cause: self.show_problem(UserError(cause)))
         self.files.changed.connect(self._draft_changed)
         self.files.failed.connect(self.show_problem)
         session.model_changed.connect(self._draft_changed)
@@ -81,9 +84,13 @@ class Composer(QWidget):
     def set_draft(self, draft: Draft) -> None:
         self._edit = draft
         self._editing_bar.setVisible(draft.editing is not None)
-        self.attach.setEnabled(not draft.editing or draft.editing.role == "user")
-        self.files.set_slots(list(draft.slots))
-        self.box.set_text(draft.text)
+        self.box.can_attach = not draft.editing or draft.editing.role == "user"
+        self.attach.setEnabled(self.box.can_attach)
+        text, slots = draft.text, list(draft.slots)
+        if self.box.can_attach and not is_editable(text):
+            text, slots = "", with_text(slots, text)
+        self.files.set_slots(slots)
+        self.box.set_text(text)
         self.draft_replaced.emit()
 
     def edit(self, message: Message) -> None:
@@ -141,7 +148,7 @@ class Composer(QWidget):
         return is_counted and self.room.need is not None and self.room.need.lack == "message"
 
     def _draft_changed(self) -> None:
-        has_text = not self.box.document().isEmpty()
+        has_text = not self.box.is_empty
         self.send.setEnabled(self._replying or has_text or bool(self.files.slots))
         if has_text:
             self._count_timer.start()

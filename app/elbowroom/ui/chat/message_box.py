@@ -4,10 +4,10 @@ from pathlib import Path
 
 from PySide6.QtCore import QMimeData, Qt, Signal
 from PySide6.QtGui import QInputMethodEvent, QKeyEvent, QResizeEvent, QTextCursor
-from PySide6.QtWidgets import QPlainTextEdit
 
+from elbowroom.chat.long_text import LONG_PASTE
+from elbowroom.ui.text_box import TextBox
 from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import typed_text
 
 _MOST_LINES = 10
 
@@ -18,28 +18,24 @@ def dropped_files(data: QMimeData) -> list[Path]:
     return [] if any(path.suffix.lower() == ".gguf" for path in paths) else paths
 
 
-class MessageBox(QPlainTextEdit):
+class MessageBox(TextBox):
     submitted = Signal()
     left_upward = Signal()
     files_pasted = Signal(object)  # list[Path]
+    long_text_pasted = Signal(object)  # str, which Qt need not copy
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__("Message…")
         set_role(self, "bare")
         self.setAccessibleName("Message")
         self.setAccessibleDescription("Enter sends. Shift+Enter starts a new line.")
-        self.setPlaceholderText("Message…")
-        self.setTabChangesFocus(True)
         self.setAcceptDrops(False)
+        self.can_attach = True
         self._composing = False
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
 
-    @property
-    def text(self) -> str:
-        return typed_text(self)
-
     def set_text(self, text: str) -> None:
-        self.setPlainText(text)
+        super().set_text(text)
         self.moveCursor(QTextCursor.MoveOperation.End)
 
     def inputMethodEvent(self, event: QInputMethodEvent) -> None:
@@ -56,7 +52,7 @@ class MessageBox(QPlainTextEdit):
                 self.ensureCursorVisible()
             else:
                 self.submitted.emit()
-        elif key == Qt.Key.Key_Up and self.document().isEmpty() and not self._composing:
+        elif key == Qt.Key.Key_Up and self.is_empty and not self._composing:
             self.left_upward.emit()
         else:
             super().keyPressEvent(event)
@@ -65,8 +61,11 @@ class MessageBox(QPlainTextEdit):
         return bool(dropped_files(source)) or super().canInsertFromMimeData(source)
 
     def insertFromMimeData(self, source: QMimeData) -> None:
-        if files := dropped_files(source):
+        text = source.text()
+        if self.can_attach and (files := dropped_files(source)):
             self.files_pasted.emit(files)
+        elif self.can_attach and (len(text) > LONG_PASTE or not self.can_take(text)):
+            self.long_text_pasted.emit(text)
         else:
             super().insertFromMimeData(source)
 

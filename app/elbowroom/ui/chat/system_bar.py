@@ -1,10 +1,11 @@
 """Shows the system prompt that the open chat keeps, and lets the user change it."""
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QWidget
 
 from elbowroom.ui.dialogs import Dialog
-from elbowroom.ui.widgets import ElidedLabel, button, icon_button, row, typed_text
+from elbowroom.ui.text_box import TextBox
+from elbowroom.ui.widgets import ElidedLabel, button, icon_button, row
 
 _EDITOR_HEIGHT = 220
 
@@ -37,11 +38,13 @@ class SystemBar(QWidget):
         self.changed.emit(self._in_settings)
 
     def _edit(self) -> None:
-        editor = QPlainTextEdit(self._own, tabChangesFocus=True)
+        editor = TextBox()
+        editor.set_text(self._own)
         editor.setFixedHeight(_EDITOR_HEIGHT)
         about = "Instructions that come before this chat. Other chats keep their own."
         dialog = Dialog(
-            self, "System prompt", about, "Save", lambda: self.changed.emit(typed_text(editor))
+            self, "System prompt", about, "Save", lambda: self.changed.emit(editor.text)
         )
+        editor.refused.connect(dialog.show_error)
         dialog.add_field(editor, "System prompt")
         dialog.open()

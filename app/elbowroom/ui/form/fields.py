@@ -5,14 +5,15 @@ from typing import Any
 
 from PySide6.QtCore import QEvent, QSignalBlocker, Qt
 from PySide6.QtGui import QKeyEvent, QKeySequence, QWheelEvent
-from PySide6.QtWidgets import QComboBox, QLineEdit, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 
 from elbowroom.errors import BadValue
 from elbowroom.settings import DEFAULTS, SETTINGS
 from elbowroom.sizes import GIB, MIB
 from elbowroom.ui.session import Session
+from elbowroom.ui.text_box import TextBox
 from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import Label, tooltip, typed_text
+from elbowroom.ui.widgets import Label, tooltip
 
 _EMPTY_THE_LINE = QKeySequence.StandardKey.DeleteCompleteLine
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -106,25 +107,23 @@ class ChoiceField(QComboBox):
         event.ignore()
 
 
-class TextField(QPlainTextEdit):
+class TextField(TextBox):
     def __init__(self, session: Session, name: str) -> None:
-        super().__init__()
-        self._session, self._name = session, name
-        self._is_list = SETTINGS[name].form == "texts"
-        self.setTabChangesFocus(True)
+        is_list = SETTINGS[name].form == "texts"
+        super().__init__("One on each line; \\n is a line break" if is_list else SETTINGS[name].help)
+        self._session, self._name, self._is_list = session, name, is_list
         self.setFixedHeight(self.fontMetrics().lineSpacing() * (2 if self._is_list else 4) + 20)
-        hint = "One on each line; \\n is a line break" if self._is_list else SETTINGS[name].help
-        self.setPlaceholderText(hint)
         describe(self, name)
         self.textChanged.connect(self._commit)
+        self.refused.connect(session.notice)
 
     def show_value(self, value: Any, _: str) -> None:
         if value != self._typed():
             with QSignalBlocker(self):
-                self.setPlainText(as_text(self._name, value))
+                self.set_text(as_text(self._name, value))
 
     def _typed(self) -> object:
-        text = typed_text(self)
+        text = self.text
         if not self._is_list:
             return text
         lines = filter(None, text.split("\n"))
