@@ -2,12 +2,24 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from elbowroom.errors import UserError
 from elbowroom.paths import cache_folder
+
+
+def giving_up(target: Path, seconds: float = 2.0) -> Callable[[], None]:
+    """A `while_waiting` for a window, which must not wait on one that is frozen."""
+    deadline = time.monotonic() + seconds
+
+    def check() -> None:
+        if time.monotonic() > deadline:
+            raise UserError(f"{target} cannot be saved: another window is holding it.")
+
+    return check
 
 
 @contextmanager

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 from elbowroom.chat.attachments import Attachment
+from elbowroom.chat.draft_file import drafts_path
 from elbowroom.chat.history import History
 from elbowroom.settings import DEFAULTS
 from elbowroom.sizes import GIB
 from elbowroom.ui import theme
-from elbowroom.ui.chat.drafts import drafts_path
 from elbowroom.ui.remembered import read_remembered, remembered_path
 from tests.support.chats import exchange
 from tests.support.other_apps import put

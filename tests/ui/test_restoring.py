@@ -73,3 +73,15 @@ def test_a_narrow_window_puts_the_chats_away_until_there_is_room(qtbot, start):
     for width in (960, 1280):
         window.resize(width, 720)
         assert window.left.isHidden()
+
+
+def test_two_windows_keep_each_others_settings(start, endless_model):
+    store(json.dumps({"version": 1, "values": {"top_k": 5, "seed": 1}}))
+    first, second = start(endless_model), start()
+    first.session.set_values({"system": "Be brief.", "seed": None})
+    first.close()
+    second.session.set_values({"temperature": 0.25})
+    second.close()
+    last = read_remembered()
+    assert last.values == {"top_k": 5, "system": "Be brief.", "temperature": 0.25}
+    assert last.model == str(endless_model)

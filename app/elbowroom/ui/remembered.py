@@ -1,10 +1,12 @@
 """What comes back at the next start."""
 
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 from elbowroom.errors import BadValue
+from elbowroom.locks import giving_up, locked
 from elbowroom.paths import config_folder
 from elbowroom.storage import checking_values, read_versioned, write_versioned
 from elbowroom.ui.theme import Mode
@@ -45,10 +47,23 @@ def read_remembered() -> Remembered:
         return Remembered(**known)
 
 
-def write_remembered(remembered: Remembered) -> None:
-    """Raises `UnreadableFile` rather than replace a file that cannot be used."""
-    read_remembered()
-    write_versioned(remembered_path(), _VERSION, asdict(remembered))
+def write_remembered(now: Remembered, before: Remembered) -> None:
+    """Store only what has changed since `before`: another window may have changed the rest.
+
+    Raises `UnreadableFile` rather than replace a file that cannot be used.
+    """
+    path = remembered_path()
+    with locked(path, giving_up(path)):
+        stored = read_remembered() if os.path.exists(path) else before  # noqa: PTH110
+        content = _merged(asdict(stored), asdict(before), asdict(now))
+        content["values"] = _merged(stored.values, before.values, now.values)
+        write_versioned(path, _VERSION, content)
+
+
+def _merged(stored: dict[str, Any], before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    changed = {name for name in before | now if before.get(name, ...) != now.get(name, ...)}
+    kept = {name: value for name, value in stored.items() if name not in changed}
+    return kept | {name: value for name, value in now.items() if name in changed}
 
 
 def _is_a(value: object, kind: Any) -> bool:

@@ -69,7 +69,7 @@ class _Keeper(QObject):
     def __init__(self, window: MainWindow, last: Remembered) -> None:
         super().__init__(window)
         self._window = window
-        self._last = last
+        self._last = self._saved = last
         self._autosave = Autosave(self._prepare, self)
         self._autosave.failed.connect(window.session.notice)
         for changed in (
@@ -80,13 +80,14 @@ class _Keeper(QObject):
             theme.current().changed,
         ):
             changed.connect(self._autosave.soon)
-        window.closing.connect(self._save_at_once)
-
-    def _save_at_once(self) -> None:
-        self._autosave.close(self._prepare())
+        window.closing.connect(self._autosave.close)
 
     def _prepare(self) -> Write:
-        return partial(write_remembered, self._state())
+        return partial(self._write, self._state())
+
+    def _write(self, state: Remembered) -> None:
+        write_remembered(state, self._saved)
+        self._saved = state
 
     def _state(self) -> Remembered:
         window, session = self._window, self._window.session

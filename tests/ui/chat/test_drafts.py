@@ -1,7 +1,7 @@
 import pytest
 
+from elbowroom.chat.draft_file import drafts_path
 from elbowroom.ui.chat.blocks import Action
-from elbowroom.ui.chat.drafts import drafts_path
 from tests.support.chat_driving import reply, send
 from tests.support.chats import exchange
 
@@ -42,7 +42,7 @@ def test_text_is_saved_as_it_is_typed_and_goes_once_sent_or_deleted(qtbot, pane,
     qtbot.waitUntil(lambda: "Second" not in saved())
 
 
-@pytest.mark.parametrize("content", ["{", '{"version": 2}', '{"version": 1, "drafts": [7]}'])
+@pytest.mark.parametrize("content", ["{", '{"version": 3}', '{"version": 1, "drafts": [7]}'])
 def test_an_unreadable_file_is_reported_and_kept(qtbot, session, open_pane, content):
     drafts_path().parent.mkdir(parents=True, exist_ok=True)
     drafts_path().write_text(content)
@@ -52,3 +52,27 @@ def test_an_unreadable_file_is_reported_and_kept(qtbot, session, open_pane, cont
     pane.composer.box.set_text("Typed")
     pane.close()
     assert saved() == content
+
+
+def test_two_windows_keep_each_others_messages(pane, open_pane, history):
+    chats = [exchange(history, name, "Q", "A").chat.id for name in "ab"]
+    windows = pane, open_pane(pane.session)
+    for window, chat in zip(windows, chats, strict=True):
+        window.composer.box.set_text(f"New, beside {chat}")
+        window.open_chat(chat)
+        window.composer.box.set_text(f"For {chat}")
+    for window in windows:
+        window.close()
+    again = open_pane(pane.session)
+    assert again.composer.box.text == "New, beside 1\n\nNew, beside 2"
+    for chat in chats:
+        again.open_chat(chat)
+        assert again.composer.box.text == f"For {chat}"
+
+
+def test_attachments_are_saved_without_a_clean_exit(qtbot, pane, open_pane, tmp_path):
+    (tmp_path / "notes.txt").write_text("Café")
+    pane.composer.files.add([tmp_path / "notes.txt"])
+    qtbot.waitUntil(lambda: "notes.txt" in saved())
+    (tmp_path / "notes.txt").unlink()
+    assert [file.text for file in open_pane(pane.session).composer.draft.attachments] == ["Café"]

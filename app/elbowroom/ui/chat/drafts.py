@@ -3,20 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from elbowroom.chat.attachments import Attachment
+from elbowroom.chat.draft_file import DraftFile, StoredDraft
 from elbowroom.chat.history import History, Message
 from elbowroom.errors import UserError
-from elbowroom.paths import data_folder
-from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
 from elbowroom.ui.autosave import Autosave
 from elbowroom.ui.chat.attachment_list import Slot
-
-_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -45,74 +40,57 @@ class Draft:
         return Draft(text, self.slots + later.slots)
 
 
-Unsent = dict[int | None, Draft]  # by chat; None is the one that has not begun
-
-
-def drafts_path() -> Path:
-    return data_folder() / "drafts.json"
+Unsent = list[tuple[int | None, Draft]]  # each with its chat; None is the one that has not begun
 
 
 class DraftStore(QObject):
-    """Text is saved as it is typed. Attachments can be large, so they are saved on closing."""
+    """Saves a moment after each change."""
 
     failed = Signal(str)
 
     def __init__(self, history: History, unsent: Callable[[], Unsent], parent: QObject) -> None:
         super().__init__(parent)
-        self._history, self._unsent = history, unsent
-        self._saved: list[dict[str, Any]] = []
-        self._is_usable = True
-        self._autosave = Autosave(lambda: partial(self._write, unsent(), with_files=False), self)
-        self._autosave.failed.connect(self.failed)
+        self._history, self._file = history, DraftFile()
+        self.autosave = Autosave(lambda: partial(self._write, unsent()), self)
+        self.autosave.failed.connect(self.failed)
 
-    def read(self) -> Unsent:
+    def read(self) -> dict[int | None, Draft]:
+        """Several for one chat, as two windows leave them, are joined."""
+        drafts: dict[int | None, Draft] = {}
         try:
-            self._saved, unsent = _read(self._history)
+            for stored in reversed(self._file.open()):
+                draft, later = self._draft(stored), drafts.get(stored.chat)
+                drafts[stored.chat] = draft.before(later) if later else draft
         except UserError as error:
-            self._is_usable, unsent = False, {}
-            text = f"{error} Until then, unsent messages are not kept."
-            QTimer.singleShot(0, self, lambda: self.failed.emit(text))
-        return unsent
+            self._file = DraftFile()  # What is not shown must not count as deleted.
+            self._tell(f"{error} Until then, unsent messages are not kept.")
+            return {}
+        if names := ", ".join(self._file.missing):
+            self._tell(f"The saved text of {names} is gone. Attach it again.")
+        return drafts
 
-    def save_soon(self) -> None:
-        self._autosave.soon()
+    def _tell(self, text: str) -> None:
+        QTimer.singleShot(0, self, lambda: self.failed.emit(text))
 
-    def close(self) -> None:
-        self._autosave.close(partial(self._write, self._unsent(), with_files=True))
+    def _write(self, unsent: Unsent) -> None:
+        self._file.save(
+            [
+                _stored(chat, draft)
+                for chat, draft in unsent
+                if (draft.editing or not draft.is_empty) and (not chat or self._history.chat(chat))
+            ]
+        )
 
-    def _write(self, unsent: Unsent, with_files: bool) -> None:
-        stored = [
-            {"chat": chat, **_stored(draft, with_files)}
-            for chat, draft in unsent.items()
-            if (draft.editing or not draft.is_empty) and (not chat or self._history.chat(chat))
-        ]
-        if self._is_usable and stored != self._saved:
-            write_versioned(drafts_path(), _VERSION, {"drafts": stored})
-            self._saved = stored
-
-
-def _stored(draft: Draft, with_files: bool) -> dict[str, Any]:
-    return {
-        "text": draft.text,
-        "files": [[file.name, file.text] for file in draft.attachments if with_files],
-        "editing": draft.editing and draft.editing.id,
-        "set_aside": draft.set_aside and _stored(draft.set_aside, with_files),
-    }
+    def _draft(self, stored: StoredDraft) -> Draft:
+        return Draft(
+            stored.text,
+            [Slot(attachment.name, attachment) for attachment in stored.attachments],
+            self._history.message(stored.editing) if stored.editing else None,
+            self._draft(stored.set_aside) if stored.set_aside else None,
+        )
 
 
-def _read(history: History) -> tuple[list[dict[str, Any]], Unsent]:
-    content = read_versioned(drafts_path(), _VERSION)
-    try:
-        stored = [] if content is None else content["drafts"]
-        return stored, {
-            each["chat"] and int(each["chat"]): _draft(each, history) for each in stored
-        }
-    except (KeyError, TypeError, ValueError):
-        raise UnreadableFile(f"{drafts_path()} is damaged.") from None
-
-
-def _draft(stored: dict[str, Any], history: History) -> Draft:
-    slots = [Slot(str(name), Attachment(str(name), str(text))) for name, text in stored["files"]]
-    editing = history.message(int(stored["editing"])) if stored["editing"] else None
-    aside = _draft(stored["set_aside"], history) if stored["set_aside"] else None
-    return Draft(str(stored["text"]), slots, editing, aside)
+def _stored(chat: int | None, draft: Draft) -> StoredDraft:
+    editing = draft.editing.id if draft.editing else None
+    aside = _stored(chat, draft.set_aside) if draft.set_aside else None
+    return StoredDraft(chat, draft.text, draft.attachments, editing, aside)

@@ -66,7 +66,7 @@ class ChatPane(ChatPage):
         self.transcript.copied.connect(lambda: session.notice.emit("Copied"))
         self._unsent.store.failed.connect(session.notice)
         for changed in (self.chat_changed, self.history_changed):
-            changed.connect(self._unsent.store.save_soon)
+            changed.connect(self._unsent.store.autosave.soon)
         self.read_ahead = ReadAhead(
             session, history, lambda: (self.chat_id, self.composer.draft), self
         )
@@ -138,7 +138,7 @@ class ChatPane(ChatPage):
         self._poll.stop()
         self.read_ahead.background.close()
         self.replies.close()
-        self._unsent.store.close()
+        self._unsent.store.autosave.close()
         super().closeEvent(event)
 
     def _switch_to(self, chat: int | None) -> None:

@@ -4,7 +4,7 @@ from PySide6.QtCore import QObject
 
 from elbowroom.chat.history import History
 from elbowroom.ui.chat.composer import Composer
-from elbowroom.ui.chat.drafts import Draft, DraftStore
+from elbowroom.ui.chat.drafts import Draft, DraftStore, Unsent
 
 
 class UnsentMessages(QObject):
@@ -15,10 +15,11 @@ class UnsentMessages(QObject):
         self._composer = composer
         self._chat: int | None = None
         self._sent = Draft()
-        self.store = DraftStore(history, lambda: self._others | {self._chat: composer.draft}, self)
+        self.store = DraftStore(history, self._all, self)
         self._others = self.store.read()
         composer.set_draft(self._others.pop(None, Draft()))
-        composer.box.textChanged.connect(self.store.save_soon)
+        for changed in (composer.box.textChanged, composer.files.changed):
+            changed.connect(self.store.autosave.soon)
 
     def show(self, chat: int | None) -> None:
         self._others[self._chat] = self._composer.draft
@@ -38,3 +39,6 @@ class UnsentMessages(QObject):
             self._composer.set_draft(back.before(self._composer.draft))
         else:
             self._others[home] = back.before(self._others.get(home, Draft()))
+
+    def _all(self) -> Unsent:
+        return [*self._others.items(), (self._chat, self._composer.draft)]

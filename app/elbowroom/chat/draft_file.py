@@ -1,0 +1,129 @@
+"""The file of unsent messages, which several windows may share.
+
+Each attachment's text is in a file of its own, named by its checksum, so that saving what is typed
+never writes it again. Format 1 had the text in the list itself.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from elbowroom.chat.attachments import Attachment
+from elbowroom.locks import giving_up, locked
+from elbowroom.paths import data_folder
+from elbowroom.storage import UnreadableFile, read_versioned, write_atomically, write_versioned
+
+_VERSION = 2
+
+
+@dataclass(frozen=True)
+class StoredDraft:
+    chat: int | None  # None is the one that has not begun
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+    editing: int | None = None  # a message's number
+    set_aside: "StoredDraft | None" = None  # what was in the box before the edit began
+
+
+def drafts_path() -> Path:
+    return data_folder() / "drafts.json"
+
+
+class DraftFile:
+    """One window's view of the file. A chat may have several drafts. Methods raise `UserError`."""
+
+    def __init__(self) -> None:
+        self._path = drafts_path()
+        self._folder = self._path.with_name("draft-attachments")
+        self._last: list[StoredDraft] = []  # as this window last read or saved them
+        self._own: set[StoredDraft] = set()  # those of them that were written in this window
+        self._checksums: dict[str, str] = {}  # by text
+        self.missing: list[str] = []  # the names of attachments whose text could not be read
+
+    def open(self) -> list[StoredDraft]:
+        self._last = self._read()
+        return self._last
+
+    def save(self, drafts: list[StoredDraft]) -> None:
+        """Replace this window's drafts, and leave those of other windows.
+
+        One that was only read here, and has since been sent from another window, stays gone.
+        """
+        own = {draft for draft in drafts if draft in self._own or draft not in self._last}
+        if not own and set(drafts) == set(self._last):
+            return
+        with locked(self._path, giving_up(self._path)):
+            stored = self._read()
+            others = [draft for draft in stored if draft not in self._last + drafts]
+            merged = others + [draft for draft in drafts if draft in own or draft in stored]
+            if merged != stored:
+                self._write(merged)
+        self._last, self._own = drafts, own
+
+    def _read(self) -> list[StoredDraft]:
+        content = read_versioned(self._path, _VERSION)
+        try:
+            entries = [] if content is None else content["drafts"]
+            return [self._draft(each["chat"] and int(each["chat"]), each) for each in entries]
+        except (KeyError, TypeError, ValueError):
+            raise UnreadableFile(f"{self._path} is damaged.") from None
+
+    def _draft(self, chat: int | None, entry: dict[str, Any]) -> StoredDraft:
+        return StoredDraft(
+            chat,
+            str(entry["text"]),
+            tuple(filter(None, map(self._attachment, entry["files"]))),
+            int(entry["editing"]) if entry["editing"] else None,
+            self._draft(chat, entry["set_aside"]) if entry["set_aside"] else None,
+        )
+
+    def _attachment(self, entry: dict[str, str] | list[str]) -> Attachment | None:
+        if isinstance(entry, list):  # format 1
+            name, text = entry
+            return Attachment(str(name), str(text))
+        name, checksum = str(entry["name"]), bytes.fromhex(entry["sha256"]).hex()
+        if known := next((text for text, c in self._checksums.items() if c == checksum), None):
+            return Attachment(name, known)
+        try:
+            text = (self._folder / checksum).read_bytes().decode()
+        except (FileNotFoundError, UnicodeDecodeError):
+            self.missing.append(name)
+            return None
+        except OSError as error:
+            raise UnreadableFile(f"{self._folder} cannot be read: {error.strerror}.") from None
+        self._checksums[text] = checksum
+        return Attachment(name, text)
+
+    def _write(self, drafts: list[StoredDraft]) -> None:
+        """In an order that leaves every listed attachment on the disk, wherever it is cut off."""
+        self._checksums = {text: self._store(text) for text in set(_attached_texts(drafts))}
+        entries = [{"chat": draft.chat, **self._entry(draft)} for draft in drafts]
+        write_versioned(self._path, _VERSION, {"drafts": entries})
+        with suppress(OSError):  # The next save tries again.
+            for file in list(self._folder.iterdir()):
+                if file.name not in self._checksums.values():
+                    file.unlink()
+
+    def _store(self, text: str) -> str:
+        """Gives its checksum."""
+        checksum = self._checksums.get(text)
+        if not (checksum and (self._folder / checksum).is_file()):
+            content = text.encode(errors="replace")
+            checksum = hashlib.sha256(content).hexdigest()
+            write_atomically(self._folder / checksum, content)
+        return checksum
+
+    def _entry(self, draft: StoredDraft) -> dict[str, Any]:
+        files = [{"name": a.name, "sha256": self._checksums[a.text]} for a in draft.attachments]
+        aside = draft.set_aside and self._entry(draft.set_aside)
+        return {"text": draft.text, "files": files, "editing": draft.editing, "set_aside": aside}
+
+
+def _attached_texts(drafts: Iterable[StoredDraft]) -> Iterator[str]:
+    for draft in drafts:
+        yield from (attachment.text for attachment in draft.attachments)
+        if draft.set_aside:
+            yield from _attached_texts([draft.set_aside])
