@@ -81,6 +81,12 @@ class _Keeper(QObject):
         ):
             changed.connect(self._autosave.soon)
         window.closing.connect(self._autosave.close)
+        window.savers["your changes to the settings"] = self._save_values
+
+    def _save_values(self) -> None:
+        """The layout alone is not worth a question."""
+        if self._state().values != self._saved.values:
+            self._autosave.save_now()
 
     def _prepare(self) -> Write:
         return partial(self._write, self._state())

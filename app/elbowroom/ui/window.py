@@ -1,5 +1,6 @@
 """The main window: it places the parts, and passes on what happens to it."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QMimeData, Qt, Signal
@@ -12,6 +13,7 @@ from elbowroom.planning.plan import DoesNotFit
 from elbowroom.ui.background import shut_down
 from elbowroom.ui.chat.sidebar import Sidebar
 from elbowroom.ui.check import open_check
+from elbowroom.ui.dialogs import Dialog
 from elbowroom.ui.focus import next_control
 from elbowroom.ui.inspector import Inspector
 from elbowroom.ui.server.row import ServerRow
@@ -20,6 +22,7 @@ from elbowroom.ui.widgets import button, column, frame
 from elbowroom.ui.workspace import Workspace
 
 _NARROW = 1100  # three panels in less would squeeze the chat
+_QUIT_QUESTION = "quit question"
 
 
 class MainWindow(QMainWindow):
@@ -31,7 +34,14 @@ class MainWindow(QMainWindow):
         session.setParent(self)
         self._history = History()
         self.workspace = Workspace(session, self._history)
-        self.sidebar = Sidebar(self.workspace.pane, self._history)
+        pane = self.workspace.pane
+        # What quitting would lose, by name, with what saves it or raises `UserError`.
+        self.savers: dict[str, Callable[[], None]] = {
+            "the latest reply": pane.replies.save_now,
+            "your unsent messages": pane.save_drafts,
+        }
+        self._may_lose_work = False
+        self.sidebar = Sidebar(pane, self._history)
         self.library_button = button("Models", self.workspace.toggle_library, "row", "cube")
         self.library_button.setCheckable(True)
         self.check_button = button("Check hardware", self.check_hardware, "row", "first-aid-kit")
@@ -115,7 +125,11 @@ class MainWindow(QMainWindow):
         if came_back and self.session.state in (State.PLANNED, State.REFUSED):
             self.session.replan()
 
-    def closeEvent(self, _: QCloseEvent) -> None:
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if not self._may_lose_work and (unsaved := self._save_all()):
+            event.ignore()
+            self._ask_to_quit(unsaved)
+            return
         self.closing.emit()
         self.hide()
         self.session.close()
@@ -123,6 +137,32 @@ class MainWindow(QMainWindow):
         self.sidebar.close()
         shut_down(self)
         self._history.close()
+
+    def _save_all(self) -> dict[str, UserError]:
+        unsaved = {}
+        for name, save in self.savers.items():
+            try:
+                save()
+            except UserError as error:
+                unsaved[name] = error
+        return unsaved
+
+    def _ask_to_quit(self, unsaved: dict[str, UserError]) -> None:
+        def quit_anyway() -> None:
+            self._may_lose_work = True
+            self.close()
+
+        if earlier := self.findChild(Dialog, _QUIT_QUESTION):
+            earlier.reject()
+        paragraphs = (
+            f"Quitting now loses {' and '.join(unsaved)}.",
+            *dict.fromkeys(map(str, unsaved.values())),
+            "Cancel to put that right, or to copy the text.",
+        )
+        text = "\n\n".join(paragraphs)
+        dialog = Dialog(self, "Quit without saving?", text, "Quit anyway", quit_anyway, "danger")
+        dialog.setObjectName(_QUIT_QUESTION)
+        dialog.open()
 
     def _mark_page(self) -> None:
         self.library_button.setChecked(self.workspace.page is self.workspace.library)

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from typing import Self
 
 from elbowroom.chat.attachments import Attachment
@@ -55,6 +55,8 @@ class Recorder:
         self._accepted = False
         self._settled = False
         self._pieces: list[Text] = []
+        self._saved_pieces: int | None = None  # None until the details have been saved too
+        self._saving = Lock()
         self._save_error: UserError | None = None
         self._ended = Event()
         self._saver = Thread(target=self._keep_saving, name="save reply", daemon=True)
@@ -189,6 +191,13 @@ class Recorder:
         """Stop without withdrawing anything, when there is nowhere to give the message back."""
         self._end("cancelled", may_withdraw=False)
 
+    def flush(self) -> None:
+        """Put all that there is so far on the disk now. The reply may go on."""
+        if self._ending != "writing":
+            self.settle()
+        elif self._accepted:
+            self._save_fresh()
+
     def settle(self) -> None:
         """Write the outcome. Call it again if `finish` or `fail` could not save."""
         if self._settled:
@@ -219,23 +228,26 @@ class Recorder:
 
     def _keep_saving(self) -> None:
         """On a clock, so that text is saved even when the next token takes long."""
-        saved, details_saved = 0, False
         while not self._ended.wait(_SAVE_EVERY_S):
-            fresh = self._pieces[saved:]
-            if details_saved and not fresh:
-                continue
             try:
-                with self._database.writing() as connection:
-                    if details_saved:
-                        text = "".join(piece.text for piece in fresh)
-                        reasoning = "".join(piece.reasoning for piece in fresh)
-                        messages.extend(connection, self._begun.id, text, reasoning)
-                    else:
-                        messages.save(connection, self._with(fresh))
+                self._save_fresh()
             except UserError as error:
                 self._save_error = error
-            else:
-                saved, details_saved = saved + len(fresh), True
+
+    def _save_fresh(self) -> None:
+        with self._saving:
+            saved = self._saved_pieces
+            fresh = self._pieces[saved:]
+            if saved is not None and not fresh:
+                return
+            with self._database.writing() as connection:
+                if saved is None:
+                    messages.save(connection, self._with(fresh))
+                else:
+                    text = "".join(piece.text for piece in fresh)
+                    reasoning = "".join(piece.reasoning for piece in fresh)
+                    messages.extend(connection, self._begun.id, text, reasoning)
+            self._saved_pieces = (saved or 0) + len(fresh)
 
     def _withdraw(self, connection: sqlite3.Connection) -> None:
         chat, reply, first = self.chat.id, self._begun.id, self.asked or self._begun

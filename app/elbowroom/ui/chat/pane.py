@@ -120,6 +120,10 @@ class ChatPane(ChatPage):
                 self._revision = revision
                 self.history_changed.emit()
 
+    def save_drafts(self) -> None:
+        """Raises `UserError`."""
+        self._unsent.store.autosave.save_now()
+
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.text().strip() and event.text().isprintable():
             # Typing after a click in the transcript still means a message.

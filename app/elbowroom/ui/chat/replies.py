@@ -61,6 +61,13 @@ class Replies(QObject):
             self._unsaved[0].settle()
             del self._unsaved[0]
 
+    def save_now(self) -> None:
+        """All that is shown, without ending a reply. Raises `UserError`."""
+        self._saving.join(time.monotonic() + _CLOSING_WAIT_S)
+        self.save_unsaved()
+        if self.running:
+            self.running.flush()
+
     def close(self) -> None:
         recorder, self.running = self.running, None
         self._saving.join(time.monotonic() + _CLOSING_WAIT_S)
@@ -71,6 +78,7 @@ class Replies(QObject):
             elif recorder:
                 self._session.stop()
                 recorder.abandon()
+        with suppress(UserError):
             self.save_unsaved()
 
     def _heard(self, event: Prompted | Text) -> None:
