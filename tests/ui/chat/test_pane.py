@@ -88,8 +88,8 @@ def test_switching_chats_during_a_reply_loses_nothing(qtbot, pane, history):
     reply(pane, "a time")
     assert "Once upon a time" in shown(qtbot, pane)
     assert texts(history, "Story") == ["Story", "Once upon a time"]
-    pane.open_chat(other)
-    assert pane.composer.box.text == "Not now"
+    qtbot.waitUntil(lambda: texts(history, "other") == ["Q", "A", "Not now", ""])
+    assert pane.chat_id == first
 
 
 def test_editing_a_reply_asks_nothing_and_escape_cancels(qtbot, pane, history):
@@ -145,6 +145,7 @@ def test_a_full_disk_stops_the_reply_and_it_is_saved_once_there_is_room(qtbot, p
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     qtbot.waitUntil(lambda: texts(history, "Q")[1].startswith("word word"))
+    assert not pane.composer.problem.isVisible()
 
 
 def test_files_that_cannot_be_attached_are_named_and_models_are_passed_on(qtbot, pane, tmp_path):

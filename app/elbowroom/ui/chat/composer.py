@@ -13,6 +13,7 @@ from elbowroom.ui.chat.drafts import Draft
 from elbowroom.ui.chat.message_box import MessageBox
 from elbowroom.ui.chat.meter import ContextMeter
 from elbowroom.ui.chat.problem_card import ProblemCard
+from elbowroom.ui.chat.queue_bar import QueueBar
 from elbowroom.ui.chat.room import RoomBar, need_for
 from elbowroom.ui.file_dialog import ask_for_files
 from elbowroom.ui.icons import icon
@@ -20,6 +21,10 @@ from elbowroom.ui.session import Session
 from elbowroom.ui.widgets import Label, button, column, frame, icon_button, row, tooltip
 
 _COUNT_AFTER_MS = 400
+
+
+class _StillReading(UserError):
+    pass
 
 
 class Composer(QWidget):
@@ -39,6 +44,7 @@ class Composer(QWidget):
 
         self.problem = ProblemCard(session)
         self.room = RoomBar(session)
+        self.queue = QueueBar()
         self._editing_bar = QWidget()
         hint = Label("Editing a message. The original is kept as another version.", "caption")
         hint.setMinimumWidth(1)
@@ -56,7 +62,7 @@ class Composer(QWidget):
         self.send.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         controls = row(self.attach, self.think, None, self.meter, self.send, spacing=6)
         inside = column(self._editing_bar, self.files, self.box, controls, spacing=2, margin=7)
-        self.setLayout(column(self.room, self.problem, frame("card", inside)))
+        self.setLayout(column(self.room, self.problem, self.queue, frame("card", inside)))
         self.setFocusProxy(self.box)
 
         self.box.submitted.connect(self._submit)
@@ -136,7 +142,7 @@ class Composer(QWidget):
     def _submit(self) -> None:
         if unread := self.files.unread:
             self.show_problem(
-                UserError(f"{unread.name} is still being read.", "Send it after that.")
+                _StillReading(f"{unread.name} is still being read.", "Send it after that.")
             )
         elif self._is_known_too_long():
             self.room.refuse()  # without the wait for a load
@@ -148,6 +154,8 @@ class Composer(QWidget):
         return is_counted and self.room.need is not None and self.room.need.lack == "message"
 
     def _draft_changed(self) -> None:
+        if not self.files.unread:
+            self.problem.retract(_StillReading)
         has_text = not self.box.is_empty
         self.send.setEnabled(self._replying or has_text or bool(self.files.slots))
         if has_text:

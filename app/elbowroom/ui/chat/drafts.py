@@ -26,6 +26,10 @@ class Draft:
         return not (self.text.strip() or self.slots)
 
     @property
+    def text_to_send(self) -> str:
+        return self.text.strip("\n").rstrip()
+
+    @property
     def attachments(self) -> tuple[Attachment, ...]:
         return tuple(slot.attachment for slot in self.slots if slot.attachment)
 

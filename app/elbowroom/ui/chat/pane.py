@@ -11,6 +11,7 @@ from PySide6.QtGui import QCloseEvent, QKeyEvent
 
 from elbowroom.chat.events import Text
 from elbowroom.chat.history import History, Message, Recorder
+from elbowroom.chat.history.database import HistoryUnavailable
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
 from elbowroom.settings import ChatSettings
@@ -18,10 +19,9 @@ from elbowroom.ui.background import Background
 from elbowroom.ui.chat.blocks import Action
 from elbowroom.ui.chat.chat_tokens import ChatTokens
 from elbowroom.ui.chat.composer import Composer
-from elbowroom.ui.chat.drafts import Draft
 from elbowroom.ui.chat.page import ChatPage
 from elbowroom.ui.chat.read_ahead import ReadAhead
-from elbowroom.ui.chat.replies import Replies
+from elbowroom.ui.chat.replies import Replies, StillWriting
 from elbowroom.ui.chat.transcript import Fetched
 from elbowroom.ui.chat.transcript_controls import InteractiveTranscript
 from elbowroom.ui.chat.unsent import UnsentMessages
@@ -57,6 +57,10 @@ class ChatPane(ChatPage):
         self.replies.grew.connect(self._grew)
         self.replies.ended.connect(self._ended)
         self.replies.not_saved.connect(self.composer.show_problem)
+        self.replies.saved_late.connect(partial(self.composer.problem.retract, HistoryUnavailable))
+        # Not at once: the rest of the window has yet to hear that the last reply has ended.
+        self._next_turn = QTimer(self, singleShot=True, interval=0)
+        self._next_turn.timeout.connect(self._send_next)
         self._waiting = Waiting(session, self)
         self._waiting.changed.connect(self._show_wait)
         self.composer.submitted.connect(self._submit)
@@ -140,6 +144,7 @@ class ChatPane(ChatPage):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self._poll.stop()
+        self._next_turn.stop()
         self.read_ahead.background.close()
         self.replies.close()
         self._unsent.store.autosave.close()
@@ -157,40 +162,61 @@ class ChatPane(ChatPage):
             self.chat_changed.emit()
 
     def _submit(self) -> None:
-        draft, history = self.composer.draft, self._history
-        text, old = draft.text.strip("\n").rstrip(), draft.editing
-        if old and old.role == "assistant":
+        draft = self.composer.draft
+        if draft.editing and draft.editing.role == "assistant":
             with self._reported():
-                history.edit_reply(old, text)
+                self._history.edit_reply(draft.editing, draft.text_to_send)
                 self.composer.cancel_edit()
                 self.refresh()
-        elif old:
-            edited = replace(old, text=text, attachments=draft.attachments)
-            self._ask(partial(Recorder.resend, history, edited), draft)
         else:
-            send = partial(
-                Recorder.send, history, self.chat_id, text, attachments=draft.attachments
-            )
-            self._ask(send, draft)
-
-    def _ask(self, begin: Callable[[str, ChatSettings], Recorder], draft: Draft | None) -> None:
-        with self._reported():
-            recorder = self.replies.start(begin)
-            self._waiting.begin()
+            self._unsent.enqueue()
             self.composer.show_problem()
-            self.composer.set_replying(True)
-            self._unsent.note_sent(draft)
-            self._switch_to(recorder.chat.id)
-            self.transcript.go_to_end()
-            self.transcript.choose(None)
-            self.setFocus()
+            if self._send_next():
+                self._follow_reply()
+
+    def _send_next(self) -> bool:
+        """Whether a message was sent. One that cannot be goes back to its box."""
+        while self._unsent.queued and not self.replies.running:
+            chat, draft = self._unsent.queued[0]
+            text, files = draft.text_to_send, draft.attachments
+            if draft.editing:
+                edited = replace(draft.editing, text=text, attachments=files)
+                begin = partial(Recorder.resend, self._history, edited)
+            else:
+                begin = partial(Recorder.send, self._history, chat, text, attachments=files)
+            try:
+                began = self._ask(begin).chat.id
+            except UserError as error:
+                self._unsent.give_back_queued(chat)
+                self.composer.show_problem(error)
+                continue
+            self._unsent.note_sent(began)
+            self._switch_to(began if chat == self.chat_id else self.chat_id)
+            return True
+        return False
+
+    def _ask(self, begin: Callable[[str, ChatSettings], Recorder]) -> Recorder:
+        recorder = self.replies.start(begin)
+        self._waiting.begin()
+        self.composer.set_replying(True)
+        return recorder
+
+    def _follow_reply(self) -> None:
+        self.transcript.go_to_end()
+        self.transcript.choose(None)
+        self.setFocus()
 
     def _perform(self, action: Action, message: Message) -> None:
         if action == Action.EDIT:
             self.composer.edit(message)
         elif action in (Action.REGENERATE, Action.CONTINUE):
             begin = Recorder.regenerate if action == Action.REGENERATE else Recorder.resume
-            self._ask(partial(begin, self._history, message), None)
+            with self._reported():
+                self._ask(partial(begin, self._history, message))
+                self._unsent.note_asked_again()
+                self.composer.show_problem()
+                self.refresh()
+                self._follow_reply()
         else:
             with self._reported():
                 versions = self._history.versions(message)
@@ -221,6 +247,10 @@ class ChatPane(ChatPage):
 
     def _ended(self, recorder: Recorder, error: UserError | None) -> None:
         self.composer.set_replying(False)
+        self.composer.problem.retract(StillWriting)
+        if error or recorder.withdrawn:  # What was to follow it would make no sense.
+            self._unsent.give_back_queued(recorder.chat.id)
+        self._next_turn.start()
         self.refresh()
         if not recorder.withdrawn:
             if recorder.chat.id == self.chat_id:

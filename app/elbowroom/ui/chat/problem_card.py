@@ -17,7 +17,7 @@ class ProblemCard(QFrame):
         super().__init__()
         set_role(self, "danger-card")
         self._session = session
-        self._is_refusal = False
+        self._error: UserError | None = None
         self._change: Change | None = None
         self.label = Label(wrap=True).selectable()
         self.fix_button = button("", self._apply)
@@ -33,11 +33,16 @@ class ProblemCard(QFrame):
         session.model_changed.connect(self._follow_model)
 
     def show_problem(self, error: UserError | None = None) -> None:
-        self._is_refusal = isinstance(error, DoesNotFit)
+        self._error = error
         if isinstance(error, DoesNotFit):
             self._show_refusal(error.plan)
         else:
             self._show(str(error or ""))
+
+    def retract(self, kind: type[UserError]) -> None:
+        """A problem of this kind is over."""
+        if isinstance(self._error, kind):
+            self.show_problem()
 
     def _show_refusal(self, plan: Plan) -> None:
         advice = "" if plan.changes else f" {DoesNotFit.NO_CHANGE_FITS}"
@@ -56,10 +61,10 @@ class ProblemCard(QFrame):
 
     def _follow_plan(self) -> None:
         plan = self._session.plan
-        if self._is_refusal and plan and not plan.fits:
+        if isinstance(self._error, DoesNotFit) and plan and not plan.fits:
             self._show_refusal(plan)
-        elif self._is_refusal:
-            self.show_problem()
+        else:
+            self.retract(DoesNotFit)
 
     def _follow_model(self) -> None:
         if not self._session.info:  # Another model has just been chosen.

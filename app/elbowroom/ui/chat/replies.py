@@ -18,11 +18,16 @@ _LONG_REPLY_CHARACTERS = 40_000
 _CLOSING_WAIT_S = 15
 
 
+class StillWriting(UserError):
+    """Only one reply is written at a time."""
+
+
 class Replies(QObject):
     accepted = Signal()
     grew = Signal(int, object)  # the reply's number, Text
     ended = Signal(object, object)  # Recorder, and the UserError if it failed
     not_saved = Signal(object)  # UserError
+    saved_late = Signal()
 
     def __init__(self, session: Session, parent: QObject) -> None:
         super().__init__(parent)
@@ -40,7 +45,7 @@ class Replies(QObject):
         """`begin` is given the model's name and the settings. Raises `UserError`."""
         session = self._session
         if self.running:
-            raise UserError("A reply is still being written.", "Wait for it, or stop it with Esc.")
+            raise StillWriting("A reply is still being written.", "Wait, or stop it with Esc.")
         if not session.model:
             raise UserError("No model is chosen.", "Choose one, then send the message again.")
         self.save_unsaved()
@@ -60,6 +65,7 @@ class Replies(QObject):
         while self._unsaved:
             self._unsaved[0].settle()
             del self._unsaved[0]
+            self.saved_late.emit()
 
     def save_now(self) -> None:
         """All that is shown, without ending a reply. Raises `UserError`."""
