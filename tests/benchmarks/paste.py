@@ -63,7 +63,9 @@ def main():
         for shape, piece in SHAPES.items():
             text = piece * 1_000_000
             draft = {"chat": None, "text": text, "files": [], "editing": None, "set_aside": None}
-            (data_folder() / "drafts.json").write_text(json.dumps({"version": 1, "drafts": [draft]}))
+            (data_folder() / "drafts.json").write_text(
+                json.dumps({"version": 1, "drafts": [draft]})
+            )
             window = stall(f"Open with a stored draft of 10 MB, {shape}", lambda: opened(model))
             assert window.workspace.pane.composer.draft.attachments[0].text == text
             window.close()

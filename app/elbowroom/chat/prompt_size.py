@@ -36,7 +36,7 @@ def too_long(
     """`trained` is the model's own context length, or 0 if its file does not say."""
     advice = "Shorten it, or raise the context."
     if 0 < trained <= tokens:
-        advice = f"This model reads {trained:,} tokens at most. Shorten it, or choose another model."
+        advice = f"This model reads {trained:,} tokens at most. Shorten it, or use another model."
     subject = "This message is too long: with the system prompt it"
     if question.is_whole:
         subject = "The prompt is too long: it"

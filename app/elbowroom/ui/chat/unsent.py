@@ -40,7 +40,7 @@ class UnsentMessages(QObject):
         self._set_queue([*self.queued, (self._chat, replace(draft, set_aside=None))])
 
     def note_sent(self, began: int) -> None:
-        """The first of the queue has been sent. If it `began` a chat, what follows it moves there."""
+        """The first in the queue has gone. If it `began` a chat, what follows it moves there."""
         (chat, self._sent), *rest = self.queued
         if chat is None:
             rest = [(began if each is None else each, draft) for each, draft in rest]

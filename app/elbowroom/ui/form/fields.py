@@ -110,7 +110,9 @@ class ChoiceField(QComboBox):
 class TextField(TextBox):
     def __init__(self, session: Session, name: str) -> None:
         is_list = SETTINGS[name].form == "texts"
-        super().__init__("One on each line; \\n is a line break" if is_list else SETTINGS[name].help)
+        super().__init__(
+            "One on each line; \\n is a line break" if is_list else SETTINGS[name].help
+        )
         self._session, self._name, self._is_list = session, name, is_list
         self.setFixedHeight(self.fontMetrics().lineSpacing() * (2 if self._is_list else 4) + 20)
         describe(self, name)
