@@ -152,7 +152,7 @@ class MainWindow(QMainWindow):
             self._may_lose_work = True
             self.close()
 
-        if earlier := self.findChild(Dialog, _QUIT_QUESTION):
+        for earlier in self.findChildren(Dialog, _QUIT_QUESTION):
             earlier.reject()
         paragraphs = (
             f"Quitting now loses {' and '.join(unsaved)}.",
