@@ -5,13 +5,14 @@ import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from elbowroom.errors import BadValue, Cancelled, UserError
-from elbowroom.models import download, hub_token
+from elbowroom.models import connection, download, hub_token
 from elbowroom.models.download import download_named, inside
 from elbowroom.paths import config_folder
 from elbowroom.progress import Cancel
@@ -55,6 +56,44 @@ def test_a_dropped_connection_resumes_as_often_as_it_gains(hub, fetch):
     hub.drops = [40_000] * 7
     assert fetch()[0].read_bytes() == CONTENT
     assert hub.ranges == [f"bytes={start}-299999" for start in range(0, 300_000, 40_000)]
+
+
+@pytest.fixture
+def short_window(monkeypatch):
+    monkeypatch.setattr(connection, "_RATE_WINDOW_S", 0.05, raising=False)
+
+
+@pytest.mark.timeout(10)
+@pytest.mark.parametrize("trickles", [[100_000], [0], [50_000, 0, 0, 50_000]])
+def test_a_download_that_slows_to_a_trickle_reconnects(hub, fetch, short_window, trickles):
+    hub.trickles = list(trickles)
+    assert fetch()[0].read_bytes() == CONTENT
+    assert len(hub.ranges) > len(trickles)
+
+
+@pytest.mark.parametrize("ignores_ranges", [False, True])
+def test_a_link_that_is_slow_throughout_finishes(hub, fetch, short_window, ignores_ranges):
+    hub.add("o/r", "m.gguf", CONTENT[:170])
+    hub.trickles, hub.ignores_ranges = [0] * 100, ignores_ranges
+    assert fetch()[0].read_bytes() == CONTENT[:170]
+    assert len(hub.ranges) <= (1 if ignores_ranges else 9)
+
+
+def test_a_fall_to_a_small_share_of_the_best_rate_counts_but_a_slow_disk_does_not(monkeypatch):
+    now = 0
+
+    def arriving(*sizes):
+        nonlocal now
+        for size in sizes:
+            now += 10
+            yield bytes(size)
+
+    monkeypatch.setattr(connection, "time", SimpleNamespace(monotonic=lambda: now))
+    watch = connection._RateWatch()
+    for _ in watch.watched(arriving(10**7, 10**6, 10**7)):
+        now += 1000
+    with pytest.raises(UserError, match="slowed to 10,000 bytes"):
+        list(watch.watched(arriving(10**5)))
 
 
 def test_a_later_call_goes_on_from_a_failed_one(hub, fetch, tmp_path):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -35,6 +36,7 @@ class MockHub:
         self.ignores_ranges = False
         self.drops = []  # for each file response in turn: bytes after which it breaks off
         self.stall_at = None  # offset at which a file response waits for `release`
+        self.trickles = []  # for each file response in turn: bytes after which 100 come a second
         self.corrupts = False
         self.release = threading.Event()
         self._servers = [self._serve(True), self._serve(False)]
@@ -124,14 +126,20 @@ class _Handler(BaseHTTPRequestHandler):
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
         self._answer(206 if headers else 200, headers=headers | {"Content-Length": end - start})
         stop = min(end, start + hub.drops.pop(0)) if hub.drops else end
-        for offset in range(start, stop, BLOCK):
+        slow_from = start + hub.trickles.pop(0) if hub.trickles else stop
+        offset = start
+        while offset < stop:
             if hub.stall_at is not None and offset >= hub.stall_at:
                 hub.release.wait(30)
-            block = _read(content, offset, min(BLOCK, stop - offset))
+            if offset >= slow_from:
+                time.sleep(0.01)
+            length = min(BLOCK, stop - offset, max(1, slow_from - offset))
+            block = _read(content, offset, length)
             if hub.corrupts and offset + len(block) == size:
                 block = block[:-1] + bytes([block[-1] ^ 1])
             hub.sent += len(block)
             self.wfile.write(block)
+            offset += length
 
     def _json(self, value, headers=None):
         self._answer(200, json.dumps(value).encode(), headers)

@@ -5,6 +5,7 @@ tells the hub about the software around it.
 """
 
 import re
+import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -16,11 +17,17 @@ from huggingface_hub import constants
 
 from elbowroom.errors import UserError
 from elbowroom.models.hub_token import hub_endpoint, hub_token
+from elbowroom.models.proxies import ProxyFailure, proxy_mounts
 from elbowroom.progress import Cancel
+from elbowroom.sizes import KIB
 
 _POLL_S = 0.05
 _CONNECT_S = 10
 _SILENCE_S = 30
+_RATE_WINDOW_S = 10.0
+_LONGEST_WINDOW_S = 300.0
+_LEAST_BYTES_PER_S = 4 * KIB
+_LEAST_SHARE_OF_BEST = 1 / 20
 
 
 class Interrupted(UserError):
@@ -40,6 +47,34 @@ class Piece:
     next_page: str
 
 
+class _RateWatch:
+    """Breaks off a transfer that has slowed to a trickle, since a new connection is often fast.
+
+    Each time that this does not help it waits twice as long, so a slow link loses next to nothing.
+    """
+
+    def __init__(self) -> None:
+        self._best = 0.0
+        self._window_s = _RATE_WINDOW_S
+
+    def watched(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        size, waited_s, since = 0, 0.0, time.monotonic()
+        for chunk in chunks:
+            size, waited_s = size + len(chunk), waited_s + time.monotonic() - since
+            yield chunk
+            since = time.monotonic()  # time spent on a slow disk is not the network's
+            if waited_s >= self._window_s:
+                self._check(size / waited_s)
+                size, waited_s = 0, 0.0
+
+    def _check(self, rate: float) -> None:
+        self._best = max(self._best, rate)
+        if rate < max(_LEAST_BYTES_PER_S, self._best * _LEAST_SHARE_OF_BEST):
+            self._window_s = min(2 * self._window_s, _LONGEST_WINDOW_S)
+            raise Interrupted(f"The download slowed to {rate:,.0f} bytes a second.", "Try again.")
+        self._window_s = _RATE_WINDOW_S
+
+
 class Connection:
     """Close it after use. Requests share its sockets."""
 
@@ -47,6 +82,7 @@ class Connection:
         self.endpoint = hub_endpoint()
         self._token = hub_token()
         self._token_refused = False
+        self._rate = _RateWatch()
         try:
             self._hub = httpx2.URL(self.endpoint)
             if self._hub.scheme not in ("http", "https") or not self._hub.host:
@@ -54,6 +90,8 @@ class Connection:
             self._client = httpx2.Client(
                 headers={"User-Agent": "elbowroom"},
                 follow_redirects=True,
+                transport=httpx2.HTTPTransport(),  # without one, httpx sets up the proxies itself
+                mounts=proxy_mounts(),
                 timeout=httpx2.Timeout(
                     max(_SILENCE_S, constants.HF_HUB_DOWNLOAD_TIMEOUT), connect=_CONNECT_S
                 ),
@@ -98,10 +136,18 @@ class Connection:
                 start = re.match(r"bytes (\d{1,18})-", response.headers.get("Content-Range", ""))
                 offset = int(start[1]) if start and response.status_code == 206 else 0
                 next_page = response.links.get("next", {}).get("url", "")
-                for data in response.iter_bytes():
+                chunks = response.iter_bytes()
+                # Only a server that honours ranges can go on from where it was cut off.
+                for data in self._rate.watched(chunks) if response.status_code == 206 else chunks:
                     yield Piece(offset, data, next_page)
                     offset += len(data)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+        except ProxyFailure as failure:
+            raise Interrupted(
+                f"{failure.host} cannot be reached through the proxy {failure.proxy} "
+                f"({_reason(failure)}).",
+                failure.advice,
+            ) from None
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise Interrupted(
                 f"{error.request.url.host} cannot be reached ({_reason(error)}).",
                 "Check the network connection and try again.",
