@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from pypdf import PdfWriter
+from pypdf import PdfWriter, apply_configuration
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from elbowroom.chat.attachments import (
@@ -55,9 +55,9 @@ def write_pdf(path, *pages, **encryption):
         CODE.replace("\n", "\r").encode(),
         CODE.replace("\n", "\r\n").encode("utf-16"),
         unicodedata.normalize("NFD", CODE).encode(),
-        f"\n{CODE}\n\n".replace("\n", " \t\n").encode(),
+        f"\n{CODE}\n\n".encode(),
     ],
-    ids=["clean", "windows", "old mac", "utf-16", "decomposed", "spaces"],
+    ids=["clean", "windows", "old mac", "utf-16", "decomposed", "blank lines"],
 )
 def test_text_reads_the_same_however_it_was_saved(tmp_path, content):
     path = tmp_path / "größe 1.PY"
@@ -65,8 +65,16 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, content):
     assert read_attachment(path) == Attachment("größe 1.PY", CODE)
 
 
-def test_spaces_stay_where_they_carry_meaning(tmp_path):
-    path = tmp_path / "fix.PATCH"
+def test_a_table_as_excel_saves_it_is_read_and_its_encoding_kept(tmp_path):
+    table = "Name;Stadt;Preis\nMüller;Köln;12,50 €\nWeiß;Zürich;3,00 €"
+    (path := tmp_path / "a.csv").write_text(table, "cp1252", newline="\r\n")
+    attachment = read_attachment(path)
+    assert (attachment.text, attachment.encoding) == (table, "Windows-1252")
+
+
+@pytest.mark.parametrize("name", ["fix.PATCH", "line breaks.md", "a.csv", "a.py"])
+def test_trailing_spaces_stay(tmp_path, name):
+    path = tmp_path / name
     path.write_text("-end \n+end\n \n")
     assert read_attachment(path).text == "-end \n+end\n "
 
@@ -94,12 +102,57 @@ def test_a_pdf_with_no_text_or_too_many_pages_is_refused(tmp_path, pages, messag
         read_attachment(write_pdf(tmp_path / "a.pdf", *pages))
 
 
+def write_drawing(path, content, in_form=False, filter=None):
+    """A page of text, and then one with this content, which may lie in a form that it draws."""
+    writer = PdfWriter(clone_from=write_pdf(path, b"One", b"Two"))
+    page, stream = writer.pages[1], DecodedStreamObject()
+    stream.set_data(content)
+    stream = stream.flate_encode()
+    if filter:
+        stream.update(dictionary(Filter=filter))
+    if in_form:
+        fonts = page["/Resources"]["/Font"]
+        stream.update(dictionary(Subtype="/Form", Resources=dictionary(Font=fonts)))
+        page["/Resources"].update(dictionary(XObject=dictionary(X=writer._add_object(stream))))
+        stream = DecodedStreamObject()
+        stream.set_data(b"/X Do " * in_form)
+    page.replace_contents(stream)
+    writer.write(path)
+    return path
+
+
+LABEL = b"BT /F1 12 Tf (Label) Tj ET "
+
+
+@pytest.mark.parametrize(
+    ("limit", "forms"),
+    [
+        ({"zlib_maximum_output_length": 1000}, 0),
+        ({"stream_parsing_work_maximum_count": 100}, 0),
+        ({"zlib_maximum_output_length": 1000}, 1),
+        ({"xform_maximum_invocations_per_extraction": 2}, 3),
+    ],
+)
+def test_a_valid_pdf_past_a_limit_is_neither_called_damaged_nor_cut_short(tmp_path, limit, forms):
+    path = write_drawing(tmp_path / "map.pdf", LABEL * 100, forms)
+    assert read_attachment(path).text.count("Label") == 100 * max(1, forms)
+    with (
+        apply_configuration(**limit),
+        pytest.raises(UserError, match=r"Page 2 of map\.pdf is too large or complex"),
+    ):
+        read_attachment(path)
+
+
+def test_a_pdf_with_an_unknown_compression_is_not_called_damaged(tmp_path):
+    with pytest.raises(UserError, match="feature of PDF that cannot be read"):
+        read_attachment(write_drawing(tmp_path / "new.pdf", LABEL, filter="/NewDecode"))
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.png", b"\x89PNG\r\n\x1a\n\0\0", "binary"),
         ("a.bin", b"ab\0\0cd", "binary"),
-        ("a.txt", "café".encode("cp1252"), "save it as UTF-8"),
         ("a.txt", b" \n", "empty"),
         ("a.pdf", b"<html>Not found</html>", "not a PDF"),
         ("a.pdf", b"%PDF-1.7\n1 0 obj\n<<", "damaged"),

@@ -72,6 +72,13 @@ def test_a_machine_file_as_any_shell_saves_it(tmp_path, encoding):
         assert read_machine(path) == machine
 
 
+def test_a_machine_file_in_a_windows_code_page_is_read_and_says_so(tmp_path):
+    text, notes = '{"name": "Büro Müller", "memory_bytes": 8, "available_bytes": 8}', []
+    (path := tmp_path / "m.json").write_text(text, "cp1252")
+    assert read_machine(path, notes.append).name == "Büro Müller"
+    assert notes == [f"{path} was read as Windows-1252."]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

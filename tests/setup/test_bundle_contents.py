@@ -1,5 +1,6 @@
 """What goes into a bundle, and what is said of it."""
 
+import runpy
 from pathlib import Path
 
 import bundle_contents
@@ -14,6 +15,14 @@ def test_development_tools_stay_out_and_the_apps_libraries_do_not():
     unwanted = set(bundle_contents.unwanted_modules(ROOT / "pyproject.toml"))
     assert {"llvmlite", "openai", "mypy", "pytest", "PyInstaller"} <= unwanted
     assert not {"fastapi", "starlette", "llguidance", "numpy", "cryptography", "pynvml"} & unwanted
+
+
+def test_the_decoder_is_bundled_with_its_models_and_socks_with_its_library():
+    assert not {"chardet", "socksio"} & set(
+        bundle_contents.unwanted_modules(ROOT / "pyproject.toml")
+    )
+    hook = runpy.run_module("_pyinstaller_hooks_contrib.stdhooks.hook-chardet")
+    assert "models.bin" in {Path(source).name for source, _ in hook["datas"]}
 
 
 def test_only_what_is_bundled_has_its_licence_given(tmp_path):

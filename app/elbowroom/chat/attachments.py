@@ -4,24 +4,18 @@ import io
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from elbowroom.chat.user_files import read_limited, read_text
 from elbowroom.errors import UserError
-from elbowroom.plain_text import normalised, storable, without_trailing_spaces
+from elbowroom.plain_text import normalised, storable
 from elbowroom.sizes import MIB, format_size
+from elbowroom.user_files import Decoded, read_limited, read_text
 
 # About a million tokens, which is more than any context holds on a desktop.
 MAX_TEXT_BYTES = 4 * MIB
 MAX_PDF_BYTES = 50 * MIB
 MAX_PDF_PAGES = 1000
-
-# Elsewhere, spaces at the end of a line only cost tokens.
-_SPACES_MATTER = (".diff", ".patch", ".tsv")
-
-# pypdf logs each flaw that it repairs, which would otherwise reach the terminal.
-logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 # PDF fonts often give "fi" and its like as one character, which models read poorly.
 _LIGATURES = str.maketrans(
@@ -33,17 +27,16 @@ _LIGATURES = str.maketrans(
 class Attachment:
     name: str
     text: str
+    encoding: str = field(default="", compare=False)  # of the file, unless UTF-8; not stored
 
 
 def read_attachment(path: Path) -> Attachment:
     """Raises `UserError`. A long PDF takes seconds, so a window calls this in the background."""
-    suffix = path.suffix.lower()
-    text = _pdf_text(path) if suffix == ".pdf" else read_text(path, MAX_TEXT_BYTES)
-    if not text.strip():
+    is_pdf = path.suffix.lower() == ".pdf"
+    read = Decoded(_pdf_text(path), "") if is_pdf else read_text(path, MAX_TEXT_BYTES)
+    if not read.text.strip():
         raise UserError(f"{path.name} is empty.")
-    if suffix not in _SPACES_MATTER:
-        text = without_trailing_spaces(text)
-    return Attachment(_cleaned(path.name), text.strip("\n"))
+    return Attachment(_cleaned(path.name), read.text.strip("\n"), read.encoding)
 
 
 def with_attachments(text: str, attachments: Iterable[Attachment]) -> str:
@@ -86,18 +79,36 @@ def _pdf_text(path: Path) -> str:
     )
 
 
+class _PdfWarnings(logging.Handler):
+    """pypdf logs the flaws that it repairs, which are dropped, and the text that it skips."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from pypdf.errors import LimitReachedError
+
+        values = record.args if isinstance(record.args, dict) else {}
+        if isinstance(skipped := values.get("exception"), LimitReachedError):
+            raise skipped
+        if "form content is skipped" in str(record.msg):
+            raise LimitReachedError(record.getMessage().partition(";")[0])
+
+
+logging.getLogger("pypdf").addHandler(_PdfWarnings())
+
+
 def _pdf_pages(path: Path) -> Iterator[str]:
     content = read_limited(path, MAX_PDF_BYTES)
     import pypdf
-    from pypdf.errors import FileNotDecryptedError
+    from pypdf.errors import DependencyError, FileNotDecryptedError, LimitReachedError
 
+    part = path.name
     try:
         pages = pypdf.PdfReader(io.BytesIO(content)).pages
         if len(pages) > MAX_PDF_PAGES:
             raise UserError(
                 f"{path.name} has {len(pages):,} pages.", f"The limit is {MAX_PDF_PAGES:,}."
             )
-        for page in pages:
+        for number, page in enumerate(pages, 1):
+            part = f"Page {number} of {path.name}"
             yield page.extract_text()
     except UserError:
         raise
@@ -105,7 +116,18 @@ def _pdf_pages(path: Path) -> Iterator[str]:
         raise UserError(
             f"{path.name} is encrypted.", "Open it with its password and save a copy without one."
         ) from None
+    except (DependencyError, NotImplementedError) as error:
+        raise UserError(
+            f"{part} uses a feature of PDF that cannot be read ({str(error).rstrip('.')}).",
+            "Print it to a new PDF, or attach its text.",
+        ) from None
     except Exception as error:  # a damaged file makes pypdf raise errors of any type
+        # An object that contains itself meets a limit too, and that is damage.
+        if isinstance(error, LimitReachedError) and not str(error).startswith("Detected"):
+            raise UserError(
+                f"{part} is too large or complex for the PDF reader ({str(error).rstrip('.')}).",
+                "Attach the pages that you need as a new PDF, or attach their text.",
+            ) from None
         raise UserError(
             f"{path.name} is damaged, or is not a PDF.", "Save or download it again."
         ) from error

@@ -62,6 +62,7 @@ def _message_parts(message: Message) -> list[str]:
 def _message_fields(message: Message) -> dict[str, object]:
     fields = {**asdict(message), "created": _moment(message.created)}
     del fields["chat"]
+    fields["attachments"] = [{"name": file.name, "text": file.text} for file in message.attachments]
     details = fields.pop("details")
     return fields | details if message.role == "assistant" else fields
 

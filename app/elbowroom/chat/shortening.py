@@ -36,4 +36,4 @@ def _start_of(attachment: Attachment, length: int) -> Attachment:
         text = text[:line_end]
     percent = 100 * len(text) // len(attachment.text)
     part = f"first {percent}%" if percent else f"first {len(text):,} characters"
-    return Attachment(f"{attachment.name} ({part})", text)
+    return Attachment(f"{attachment.name} ({part})", text, attachment.encoding)

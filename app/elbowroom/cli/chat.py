@@ -1,8 +1,8 @@
 """`elbowroom chat`: one reply, or a chat in the terminal."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,16 +20,13 @@ from elbowroom.cli.options import (
     with_settings,
 )
 from elbowroom.cli.output import note, progress_display, show, show_json
+from elbowroom.cli.prompt_input import read_lines, read_prompt
 from elbowroom.diagnostics.report import EngineFailure
-from elbowroom.errors import BadValue, Cancelled, PromptTooLong, UserError
-from elbowroom.plain_text import storable
+from elbowroom.errors import BadValue, Cancelled, UserError
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Progress
 from elbowroom.runner import Event, Runner, check_can_chat
 from elbowroom.settings import ChatSettings, LoadSettings
-from elbowroom.sizes import MIB
-
-_LONGEST_INPUT = 64 * MIB
 
 
 @with_settings(LoadSettings, ChatSettings)
@@ -51,7 +48,7 @@ def chat(
     runner: Runner = invocation.obj
     if sys.stdin is None and prompt in (None, "-"):
         raise BadValue("Standard input is closed.", "Give the prompt as an argument.")
-    message = None if prompt is None else _message(prompt)
+    message = None if prompt is None else read_prompt(prompt)
     path, values = model_and_values(model, preset, options, runner)
     terminal = _Terminal(runner, path, LoadSettings.of(values), json)
     settings = ChatSettings.of(values)
@@ -64,7 +61,7 @@ def chat(
         return
     check_can_chat(runner.describe(path))
     runner.plan(path, terminal.load).accepted()
-    for line in _typed_lines():
+    for line in read_lines():
         try:
             say(line)
         except UserError as error:
@@ -170,29 +167,6 @@ class _Saved:
                 recorder.finish(done)
             history.tidy()
         return done
-
-
-def _message(prompt: str) -> str:
-    if prompt == "-":
-        prompt = sys.stdin.read(_LONGEST_INPUT + 1)
-        if len(prompt) > _LONGEST_INPUT:
-            raise PromptTooLong("Standard input is over 64 MiB, more than any context holds.")
-        prompt = prompt.replace("\r\n", "\n").rstrip("\n")
-    if not prompt.strip():
-        raise BadValue("The prompt is empty.")
-    return storable(prompt)
-
-
-def _typed_lines() -> Iterator[str]:
-    is_terminal = sys.stdin.isatty()
-    if is_terminal:
-        with suppress(ImportError):
-            import readline  # noqa: F401 (importing it gives `input` line editing)
-        note("Ctrl+C stops a reply. Ctrl+D ends the chat.")
-    with suppress(EOFError):
-        while True:
-            if line := input("> " if is_terminal and sys.stdout.isatty() else "").strip():
-                yield line
 
 
 def _left_out(turns: int) -> list[str]:

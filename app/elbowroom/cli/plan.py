@@ -16,7 +16,7 @@ from elbowroom.cli.options import (
     model_and_values,
     with_settings,
 )
-from elbowroom.cli.output import progress_display, show, show_json
+from elbowroom.cli.output import note, progress_display, show, show_json
 from elbowroom.devices.machine import Machine
 from elbowroom.devices.machine_files import built_in_files, read_machine
 from elbowroom.engine.speeds import expectation, stated_expectation
@@ -78,7 +78,7 @@ def _machine(name: str) -> Machine:
     built_in = built_in_files()
     if name not in built_in and not os.access(name, os.F_OK):
         raise BadValue(f"There is no machine file {name!r}.", f"Built in: {', '.join(built_in)}.")
-    return read_machine(built_in.get(name, Path(name)))
+    return read_machine(built_in.get(name, Path(name)), note)
 
 
 def refusal_text(refused: Plan) -> str:

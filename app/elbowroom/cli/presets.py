@@ -55,6 +55,8 @@ def import_file(
         imported = import_preset(presets(), file, name, replace)
     except NameTaken as error:
         raise UserError(error.cause, "Choose another --name, or add --replace.") from None
+    if imported.encoding_note:
+        note(imported.encoding_note)
     show("\n".join([f"Imported {imported.preset.name!r}.", *imported.notes]))
 
 

@@ -1,16 +1,17 @@
 """Machine files: what `devices --json` writes and `plan --machine` reads."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from elbowroom.devices.machine import Gpu, Machine, Speed, Tier, ranked
-from elbowroom.errors import BadValue
+from elbowroom.errors import BadValue, UserError
 from elbowroom.paths import resources_folder
 from elbowroom.sizes import MIB
+from elbowroom.user_files import decode
 
 _MOST_GPUS = 15  # the engine schedules 16 back ends, and one is the processor
 _MOST_TIERS = 64
@@ -29,7 +30,7 @@ def built_in_machines() -> list[Machine]:
     return [read_machine(path) for path in built_in_files().values()]
 
 
-def read_machine(path: Path) -> Machine:
+def read_machine(path: Path, on_note: Callable[[str], None] = lambda _: None) -> Machine:
     from pydantic import TypeAdapter, ValidationError
 
     example = "`elbowroom devices --json` writes one."
@@ -37,9 +38,12 @@ def read_machine(path: Path) -> Machine:
         with path.open("rb") as file:
             content = file.read(MIB + 1)
         if len(content) > MIB:
-            raise BadValue(f"{path} is over 1 MiB, too large for a machine file.", example)
-        fields = json.loads(content)
+            raise UserError(f"{path} is over 1 MiB, too large for a machine file.")
+        decoded = decode(content, path)
+        fields = json.loads(decoded.text)
         machine = TypeAdapter(Machine).validate_python(fields)
+    except UserError as error:
+        raise BadValue(error.cause, example) from None
     except OSError as error:
         raise BadValue(f"The machine file {path} cannot be read: {error.strerror}.") from None
     except ValidationError as error:
@@ -51,6 +55,8 @@ def read_machine(path: Path) -> Machine:
     for record, kind in _records(fields):
         _check_spelling(record, list(kind.__annotations__), path)
     _check_amounts(machine, path)
+    if decoded.encoding:
+        on_note(decoded.note(path))
     gpus = (replace(gpu, backend=gpu.backend.strip().lower()) for gpu in machine.gpus)
     return replace(machine, gpus=tuple(gpus), tiers=ranked(machine.tiers))
 

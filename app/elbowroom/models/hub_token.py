@@ -5,10 +5,12 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from elbowroom.errors import BadValue
+from elbowroom.errors import BadValue, UserError
 from elbowroom.locks import locked
 from elbowroom.paths import config_folder
+from elbowroom.sizes import MIB
 from elbowroom.storage import read_versioned, write_versioned
+from elbowroom.user_files import read_text
 
 HUGGING_FACE = "https://huggingface.co"
 _VERSION = 1
@@ -24,8 +26,8 @@ def hub_token() -> str:
     if not token and hub_endpoint() == HUGGING_FACE:
         from huggingface_hub.constants import HF_TOKEN_PATH
 
-        with suppress(OSError, UnicodeError):
-            token = Path(HF_TOKEN_PATH).read_text(encoding="utf-8-sig")
+        with suppress(UserError):
+            token = read_text(Path(HF_TOKEN_PATH), MIB).text
     return _checked(token)
 
 

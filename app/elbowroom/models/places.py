@@ -9,7 +9,10 @@ from pathlib import Path
 
 import platformdirs
 
+from elbowroom.errors import UserError
 from elbowroom.paths import models_folder
+from elbowroom.sizes import MIB
+from elbowroom.user_files import read_text
 
 OLLAMA_SERVICE_FOLDER = Path("/usr/share/ollama/.ollama/models")
 
@@ -82,12 +85,14 @@ def typed_path(text: str) -> Path:
 
 def _lm_studio_folders(home: Path) -> list[Path]:
     pointer = ""
-    with suppress(OSError, UnicodeError):
-        pointer = (home / ".lmstudio-home-pointer").read_text(encoding="utf-8-sig").strip()
+    with suppress(UserError):
+        pointer = read_text(home / ".lmstudio-home-pointer", MIB).text.strip()
     homes = [typed_path(pointer)] if pointer else [home / ".cache/lm-studio", home / ".lmstudio"]
     folders = [folder / "models" for folder in homes]
     for folder in homes:
-        with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
-            if moved := json.loads((folder / "settings.json").read_bytes())["downloadsFolder"]:
+        with suppress(UserError, ValueError, KeyError, TypeError, RecursionError):
+            if moved := json.loads(read_text(folder / "settings.json", MIB).text)[
+                "downloadsFolder"
+            ]:
                 folders.append(typed_path(moved))
     return folders

@@ -87,6 +87,13 @@ def ticked(value):
     return {"checked": True, "value": value}
 
 
+def test_a_modelfile_from_an_old_editor_is_read_and_its_encoding_named(imported):
+    system = "Réponds en français, à la manière d'un élève très sérieux."
+    result = imported(f"SYSTEM {system}".encode("cp1252"))
+    assert result.preset.changes == {"system": system}
+    assert result.encoding_note == "Modelfile was read as Windows-1252."
+
+
 @pytest.mark.parametrize("saved_as", SAVED_AS)
 @pytest.mark.parametrize("sample", EXPECTED)
 def test_a_file_reads_the_same_however_it_was_saved(imported, sample, saved_as):
@@ -210,7 +217,6 @@ def test_a_bad_value_names_its_field_and_range_and_changes_nothing(imported, con
         ({"operation": {"fields": [3]}}, "not laid out"),
         (lm_studio(x={"checked": "no", "value": 1}), "true or false"),
         (b"GGUF\3\0\0\0", "binary"),
-        ("SYSTEM café".encode("cp1252"), "save it as UTF-8"),
         pytest.param("#" * (MAX_IMPORT_BYTES + 1), "limit is 1.0 MiB", id="large"),
     ],
 )

@@ -5,6 +5,7 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent, QInputMethodEvent
 from PySide6.QtWidgets import (
     QApplication,
     QFileDialog,
+    QLabel,
     QLineEdit,
     QPlainTextEdit,
     QToolButton,
@@ -217,6 +218,16 @@ def test_the_paper_clip_attaches_several_files(qtbot, pane, tmp_path):
     dialog.accept()
     qtbot.waitUntil(lambda: [file.text for file in pane.composer.draft.attachments] == ["a", "b"])
     assert pane.window().focusWidget() is pane.composer.box
+
+
+def test_an_attachment_shows_its_encoding_unless_it_is_utf_8(qtbot, pane, tmp_path):
+    for encoding in ("cp1252", "utf-8"):
+        (tmp_path / encoding).write_text("Name;Stadt\nMüller;Köln\nWeiß;Zürich", encoding)
+        drop(pane, tmp_path / encoding)
+    qtbot.waitUntil(lambda: len(pane.composer.draft.attachments) == 2)
+    labels = [label for label in pane.composer.files.findChildren(QLabel) if not label.isHidden()]
+    assert not any("UTF" in label.text() for label in labels)
+    assert any(label.text().startswith("Windows-1252 · ") for label in labels)
 
 
 def test_the_system_prompt_is_edited_in_its_dialog(pane):

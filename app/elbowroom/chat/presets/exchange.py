@@ -11,11 +11,11 @@ from elbowroom.chat.presets.lm_studio import is_lm_studio, read_lm_studio
 from elbowroom.chat.presets.modelfile import read_modelfile
 from elbowroom.chat.presets.preset import FORMAT_VERSION, MAX_NAME_LENGTH, Preset, tidy_name
 from elbowroom.chat.presets.store import Presets
-from elbowroom.chat.user_files import read_text
 from elbowroom.errors import BadValue, UserError
 from elbowroom.settings import SETTINGS
 from elbowroom.sizes import MIB
 from elbowroom.storage import save_export
+from elbowroom.user_files import read_text
 from elbowroom.validation import validated_value
 
 MAX_IMPORT_BYTES = MIB
@@ -29,6 +29,7 @@ _FILE_TYPE_WORDS = re.compile(r"^modelfile[._ -]+|([._ -](modelfile|preset|json|
 class Imported:
     preset: Preset
     notes: tuple[str, ...]  # what the user should know, in plain text
+    encoding_note: str
 
 
 def exported(preset: Preset) -> str:
@@ -45,10 +46,10 @@ def import_preset(
     presets: Presets, path: Path, name: str | None = None, overwrite: bool = False
 ) -> Imported:
     """A `name` that is taken is refused. The file's own name gets a number instead."""
-    text = read_text(path, MAX_IMPORT_BYTES)
+    decoded = read_text(path, MAX_IMPORT_BYTES)
     notes = []
     try:
-        draft = _read(text, path)
+        draft = _read(decoded.text, path)
         if draft.values.pop(_PRIVATE, None):
             notes.append("Remote devices were left out: an imported file cannot name them.")
         values = {setting: _checked(draft, setting) for setting in draft.values}
@@ -61,7 +62,7 @@ def import_preset(
         preset = presets.save(wanted, values, overwrite)
     elif (preset := presets.save_numbered(wanted, values)).name != wanted:
         notes.append(f"The name {wanted!r} was taken.")
-    return Imported(preset, tuple(notes))
+    return Imported(preset, tuple(notes), decoded.note(path.name))
 
 
 def _read(text: str, path: Path) -> Draft:

@@ -157,6 +157,7 @@ def _read(path: Path, _: object) -> Attachment:
 def _cost(slot: Slot) -> str:
     if not slot.attachment:
         return "Reading…"
+    encoding = f"{slot.attachment.encoding} · " if slot.attachment.encoding else ""
     if slot.tokens is None:
-        return f"{len(slot.attachment.text):,} characters"
-    return f"{slot.tokens:,} tokens"
+        return f"{encoding}{len(slot.attachment.text):,} characters"
+    return f"{encoding}{slot.tokens:,} tokens"

@@ -41,7 +41,8 @@ class MachinePicker(QComboBox):
             self._add([machine])
             self._what_if.imagine(machine)
 
-        self._background.start(lambda _: read_machine(path), opened, self._report)
+        note = self._session.notice.emit
+        self._background.start(lambda _: read_machine(path, note), opened, self._report)
 
     def _add(self, machines: list[Machine]) -> None:
         for machine in machines:

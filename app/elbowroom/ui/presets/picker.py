@@ -204,8 +204,8 @@ class PresetPicker(QPushButton):
             imported = import_preset(self._presets, path)
             self._selection.choose(imported.preset)
             heading = f"Imported “{self.name}”"
-            if imported.notes:
-                Dialog(self, heading, "\n\n".join(imported.notes)).open()
+            if notes := [*filter(None, [imported.encoding_note]), *imported.notes]:
+                Dialog(self, heading, "\n\n".join(notes)).open()
             else:
                 self._session.notice.emit(f"{heading}.")
 
