@@ -1,11 +1,7 @@
 """Run one command, and turn its outcome into an exit status."""
 
-import io
-import os
-import sys
-
 from elbowroom.cli.exit_status import DOES_NOT_FIT, DONE, FAILED, INTERRUPTED, WRONG_USAGE
-from elbowroom.cli.output import note
+from elbowroom.cli.output import note, set_up_streams
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import BadValue, Cancelled, UserError
 from elbowroom.logs import log_failure, start_logging
@@ -14,10 +10,7 @@ from elbowroom.runner import Runner
 
 
 def run(arguments: list[str]) -> int:
-    for stream in (sys.stdin, sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            encoding = "utf-8-sig" if stream is sys.stdin else "utf-8"
-            stream.reconfigure(encoding=encoding, errors="replace")
+    set_up_streams()
     start_logging()
     try:
         with Runner() as runner:
@@ -41,9 +34,7 @@ def run(arguments: list[str]) -> int:
     except (Cancelled, KeyboardInterrupt):
         return INTERRUPTED
     except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again when it flushes.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILED
+        return FAILED  # the reader has gone, as `head` does
     except Exception as error:
         log_failure(error)
         note(f"Elbowroom failed: {type(error).__name__}: {error}")

@@ -15,7 +15,7 @@ def list_chats() -> None:
     """Print the name of each chat, newest first."""
     from elbowroom.chat.history import History
 
-    with History() as history:
+    with History(read_only=True) as history:
         names = [chat.name for chat in history.chats()]
     if names:
         show("\n".join(names))
@@ -30,7 +30,7 @@ def export(
     from elbowroom.chat.export import as_json, as_markdown
     from elbowroom.chat.history import History
 
-    with History() as history:
+    with History(read_only=True) as history:
         chat = history.named(name)
         if not chat:
             raise UserError(

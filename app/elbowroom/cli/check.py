@@ -62,12 +62,14 @@ def check(
             lambda progress, _: on_progress(progress),
             cancel,
         )
-    if json:
-        show_json(report_json(result))
-    else:
-        show(report_text(result))
-    if export:
-        save_report(result, export)
+    try:
+        if json:
+            show_json(report_json(result))
+        else:
+            show(report_text(result))
+    finally:
+        if export:
+            save_report(result, export)
     if result.cancelled and result.status is not Status.FAULTY:
         raise Cancelled
     if result.status is not Status.PASSED:

@@ -1,12 +1,15 @@
 """Results go to standard output; progress and notes to standard error."""
 
+import io
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TextIO
+from typing import Any, TextIO
 
+from elbowroom.errors import UserError
 from elbowroom.progress import Progress
 from elbowroom.sizes import format_size
 
@@ -14,6 +17,47 @@ from elbowroom.sizes import format_size
 _CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _BAR_WIDTH = 24
 _WIPE_LINE = "\r\x1b[K"
+
+
+class _Descriptor(io.RawIOBase):
+    """Standard output or error, unbuffered, so that no failure is left for the exit to meet."""
+
+    def __init__(self, stream: TextIO | None, is_for_results: bool) -> None:
+        # In place of a closed one, a descriptor that refuses every write.
+        buffer = stream.buffer if stream else io.FileIO(os.open(os.devnull, os.O_RDONLY), "w")
+        self._file: Any = getattr(buffer, "raw", buffer)
+        self._is_for_results = is_for_results
+        self.name = "<stdout>" if is_for_results else "<stderr>"
+
+    def fileno(self) -> int:
+        return int(self._file.fileno())
+
+    def isatty(self) -> bool:
+        return bool(self._file.isatty())
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) or 0 :]
+        except OSError as error:
+            # A note that is lost is no reason to lose the result too.
+            if self._is_for_results:
+                if isinstance(error, BrokenPipeError):
+                    raise
+                raise UserError(f"Standard output cannot be written: {error.strerror}.") from None
+        return len(data)
+
+
+def set_up_streams() -> None:
+    """Write UTF-8, and put a failed write into words, whichever library makes it."""
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(descriptor, "utf-8", "replace", write_through=True)
+        for descriptor in (_Descriptor(sys.stdout, True), _Descriptor(sys.stderr, False))
+    )
 
 
 def show(text: str, end: str = "\n") -> None:

@@ -1,9 +1,10 @@
 """The SQLite file: opening, upgrading, transactions, and what its errors mean to a user."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from elbowroom.chat.history.migrations import MIGRATIONS
@@ -22,8 +23,10 @@ class HistoryUnavailable(UserError):
 class Database:
     """Opens on first use. Any thread may call it: each use borrows a connection."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, read_only: bool = False) -> None:
+        """With `read_only`, it also opens on a disk that is full or cannot be written."""
         self.path = path
+        self._read_only = read_only
         self._idle: list[sqlite3.Connection] = []
         self._damage: UnreadableFile | None = None
 
@@ -33,7 +36,7 @@ class Database:
             try:
                 connection = self._idle.pop()
             except IndexError:
-                connection = self._open()
+                connection = self._open_to_read() if self._read_only else self._open()
             try:
                 yield connection
             finally:
@@ -64,9 +67,23 @@ class Database:
         # SQLite gives its other two files the mode of this one.
         with suppress(FileExistsError):
             self.path.touch(mode=0o600, exist_ok=False)
-        connection = sqlite3.connect(
-            self.path, timeout=_PATIENCE_S, isolation_level=None, check_same_thread=False
-        )
+        return self._prepared(_connect(self.path))
+
+    def _open_to_read(self) -> sqlite3.Connection:
+        if not self.path.exists():
+            return self._prepared(_connect(":memory:"))
+        try:
+            return self._open()
+        except sqlite3.OperationalError as error:
+            if _code(error) not in _CANNOT_WRITE:
+                raise
+        connection = _connect_without_writing(self.path)
+        if self._version(connection) < len(MIGRATIONS):
+            with closing(connection) as older:
+                older.backup(connection := _connect(":memory:"))
+        return self._prepared(connection)
+
+    def _prepared(self, connection: sqlite3.Connection) -> sqlite3.Connection:
         try:
             version = self._version(connection)
             for pragma in ("synchronous = FULL", "secure_delete = ON", "foreign_keys = ON"):
@@ -129,6 +146,31 @@ _ADVICE = {
     sqlite3.SQLITE_BUSY: _CLOSE_OTHER,
     sqlite3.SQLITE_PROTOCOL: _CLOSE_OTHER,
 }
+_CANNOT_WRITE = {code for code, advice in _ADVICE.items() if advice != _CLOSE_OTHER}
+
+
+def _connect(name: Path | str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        name,
+        timeout=_PATIENCE_S,
+        isolation_level=None,
+        check_same_thread=False,
+        uri=isinstance(name, str),
+    )
+
+
+def _connect_without_writing(path: Path) -> sqlite3.Connection:
+    """Even to read, SQLite makes a write-ahead log and an index of it beside the file."""
+    path = path.resolve()
+    if not Path(f"{path}-wal").exists():
+        return _connect(f"{path.as_uri()}?immutable=1")
+    # The log may hold the newest messages. Its index stays in memory in exclusive mode, whose
+    # lock a read-only file cannot take.
+    connection = _connect(
+        f"{path.as_uri()}?mode=ro&vfs={'win32' if os.name == 'nt' else 'unix'}-none"
+    )
+    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return connection
 
 
 def _code(error: Exception) -> int:

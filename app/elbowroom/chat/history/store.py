@@ -21,8 +21,8 @@ _MOST_HITS = 100
 class History:
     """Any thread, and several programs at once, may use it. Methods raise `UserError`."""
 
-    def __init__(self, path: Path | None = None) -> None:
-        self.database = Database(path or data_folder() / "chats.sqlite3")
+    def __init__(self, path: Path | None = None, read_only: bool = False) -> None:
+        self.database = Database(path or data_folder() / "chats.sqlite3", read_only)
 
     def __enter__(self) -> Self:
         return self
