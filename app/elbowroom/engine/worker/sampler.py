@@ -11,6 +11,9 @@ from elbowroom.engine.worker.tokenizer import Tokenizer
 from elbowroom.models.info import ModelInfo
 from elbowroom.settings import SETTINGS
 
+# Logits are divided by the temperature in single precision, where a tiny one makes them infinite.
+_LEAST_TEMPERATURE = 1e-6
+
 
 @contextmanager
 def sampler(
@@ -48,7 +51,7 @@ def _steps(
         for token in prompt[-window:]:
             llama.llama_sampler_accept(penalties, token)
         yield penalties
-    if values["temperature"] == 0:
+    if values["temperature"] < _LEAST_TEMPERATURE:
         yield llama.llama_sampler_init_greedy()
         return
     yield llama.llama_sampler_init_top_k(values["top_k"])
