@@ -1,12 +1,14 @@
 """Prompts, with the engine's real tokenizers."""
 
 import ctypes
+import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from elbowroom.chat.prompt import PromptBuilder
+from elbowroom.chat.prompt_size import bounded
 from elbowroom.chat.turns import Question, Turn
 from elbowroom.engine.worker.bindings import llama
 from elbowroom.engine.worker.header import read_header
@@ -14,9 +16,10 @@ from elbowroom.engine.worker.log import EngineLog
 from elbowroom.engine.worker.model import Model
 from elbowroom.engine.worker.tokenizer import Tokenizer
 from elbowroom.errors import BadModel, PromptTooLong
-from elbowroom.settings import ChatSettings
+from elbowroom.progress import Cancel
+from elbowroom.settings import ChatSettings, LoadSettings
 from tests.support import shapes
-from tests.support.asking import ask, peak_resident, workers
+from tests.support.asking import Answer, ask, peak_resident, workers
 
 LOG = EngineLog()
 ROLES = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
@@ -151,6 +154,40 @@ def test_a_huge_message_is_refused_within_the_plan(runner, tiny_model, size, cau
         ask(runner, tiny_model, "a" * size, grow_cache=False)
     assert peak_resident(workers()[0]) <= runner.loaded.peak_bytes
     assert ask(runner, tiny_model, "a" * size, "b", "c").prompted.turns_left_out == 2
+
+
+@pytest.mark.parametrize(
+    ("count", "text", "reasoning", "kept"),
+    [(400, 30_000, 0, 0), (40, 10, 600_000, 40), (100_000, 1, 0, 100)],
+    ids=["long messages", "long reasoning", "many messages"],
+)
+def test_a_huge_chat_stays_within_the_plan(runner, tiny_model, count, text, reasoning, kept):
+    earlier = (
+        Turn(("user", "assistant")[i % 2], "ab"[i % 2] * text, "r" * (reasoning * (i % 2)))
+        for i in range(count)
+    )
+    question = Question((*earlier, Turn("user", "c")), ChatSettings(max_tokens=1))
+    load, answer = LoadSettings(context=2048, grow_cache=False), Answer()
+    runner.reply(tiny_model, load, question, answer.events.append, Cancel())
+    runner.read_ahead(tiny_model, load, question, Cancel())
+    assert peak_resident(workers()[0]) <= runner.loaded.peak_bytes
+    assert kept <= count - answer.prompted.turns_left_out <= 2 * kept
+
+
+def test_turns_that_are_never_sent_cost_neither_context_nor_the_cache(vocabulary):
+    builder, dice = PromptBuilder(ROLES, vocabulary), random.Random(1)
+    turns, starts, unsent = (), [], []
+    for number in range(150):
+        turns += (Turn("user", f"{number} " + "a" * dice.randrange(30)),)
+        sent = bounded(Question(turns, ChatSettings()), 256)
+        prompt = builder.build(sent, 256)
+        unsent.append(len(turns) - len(sent.turns))
+        starts.append(unsent[-1] + prompt.turns_left_out)
+        assert spelled(vocabulary, prompt).startswith(f"<s>[user]{turns[starts[-1]].text}")
+        assert prompt.turns_left_out or not unsent[-1]  # more was sent than fits
+        turns += (Turn("assistant", "b" * dice.randrange(1, 30)),)
+    assert len(sent.turns) < len(turns) / 2
+    assert len(set(unsent)) < 20
 
 
 @pytest.mark.parametrize(

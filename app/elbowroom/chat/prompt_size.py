@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
-from elbowroom.chat.turns import Question
+from elbowroom.chat.turns import Question, Turn
 from elbowroom.errors import BadValue, PromptTooLong
 
 _MOST_CHARACTERS_A_TOKEN = 32  # far above any real text
 _USUAL_CHARACTERS_A_TOKEN = 4
+_TURN_CHARACTERS = 2 * _MOST_CHARACTERS_A_TOKEN  # even an empty turn takes tokens
 
 
 def bounded(question: Question, context: int, trained: int = 0) -> Question:
-    """Earlier turns are cut only where they are so long that they will be left out anyway."""
+    """Without the oldest turns and reasoning, where no context of this size could reach them."""
     turns, most = question.turns, context * _MOST_CHARACTERS_A_TOKEN
     last = 0 if question.is_whole else last_asked(question)
     size = len(question.settings.system) + sum(len(turn.text) for turn in turns[last:])
@@ -19,8 +20,29 @@ def bounded(question: Question, context: int, trained: int = 0) -> Question:
     if size > most:
         about = size // _USUAL_CHARACTERS_A_TOKEN
         raise too_long(question, f"has {size:,} characters", about, context, trained)
-    earlier = (replace(turn, text=turn.text[:most]) for turn in turns[:last])
-    return replace(question, turns=(*earlier, *turns[last:]))
+    if question.is_whole:
+        return question
+    # Most templates omit earlier reasoning, so its length must not cost a turn its place.
+    kept, room = [], most
+    for turn in reversed(turns[_first_in_reach(turns, last, most) :]):
+        kept.append(replace(turn, reasoning=turn.reasoning[:room]))
+        room -= len(kept[-1].reasoning)
+    return replace(question, turns=tuple(reversed(kept)))
+
+
+def _first_in_reach(turns: tuple[Turn, ...], last: int, most: int) -> int:
+    """It moves in large steps, since a new first turn costs the prompt cache."""
+    sizes = [len(turn.text) + _TURN_CHARACTERS for turn in turns]
+    left, step = sum(sizes), most // 4
+    passed = step
+    for index, turn in enumerate(turns[:last]):
+        if passed >= step and (turn.role == "user" or not index):
+            if left <= most + step:
+                return index
+            passed = 0
+        passed += sizes[index]
+        left -= sizes[index]
+    return last
 
 
 def last_asked(question: Question) -> int:

@@ -80,7 +80,8 @@ class LoadedModel:
         self.ready = True
 
     def reply(self, question: Question, on_event: Callable[[Any], None], cancel: Cancel) -> Done:
-        prompt_tokens = 0
+        sent = bounded(question, self.plan.layout.context, self.plan.model.trained_context)
+        prompt_tokens, unsent = 0, len(question.turns) - len(sent.turns)
 
         def note(event: object) -> None:
             nonlocal prompt_tokens
@@ -89,15 +90,14 @@ class LoadedModel:
             elif isinstance(event, Prompted):
                 self._tokens_in_context = min(self._tokens_in_context, event.tokens)
                 prompt_tokens = event.tokens
-                event, self._untold = replace(event, notes=(*self._untold, *event.notes)), ()
+                notes, self._untold = (*self._untold, *event.notes), ()
+                event = replace(event, turns_left_out=unsent + event.turns_left_out, notes=notes)
             elif isinstance(event, Progress) and event.unit == "tokens":
                 self._tokens_in_context = prompt_tokens - round(event.total - event.done)
             on_event(event)
 
-        trained = self.plan.model.trained_context
-        request = messages.Reply(bounded(question, self.plan.layout.context, trained))
         with self._matcher.in_use() if question.schema else nullcontext():
-            return self._ask(request, note, cancel)
+            return self._ask(messages.Reply(sent), note, cancel)
 
     def read_ahead(self, question: Question, cancel: Cancel) -> None:
         """Nobody waits for this, so a failure is reported like one between replies."""
