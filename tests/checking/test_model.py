@@ -164,6 +164,7 @@ def test_a_checksum_of_format_1_opens_whole(copy):
         "origin": Origin.DOWNLOAD,
         "size": 4,
         "modified_ns": 1799064000123456789,
+        "blocks": [],
     }
 
 

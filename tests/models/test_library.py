@@ -122,7 +122,7 @@ def test_a_name_never_moves_to_a_namesake(user):
 )
 def test_names_are_unique_and_need_no_quoting(models):
     found = [
-        Found(title, Path(folder, f"{index}.gguf"), source, 0, 0, (0, index))
+        Found(title, Path(folder, f"{index}.gguf"), source, 0, 0, (0, index), ())
         for index, (title, source, folder) in enumerate(models)
     ]
     names = unique_names(found)

@@ -64,7 +64,7 @@ def full_size(folder, name, chats=False, quantisation=Q4_0):
     return path
 
 
-def tiny(path, kind="attention", template=CHATML, fill=None, architecture=None, extra=None):
+def tiny(path, kind="attention", template=CHATML, fill=None, architecture=None, extra=None, seed=1):
     """It chats, in random bytes, one token for each byte."""
     width, wide, layers = 128, 256, 2
     writer = _writer(path, architecture or TINY[kind], layers, width, 8192)
@@ -93,7 +93,7 @@ def tiny(path, kind="attention", template=CHATML, fill=None, architecture=None, 
         blocks = [_mamba(writer, width)] * layers
     if extra:
         extra(writer)
-    random = np.random.default_rng(1)
+    random = np.random.default_rng(seed)
     for name, shape in (ends | _blocks(blocks)).items():
         values = random.normal(0, shape[-1] ** -0.5, shape)
         values = np.ones(shape) if "norm" in name else -abs(values) if "ssm_a" in name else values

@@ -20,6 +20,7 @@ from elbowroom.engine.supervisor import Worker
 from elbowroom.engine.tuned import read_tuned
 from elbowroom.errors import BadModel, Cancelled, UserError
 from elbowroom.models.faults import AGAIN, check_start
+from elbowroom.models.identity import fingerprint
 from elbowroom.models.info import ModelInfo
 from elbowroom.planning.expected import Expected
 from elbowroom.planning.fit import Fitter
@@ -31,7 +32,7 @@ from elbowroom.settings import LoadSettings
 from elbowroom.storage import UnreadableFile
 
 T = TypeVar("T")
-_Version = tuple[Path, int, int]
+_Version = tuple[Path, str]
 
 _DRY_RUN_TOKEN_BYTES = 128  # a dry run still makes the cache's record of each token
 _ESTIMATE = "The compute buffer on a GPU that is not at hand is an estimate."
@@ -214,5 +215,4 @@ def _blamed_on_file(error: UserError, request: object, path: Path) -> UserError:
 
 def _version(path: Path) -> _Version:
     check_start(path)
-    status = path.stat()
-    return path.absolute(), status.st_size, status.st_mtime_ns
+    return path.absolute(), fingerprint(path)

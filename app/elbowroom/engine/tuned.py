@@ -1,12 +1,14 @@
 """The fastest settings that `tune` found, for each model on each machine."""
 
+import os
 import platform
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from elbowroom.devices.machine import Machine
 from elbowroom.devices.system import usable_cores
-from elbowroom.models.identity import fingerprint
+from elbowroom.models.identity import content_key, path_key
 from elbowroom.paths import config_folder
 from elbowroom.settings import LoadSettings
 from elbowroom.storage import checking_values, read_versioned, write_versioned
@@ -30,6 +32,14 @@ def write_tuned(model: Path, machine: Machine, values: dict[str, Any]) -> None:
 
 
 def _path(model: Path, machine: Machine) -> Path:
-    gpus = [gpu.name for gpu in machine.gpus]
-    key = fingerprint(model, platform.node(), usable_cores(), gpus)
-    return config_folder() / "tuned" / f"{key}.json"
+    """A result that was stored by size and time alone goes to the first file that asks."""
+    hardware = platform.node(), usable_cores(), [gpu.name for gpu in machine.gpus]
+    path, former = (
+        config_folder() / "tuned" / f"{key(model, *hardware)}.json"
+        for key in (content_key, path_key)
+    )
+    if os.access(path, os.F_OK) or not os.access(former, os.F_OK):
+        return path
+    with suppress(OSError):
+        former.rename(path)
+    return former if former.exists() else path  # the folder may be read-only

@@ -1,21 +1,23 @@
 """The SHA-256 that a model file is known to have had, and where that is known from."""
 
 import hashlib
+import operator
 import os
 import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
 from elbowroom.errors import UserError
+from elbowroom.models.identity import block_checksums
 from elbowroom.paths import data_folder
 from elbowroom.sizes import MIB
 from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
 
-_VERSION = 1
+_VERSION = 2
 # Ollama and the Hugging Face cache name a file after its content.
 _BLOB = re.compile(r"(?:sha256-)?([0-9a-f]{64})")
 
@@ -33,12 +35,16 @@ class Checksum:
     origin: Origin
     size: int
     modified_ns: int
+    blocks: list[int] = field(default_factory=list)  # format 1 has none
 
     def binds(self, path: Path) -> bool:
         """Users may write over their own files. What Elbowroom fetched should stay as it came."""
         status = path.stat()
         is_untouched = (self.size, self.modified_ns) == (status.st_size, status.st_mtime_ns)
-        return is_untouched or self.origin is not Origin.CHECK
+        # Decay changes a few blocks, and another model nearly all.
+        changed = sum(map(operator.ne, self.blocks, block_checksums(path)))
+        is_replaced = changed > len(self.blocks) / 2
+        return (is_untouched and not is_replaced) or self.origin is not Origin.CHECK
 
 
 def sha256_of(
@@ -60,7 +66,8 @@ def remember(path: Path, origin: Origin, sha256: str | None = None) -> None:
     with suppress(OSError, UserError):
         digest, status = sha256_of(path) if sha256 is None else sha256, path.stat()
         if len(digest) == 64:
-            checksum = Checksum(digest, origin, status.st_size, status.st_mtime_ns)
+            blocks = block_checksums(path)
+            checksum = Checksum(digest, origin, status.st_size, status.st_mtime_ns, blocks)
             write_versioned(_record(path), _VERSION, asdict(checksum))
 
 

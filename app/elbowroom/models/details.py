@@ -31,7 +31,7 @@ class Details:
 
 
 class DetailsCache:
-    """A file is read again when its size or time changes."""
+    """A file is read again when it has been changed or replaced."""
 
     def __init__(self, models: Sequence[Model]) -> None:
         self._path = cache_folder() / "model-details.json"
@@ -107,7 +107,7 @@ def format_parameters(count: int) -> str:
 
 
 def _stamp(model: Model) -> list[int]:
-    return [model.size, model.modified_ns, os.access(model.path, os.R_OK)]
+    return [model.size, model.modified_ns, *model.change_stamps, os.access(model.path, os.R_OK)]
 
 
 def _restored(path: Path, record: dict[str, Any]) -> Details:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from elbowroom.errors import UserError
 from elbowroom.models.file_names import is_model_name
+from elbowroom.models.identity import change_stamp
 from elbowroom.models.places import Place, Source, is_own_folder
 from elbowroom.models.shards import first_shard_name, model_stem, shard_names
 from elbowroom.plain_text import storable
@@ -32,6 +33,7 @@ class Found:
     size: int  # of every shard
     modified_ns: int
     identity: tuple[int, int | str]  # the same for every link to one file
+    change_stamps: tuple[int, ...]  # of every shard
 
 
 def scan(place: Place) -> Iterator[Found]:
@@ -67,6 +69,7 @@ def model_at(path: Path, source: Source, title: str = "") -> Found | None:
         sum(shard.st_size for shard in shards),
         max(shard.st_mtime_ns for shard in shards),
         (shards[0].st_dev, shards[0].st_ino or str(path)),
+        tuple(map(change_stamp, shards)),
     )
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from elbowroom.engine.worker.model import MOST_OUTPUTS, outputs
 from elbowroom.engine.worker.sequence import Sequence
 from elbowroom.errors import UserError
-from elbowroom.models.identity import fingerprint
+from elbowroom.models.identity import content_key
 from elbowroom.paths import cache_folder
 from elbowroom.planning.footprint import Layout
 from elbowroom.progress import Cancel
@@ -31,7 +31,7 @@ class BatchCosts:
         self._sequence = sequence
         self._sizes = [size for size in _SIZES if size <= outputs(layout)]
         kernels = sequence.kernels and sequence.kernels.level.name
-        self._key = fingerprint(model, replace(layout, context=0), kernels)
+        self._key = content_key(model, replace(layout, context=0), kernels)
         self._by_depth: dict[int, dict[int, float]] = {}
 
     def here(self, cancel: Cancel) -> dict[int, float]:

@@ -22,6 +22,7 @@ from elbowroom.engine.worker.sequence import Sequence
 from elbowroom.engine.worker.sharing import share
 from elbowroom.engine.worker.status import Status
 from elbowroom.engine.worker.tokenizer import Tokenizer
+from elbowroom.models.identity import fingerprint
 from elbowroom.progress import Cancel, Progress
 
 if TYPE_CHECKING:
@@ -145,6 +146,7 @@ class Engine:
                 reported = fraction
                 self._send(Progress("Loading the model", fraction, 1))
 
+        version = fingerprint(request.path)  # first, as the file may be replaced while it is read
         model = Model(request.path, placed, layout.cpu_experts, self._log, on_progress)
         if remotes:
             gpus.watch_links(is_uploading=False)
@@ -155,6 +157,6 @@ class Engine:
         if header.info.can_chat:
             status.enter(Step.READING)
             status.token_s = sequence.warm_up()
-            self._replier = Replier(header, model, layout, sequence, status, self._send)
+            self._replier = Replier(header, model, version, layout, sequence, status, self._send)
         placer.settle()
         return placer.refusal

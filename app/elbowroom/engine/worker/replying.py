@@ -27,7 +27,7 @@ from elbowroom.engine.worker.status import Status
 from elbowroom.engine.worker.stream import Stream
 from elbowroom.engine.worker.tokenizer import Tokenizer
 from elbowroom.errors import BadValue, Cancelled
-from elbowroom.models.identity import fingerprint
+from elbowroom.models.identity import content_key
 from elbowroom.planning.footprint import Layout
 from elbowroom.progress import Cancel, Progress
 
@@ -42,6 +42,7 @@ class Replier:
         self,
         header: Header,
         model: Model,
+        model_fingerprint: str,
         layout: Layout,
         sequence: Sequence,
         status: Status,
@@ -52,9 +53,9 @@ class Replier:
         self.tokenizer = Tokenizer(model.vocabulary)
         self._prompts = PromptBuilder(header.template, self.tokenizer, info.trained_context)
         # All that decides the values in a state, and how they are laid out.
-        key = fingerprint(
-            info.path,
-            fingerprint(Path(llama._lib._name)),  # its version string is not that of one build
+        key = content_key(
+            Path(llama._lib._name),  # its version string is not that of one build
+            model_fingerprint,
             layout.kv_type,
             model.has_flash_attention(layout),
             header.has_long_rope and layout.context,
