@@ -1,7 +1,7 @@
 """What checking a draft costs on this machine.
 
-Measured once, when first needed, and then kept: other costs would give other batches, which round
-differently, and a seed would no longer repeat its reply.
+Measured once, when first needed, and then kept. A seeded reply goes by fixed costs instead: other
+timings would give other batches, which round differently.
 """
 
 import math
@@ -21,7 +21,7 @@ from elbowroom.progress import Cancel
 from elbowroom.storage import read_versioned, reading_cache, write_versioned
 
 _VERSION = 1
-_SIZES = (1, 2, 4, 8, 12, MOST_OUTPUTS)
+_FIXED = {1: 1.0, 2: 1.5, 4: 2.0, 8: 3.0, 12: 4.0, MOST_OUTPUTS: 5.0}
 _DEPTHS = (1024, 4096, 16384)  # attention's share of the cost grows with the depth
 _TIME_FOR_REPEATS_S = 0.1
 
@@ -29,7 +29,8 @@ _TIME_FOR_REPEATS_S = 0.1
 class BatchCosts:
     def __init__(self, model: Path, layout: Layout, sequence: Sequence) -> None:
         self._sequence = sequence
-        self._sizes = [size for size in _SIZES if size <= outputs(layout)]
+        self._sizes = [size for size in _FIXED if size <= outputs(layout)]
+        self.fixed = {size: _FIXED[size] for size in self._sizes}
         kernels = sequence.kernels and sequence.kernels.level.name
         self._key = content_key(model, replace(layout, context=0), kernels)
         self._by_depth: dict[int, dict[int, float]] = {}

@@ -69,7 +69,8 @@ class Replier:
         prompt = self._prompt(question)
         self._constrain(question, prompt)
         self._send(Prompted(len(prompt.tokens), prompt.turns_left_out, prompt.notes))
-        cached = self._reuse(question, prompt.tokens)
+        ends = self._fixed_batch_ends(question, prompt.tokens)
+        cached = self._reuse(question, prompt.tokens, ends)
         unread = len(prompt.tokens) - cached
         stop = (*question.settings.stop, *(() if question.schema else prompt.stop))
         reply = ReplyText(stop, prompt.opening)
@@ -79,7 +80,7 @@ class Replier:
             self._send(Progress("Reading the prompt", done - cached, unread, "tokens"))
 
         try:
-            self.sequence.read(prompt.tokens, on_progress, cancel)
+            self.sequence.read(prompt.tokens, on_progress, cancel, ends=ends)
             finish = self._write(question, prompt.tokens, stream, cancel)
         except Cancelled:
             finish = "cancelled"
@@ -98,13 +99,23 @@ class Replier:
             return one[: shared_length(one, other)]
 
         tokens = settled(draft.text)
-        if not self.sequence.can_cut:
+        if (ends := self._fixed_batch_ends(question, tokens)) is not None:
+            del tokens[max(ends, default=0) :]  # part of a batch could not be reused
+        elif not self.sequence.can_cut:
             del tokens[-CHECKPOINT_MARGIN:]  # so that sending still passes its checkpoint's place
-        if shared_length(self.sequence.tokens, tokens) < len(tokens):
+        going_on = [*tokens, 0]  # no logits are needed, so the last token too may be reused
+        if self.sequence.reusable(going_on, ends) < len(tokens):
             typed = 0 if self.sequence.can_cut else len(tokens) - len(settled(""))
-            self._reuse(question, tokens)
+            self._reuse(question, going_on, ends)
             with suppress(Cancelled):
-                self.sequence.read(tokens, lambda _: None, cancel, may_change=max(1, typed))
+                self.sequence.read(tokens, lambda _: None, cancel, max(1, typed), ends)
+
+    def _fixed_batch_ends(self, question: Question, tokens: list[int]) -> list[int] | None:
+        """None without a seed: any batches will do then, and any cached token."""
+        if question.settings.seed is None:
+            return None
+        controls = {control.token for control in self.tokenizer.controls.values()}
+        return self.sequence.fixed_batch_ends(tokens, controls)
 
     def _prompt(self, question: Question) -> Prompt:
         context = self.sequence.most_tokens
@@ -128,13 +139,14 @@ class Replier:
             self._guide.begin(question.schema, prompt.opening.reasoning, prompt.may_open)
             self._status.enter(Step.READING)
 
-    def _reuse(self, question: Question, tokens: list[int]) -> int:
+    def _reuse(self, question: Question, tokens: list[int], ends: list[int] | None) -> int:
         if question.chat is not None:
-            self.states.restore(question.chat, tokens)
-        self.sequence.rewind_for(tokens)
+            self.states.restore(question.chat, tokens, ends)
+        self.sequence.rewind_for(tokens, ends)
         # Only now: what is left of an earlier private prompt is also part of this one.
         self.sequence.is_private = question.is_private
-        return self.sequence.make_room_for(tokens)
+        longest = question.settings.max_tokens or self.sequence.most_tokens
+        return self.sequence.make_room_for(tokens, 0 if ends is None else longest)
 
     def _write(
         self, question: Question, prompt: list[int], stream: Stream, cancel: Cancel
@@ -144,7 +156,7 @@ class Replier:
         self._status.enter(Step.REPLYING, MOST_OUTPUTS)
         with sampler(question, self._info, self.tokenizer, prompt, context) as chain:
             pick = partial(self._pick, chain, self._guide if question.schema else None)
-            for group in self._groups(pick, prompt, most, cancel):
+            for group in self._groups(pick, prompt, most, settings.seed is not None, cancel):
                 fed, has_ended = self._feed(group, stream.reply, settings.stop)
                 stream.arrived(fed, len(prompt) + stream.count + fed)
                 if has_ended:
@@ -152,7 +164,12 @@ class Replier:
         return "length"
 
     def _groups(
-        self, pick: Callable[[int], int], prompt: list[int], most: int, cancel: Cancel
+        self,
+        pick: Callable[[int], int],
+        prompt: list[int],
+        most: int,
+        is_seeded: bool,
+        cancel: Cancel,
     ) -> Iterator[list[int]]:
         """The sampler picks every token in turn, so a draft changes only how soon they come."""
         sequence = self.sequence
@@ -167,7 +184,8 @@ class Replier:
                     drafter.add(token)
                 has_room = sequence.most_tokens - len(sequence.tokens) > MOST_OUTPUTS
                 if drafter.has_copied and has_room:
-                    draft = drafter.draft(self._costs.here(cancel), left - 1)
+                    costs = self._costs.fixed if is_seeded else self._costs.here(cancel)
+                    draft = drafter.draft(costs, left - 1)
             sequence.extend([group[-1], *draft], cancel)
             group = [pick(0)]
             while len(group) <= len(draft) and group[-1] == draft[len(group) - 1]:

@@ -13,11 +13,10 @@ from elbowroom.chat.states import deletion_mark, states_folder
 from elbowroom.diagnostics.evidence import Step
 from elbowroom.engine.worker import process
 from elbowroom.engine.worker.sequence import Sequence, shared_length
-from elbowroom.engine.worker.snapshots import checkpoint_length
 from elbowroom.engine.worker.status import Status
 from elbowroom.sizes import GIB, MIB
 
-_FORMAT = 2
+_FORMAT = 3
 _MOST_BYTES = 4 * GIB
 _QUICK_BYTES = 256 * MIB  # a larger state is written again only once it has grown by an eighth
 _WORTH_TOKENS = 32
@@ -30,17 +29,14 @@ class SavedStates:
     def __init__(self, key: str, sequence: Sequence, status: Status) -> None:
         self._key, self._sequence, self._status = f"{key}.{_FORMAT}", sequence, status
 
-    def restore(self, chat: int, prompt: list[int]) -> None:
+    def restore(self, chat: int, prompt: list[int], ends: list[int] | None) -> None:
         """If that leaves much less of the prompt to read."""
         sequence = self._sequence
-        have = shared_length(sequence.tokens, prompt)
+        have = sequence.reusable(prompt, ends)
         for path in self._files(chat) if have + _WORTH_TOKENS < len(prompt) else ():
             with suppress(OSError):
                 tokens = _tokens(path, sequence.most_tokens)
-                useful = shared_length(tokens, prompt[:-1])
-                if useful < len(tokens) and not sequence.can_cut:
-                    useful = length if (length := checkpoint_length(path)) <= useful else 0
-                if useful < have + _WORTH_TOKENS:
+                if sequence.reusable_from(path, tokens, prompt, ends) < have + _WORTH_TOKENS:
                     continue
                 self._status.enter(Step.RESTORING)
                 if path.stem.endswith(_checksum(path)) and sequence.restore(path, len(tokens)):
