@@ -4,30 +4,23 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from elbowroom.errors import UserError
 from elbowroom.paths import cache_folder
 
-
-def giving_up(target: Path, seconds: float = 2.0) -> Callable[[], None]:
-    """A `while_waiting` for a window, which must not wait on one that is frozen."""
-    deadline = time.monotonic() + seconds
-
-    def check() -> None:
-        if time.monotonic() > deadline:
-            raise UserError(f"{target} cannot be saved: another window is holding it.")
-
-    return check
+_BRIEF_S = 2.0
 
 
 @contextmanager
-def locked(target: Path, while_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+def locked(
+    target: Path, while_waiting: Callable[[], None] = lambda: None, folder: Path | None = None
+) -> Iterator[None]:
     """Not re-entrant. `while_waiting` is called ten times a second, and may raise to give up."""
     from filelock import FileLock, Timeout
 
-    folder = cache_folder() / "locks"
+    folder = folder or cache_folder() / "locks"
     lock = FileLock(folder / hashlib.sha256(os.fsencode(target.absolute())).hexdigest()[:32])
     while not lock.is_locked:
         try:
@@ -42,3 +35,14 @@ def locked(target: Path, while_waiting: Callable[[], None] = lambda: None) -> It
         yield
     finally:
         lock.release()
+
+
+def locked_briefly(target: Path) -> AbstractContextManager[None]:
+    """For a window's own files, which neither a frozen window nor a broken cache may hold up."""
+    deadline = time.monotonic() + _BRIEF_S
+
+    def give_up() -> None:
+        if time.monotonic() > deadline:
+            raise UserError(f"{target} cannot be saved: another window is holding it.")
+
+    return locked(target, give_up, target.parent / ".locks")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.draft_file import DraftFile, StoredDraft, drafts_path
 from elbowroom.errors import UserError
-from elbowroom.locks import locked
-from elbowroom.paths import data_folder
+from elbowroom.locks import locked_briefly
+from elbowroom.paths import cache_folder, data_folder
 from tests.support.other_apps import put
 
 SAMPLES = Path(__file__).parents[1] / "formats"
@@ -79,8 +79,14 @@ def test_a_window_keeps_its_own_draft_that_another_cleared():
 
 
 def test_a_frozen_window_is_not_waited_for():
-    with locked(drafts_path()), pytest.raises(UserError, match="another window"):
+    with locked_briefly(drafts_path()), pytest.raises(UserError, match="another window"):
         opened().save([IDEA])
+
+
+def test_saving_needs_no_cache_folder():
+    put(cache_folder(), b"A file in its place")
+    opened().save([IDEA])
+    assert DraftFile().open() == [IDEA]
 
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])

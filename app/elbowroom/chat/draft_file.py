@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from elbowroom.chat.attachments import Attachment
-from elbowroom.locks import giving_up, locked
+from elbowroom.locks import locked_briefly
 from elbowroom.paths import data_folder
 from elbowroom.storage import UnreadableFile, read_versioned, write_atomically, write_versioned
 
@@ -55,7 +55,7 @@ class DraftFile:
         own = {draft for draft in drafts if draft in self._own or draft not in self._last}
         if not own and set(drafts) == set(self._last):
             return
-        with locked(self._path, giving_up(self._path)):
+        with locked_briefly(self._path):
             stored = self._read()
             others = [draft for draft in stored if draft not in self._last + drafts]
             merged = others + [draft for draft in drafts if draft in own or draft in stored]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 from elbowroom.errors import BadValue
-from elbowroom.locks import giving_up, locked
+from elbowroom.locks import locked_briefly
 from elbowroom.paths import config_folder
 from elbowroom.storage import checking_values, read_versioned, write_versioned
 from elbowroom.ui.theme import Mode
@@ -53,7 +53,7 @@ def write_remembered(now: Remembered, before: Remembered) -> None:
     Raises `UnreadableFile` rather than replace a file that cannot be used.
     """
     path = remembered_path()
-    with locked(path, giving_up(path)):
+    with locked_briefly(path):
         stored = read_remembered() if os.path.exists(path) else before  # noqa: PTH110
         content = _merged(asdict(stored), asdict(before), asdict(now))
         content["values"] = _merged(stored.values, before.values, now.values)
