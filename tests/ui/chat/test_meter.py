@@ -54,3 +54,11 @@ def test_a_message_that_is_being_edited_counts_once(qtbot, pane, history):
     qtbot.waitUntil(lambda: 300 <= meter.used <= prompt, timeout=20_000)
     pane.composer.cancel_edit()
     assert meter.used == whole
+
+
+def test_a_system_prompt_that_was_changed_in_an_earlier_run_counts(qtbot, pane, history, open_pane):
+    ask(qtbot, pane, "Hello")
+    history.set_system(pane.chat_id, LONG)
+    again = open_pane(pane.session)
+    again.open_chat(pane.chat_id)
+    qtbot.waitUntil(lambda: again.composer.meter.used > 300, timeout=20_000)

@@ -1,6 +1,7 @@
 """Works out how many tokens of the context the open chat takes."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
@@ -13,7 +14,7 @@ from elbowroom.ui.session import Session
 
 
 class ChatTokens(QObject):
-    """A reply's own figures are used while they hold. Otherwise the chat is tokenised."""
+    """A reply that was written in this window has its own figures. Other chats are tokenised."""
 
     counted = Signal(int)
 
@@ -22,20 +23,27 @@ class ChatTokens(QObject):
         self._session, self._history = session, history
         self._counting = Background(self, "latest")
         self._asked: object = None
-        self._first_system: dict[int, str] = {}  # that each reply was seen with
+        self._last: int | None = None
+        self._written_with: dict[int, tuple[Path | None, str]] = {}  # model and system, by reply
 
     def count(self, last: Message | None, system: str, context: int) -> None:
         """The chat up to and including `last`, which is None if it has no message."""
-        model, info = self._session.model, self._session.info
-        if (asked := (last, system, context, model, info)) == self._asked:
+        model = self._session.model
+        if (asked := (last, system, context, model)) == self._asked:
             return
         self._asked = asked
         self._counting.cancel()
         known = last.details.prompt_tokens + last.details.reply_tokens if last else 0
-        is_exact = self._has_figures(last, system) if last else not system
-        if is_exact or not (model and context):
-            if known or not (last and last.ending == "writing"):
+        before, self._last = self._last, last.id if last else None
+        if last and last.ending == "writing":
+            self._written_with.setdefault(last.id, (model, system))
+            if known:
                 self.counted.emit(known)
+            return
+        is_exact = self._has_figures(last, system) if last else not system
+        if is_exact or self._last != before:
+            self.counted.emit(known)
+        if is_exact or not (model and context):
             return
         settings = replace(self._session.chat_settings, system=system)
 
@@ -50,9 +58,6 @@ class ChatTokens(QObject):
         self._counting.start(work, self.counted.emit, lambda _: self.counted.emit(known))
 
     def _has_figures(self, last: Message, system: str) -> bool:
-        """An edited or interrupted reply has none, and another model has another tokenizer."""
-        info, details = self._session.info, last.details
-        is_same_system = self._first_system.setdefault(last.id, system) == system
-        is_same_model = not info or info.name == details.model
-        is_whole = bool(details.prompt_tokens and details.reply_tokens)
-        return last.ending == "writing" or (is_whole and is_same_model and is_same_system)
+        """They no longer hold with another system prompt, or another model's tokenizer."""
+        is_unchanged = self._written_with.get(last.id) == (self._session.model, system)
+        return is_unchanged and bool(last.details.prompt_tokens and last.details.reply_tokens)
