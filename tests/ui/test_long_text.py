@@ -59,6 +59,16 @@ def test_a_long_paste_or_drop_is_attached_and_can_be_copied_back(window):
     assert QApplication.clipboard().text() == LINES
 
 
+def test_a_paste_that_was_cut_to_fit_is_still_copied_whole(qtbot, window):
+    composer = window.workspace.pane.composer
+    paste(composer.box, LINE)
+    QApplication.clipboard().clear()
+    composer.files.shorten(100)
+    qtbot.waitUntil(lambda: attached(composer)[0][1] < 100, timeout=60_000)
+    named(composer, QToolButton, f"Copy {attached(composer)[0][0]}").click()
+    assert QApplication.clipboard().text() == LINE
+
+
 def test_short_pastes_cannot_add_up_to_a_line_that_is_too_long(window):
     composer = window.workspace.pane.composer
     for _ in range(3):

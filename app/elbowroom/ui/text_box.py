@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QPlainTextEdit
 
 from elbowroom.chat.long_text import LONGEST_LINE, MOST_CHARACTERS, is_editable
 
+_COPY = QKeySequence.StandardKey.Copy
 _REFUSAL = (
     f"Not pasted: this box holds up to {MOST_CHARACTERS:,} characters,"
     f" in lines of up to {LONGEST_LINE:,}."
@@ -32,7 +33,8 @@ class TextBox(QPlainTextEdit):
 
     def set_text(self, text: str) -> None:
         self._unshown = "" if is_editable(text) else text
-        note = f"{len(text):,} characters, too long to edit. Copy copies them; Delete clears them."
+        copy = QKeySequence(_COPY).toString(QKeySequence.SequenceFormat.NativeText)
+        note = f"Too long to edit: {len(text):,} characters. {copy} copies it, Delete clears it."
         self.setPlaceholderText(note if self._unshown else self._hint)
         self.setReadOnly(bool(self._unshown))
         self.setPlainText("" if self._unshown else text)
@@ -56,7 +58,7 @@ class TextBox(QPlainTextEdit):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if self._unshown and event.key() in (Qt.Key.Key_Delete, Qt.Key.Key_Backspace):
             self.set_text("")
-        elif self._unshown and event.matches(QKeySequence.StandardKey.Copy):
+        elif self._unshown and event.matches(_COPY):
             QGuiApplication.clipboard().setText(self._unshown)
         else:
             super().keyPressEvent(event)

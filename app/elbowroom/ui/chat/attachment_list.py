@@ -27,6 +27,7 @@ class Slot:
     tokens: int | None = None
     counted_for: Path | None = None
     failed: bool = False
+    uncut: Attachment | None = None  # as it was before it was shortened
 
 
 class AttachmentList(QWidget):
@@ -86,6 +87,7 @@ class AttachmentList(QWidget):
 
         def done(parts: list[Attachment]) -> None:
             for slot, part in zip(slots, parts, strict=True):
+                slot.uncut = slot.uncut or slot.attachment
                 slot.name, slot.attachment, slot.counted_for = part.name, part, None
             self._refresh()
 
@@ -136,7 +138,9 @@ class AttachmentList(QWidget):
             cost = Label(_cost(slot), "caption")
             line = row(picture, ElidedLabel(slot.name), cost, None, remove)
             if slot.attachment and slot.name.startswith(PASTED):  # No file holds it.
-                copy = partial(QGuiApplication.clipboard().setText, slot.attachment.text)
+                copy = partial(
+                    QGuiApplication.clipboard().setText, (slot.uncut or slot.attachment).text
+                )
                 line.insertWidget(line.count() - 1, icon_button("copy", f"Copy {slot.name}", copy))
             line.setContentsMargins(10, 0, 0, 0)
             self._rows.addLayout(line)

@@ -47,11 +47,11 @@ class MessageBox(TextBox):
         if key in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             if self._composing:
                 return
-            if modifiers & Qt.KeyboardModifier.ShiftModifier:
+            if not modifiers & Qt.KeyboardModifier.ShiftModifier:
+                self.submitted.emit()
+            elif not self.isReadOnly():
                 self.insertPlainText("\n")
                 self.ensureCursorVisible()
-            else:
-                self.submitted.emit()
         elif key == Qt.Key.Key_Up and self.is_empty and not self._composing:
             self.left_upward.emit()
         else:
