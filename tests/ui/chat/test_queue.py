@@ -104,3 +104,10 @@ def test_a_refusal_to_send_an_unread_file_goes_when_it_is_read(qtbot, pane, tmp_
     assert "still being read" in pane.composer.problem.label.text()
     qtbot.waitUntil(lambda: bool(pane.composer.draft.attachments))
     assert not pane.composer.problem.isVisible()
+
+
+def test_a_long_queue_leaves_room_for_the_reply(qtbot, pane):
+    for number in range(30):
+        send(pane, f"Message {number}")
+    qtbot.wait(50)
+    assert 60 < pane.composer.queue.height() < 150 < pane.transcript.height()

@@ -3,21 +3,21 @@
 from functools import partial
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QWidget
 
 from elbowroom.ui.chat.drafts import Draft
-from elbowroom.ui.widgets import ElidedLabel, Label, clear, column, icon_button, row
+from elbowroom.ui.widgets import ElidedLabel, Label, Scroller, clear, column, icon_button, row
 
 _SHOWN_CHARACTERS = 200
+_TALLEST = 116
 
 
-class QueueBar(QWidget):
+class QueueBar(Scroller):
     taken_back = Signal(object)  # Draft
 
     def __init__(self) -> None:
-        super().__init__()
-        self._rows = column(spacing=0)
-        self.setLayout(self._rows)
+        rows = column(spacing=0)
+        super().__init__(rows, lambda: _TALLEST)
+        self._rows = rows
         self.setAccessibleName("Queued messages")
         self.hide()
 
