@@ -225,6 +225,7 @@ def test_an_attachment_shows_its_encoding_unless_it_is_utf_8(qtbot, pane, tmp_pa
         (tmp_path / encoding).write_text("Name;Stadt\nMüller;Köln\nWeiß;Zürich", encoding)
         drop(pane, tmp_path / encoding)
     qtbot.waitUntil(lambda: len(pane.composer.draft.attachments) == 2)
+    QApplication.processEvents()  # A layout shows its new widgets at the next turn of the loop.
     labels = [label for label in pane.composer.files.findChildren(QLabel) if not label.isHidden()]
     assert not any("UTF" in label.text() for label in labels)
     assert any(label.text().startswith("Windows-1252 · ") for label in labels)

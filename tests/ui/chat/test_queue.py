@@ -109,5 +109,5 @@ def test_a_refusal_to_send_an_unread_file_goes_when_it_is_read(qtbot, pane, tmp_
 def test_a_long_queue_leaves_room_for_the_reply(qtbot, pane):
     for number in range(30):
         send(pane, f"Message {number}")
-    qtbot.wait(50)
-    assert 60 < pane.composer.queue.height() < 150 < pane.transcript.height()
+    qtbot.waitUntil(lambda: pane.composer.queue.height() > 60)
+    assert pane.composer.queue.height() < 150 < pane.transcript.height()
