@@ -14,7 +14,7 @@ from tests.support import other_apps
 from tests.support.asking import COMMAND, elbowroom, environment
 from tests.support.chats import exchange
 
-user = other_apps.user
+hub, user = other_apps.hub, other_apps.user
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full and rlimits")
 
 
@@ -139,6 +139,13 @@ def test_closed_output_is_named_and_a_reader_that_has_gone_is_not():
 def test_notes_that_cannot_be_written_leave_the_status_as_it_is():
     with Path("/dev/full").open("w") as full:
         assert run_with(["presets", "show", "nope"], stderr=full).returncode == 2
+
+
+def test_a_download_to_a_full_disk_is_put_into_words(hub, tiny_model):
+    hub.add("o/r", "m-Q4_K_M.gguf", tiny_model)
+    result = run_with(["models", "pull", "o/r"], preexec_fn=fill_disk)
+    assert "temporary files is full" in result.stdout + result.stderr
+    assert (result.returncode, "Errno" in result.stderr) == (1, False)
 
 
 def test_an_export_to_a_full_disk_leaves_the_old_file(tmp_path):

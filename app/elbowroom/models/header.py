@@ -29,7 +29,13 @@ class FitUnknown(UserError):
 @contextmanager
 def stand_in(hub: Hub, shards: Sequence[RemoteFile], cancel: Cancel) -> Iterator[Path]:
     """The first shard's path. The files take only their headers' room, until the block ends."""
-    with tempfile.TemporaryDirectory(prefix="elbowroom-", ignore_cleanup_errors=True) as folder:
+    try:
+        temporary = tempfile.TemporaryDirectory(prefix="elbowroom-", ignore_cleanup_errors=True)
+    except OSError:
+        raise FitUnknown(
+            "The header cannot be saved: the folder for temporary files is full or read-only."
+        ) from None
+    with temporary as folder:
         paths = [inside(Path(folder), PurePosixPath(shard.name).name) for shard in shards]
         try:
             for shard, path in zip(shards, paths, strict=True):
