@@ -1,5 +1,6 @@
 """Reading the files that the user hands over, and decoding all text that comes in as bytes."""
 
+import json
 import locale
 import stat
 from dataclasses import dataclass, replace
@@ -54,6 +55,16 @@ def decode(content: bytes, source: object) -> Decoded:
             f"{source} is not valid {error.encoding.upper()} at byte {error.start + 1:,}.", advice
         ) from None
     return Decoded(text, _LABELS.get(codec, codec.upper().replace("CP125", "Windows-125")))
+
+
+def json_fault(error: Exception) -> str:
+    """Quotes the place, since Python's own words seldom say what someone typed wrongly."""
+    if not isinstance(error, json.JSONDecodeError) or not error.doc.strip():
+        return f"{error}."
+    return (
+        f"{error.msg} in line {error.lineno}, at {error.doc[error.pos :][:20]!r}. "
+        "JSON has no comments, no code fences, and no comma after the last item."
+    )
 
 
 def read_limited(path: Path, limit: int) -> bytes:

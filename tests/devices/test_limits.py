@@ -83,6 +83,7 @@ def test_a_machine_file_in_a_windows_code_page_is_read_and_says_so(tmp_path):
     ("text", "cause"),
     [
         ("", "not JSON"),
+        ("```json\n{}\n```", "line 1, at '```json.*no code fences"),
         ("[]", "top level"),
         ('{"memory_bytes": 8, "available_bytes": 8, "gpu": []}', "Did you mean 'gpus'"),
         ('{"memory_bytes": 8}', "available_bytes: Field required"),

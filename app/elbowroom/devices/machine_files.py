@@ -11,7 +11,7 @@ from elbowroom.devices.machine import Gpu, Machine, Speed, Tier, ranked
 from elbowroom.errors import BadValue, UserError
 from elbowroom.paths import resources_folder
 from elbowroom.sizes import MIB
-from elbowroom.user_files import decode
+from elbowroom.user_files import decode, json_fault
 
 _MOST_GPUS = 15  # the engine schedules 16 back ends, and one is the processor
 _MOST_TIERS = 64
@@ -51,7 +51,7 @@ def read_machine(path: Path, on_note: Callable[[str], None] = lambda _: None) ->
         field = ".".join(map(str, first["loc"])) or "the top level"
         raise BadValue(f"{path}, at {field}: {first['msg']}.", example) from None
     except (ValueError, RecursionError) as error:
-        raise BadValue(f"{path} is not JSON: {error}.", example) from None
+        raise BadValue(f"{path} is not JSON: {json_fault(error)}", example) from None
     for record, kind in _records(fields):
         _check_spelling(record, list(kind.__annotations__), path)
     _check_amounts(machine, path)

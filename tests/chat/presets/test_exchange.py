@@ -209,6 +209,7 @@ def test_a_bad_value_names_its_field_and_range_and_changes_nothing(imported, con
         ('FROM x\nSYSTEM """never ends\nPARAMETER seed 1', "line 2 is never closed"),
         ("PARAMETER temperature", "line 1 needs a name and a value"),
         ('{"temperature": 1,}', "not valid JSON.*line 1"),
+        ('{\n// Mine\n"seed": 1}', "line 2, at '// Mine.*no comments"),
         pytest.param("[" * 100_000, "not valid JSON", id="deep"),
         ([1], "does not hold one preset"),
         ({}, "not a preset"),

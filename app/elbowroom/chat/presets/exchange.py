@@ -15,7 +15,7 @@ from elbowroom.errors import BadValue, UserError
 from elbowroom.settings import SETTINGS
 from elbowroom.sizes import MIB
 from elbowroom.storage import save_export
-from elbowroom.user_files import read_text
+from elbowroom.user_files import json_fault, read_text
 from elbowroom.validation import validated_value
 
 MAX_IMPORT_BYTES = MIB
@@ -76,7 +76,7 @@ def _read(text: str, path: Path) -> Draft:
     try:
         content = json.loads(text, object_pairs_hook=_lower_keys)
     except (ValueError, RecursionError) as error:
-        raise UserError(f"it is not valid JSON. {error}.") from None
+        raise UserError(f"it is not valid JSON. {json_fault(error)}") from None
     if not isinstance(content, dict):
         raise UserError("it does not hold one preset.")
     name = content.pop("name", "")
