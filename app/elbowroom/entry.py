@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from elbowroom.engine.launch import MATCHER_FLAG, WORKER_FLAG
+from elbowroom.engine.launch import MATCHER_FLAG, TYPESETTER_FLAG, WORKER_FLAG
 
 
 def main() -> None:
@@ -13,6 +13,10 @@ def main() -> None:
         from elbowroom.engine.worker.schemas.matching import serve_masks
 
         serve_masks()
+    elif arguments == [WORKER_FLAG, TYPESETTER_FLAG]:
+        from elbowroom.chat.typesetting import serve_drawings
+
+        serve_drawings()
     elif arguments[:1] == [WORKER_FLAG]:
         from elbowroom.engine.worker.loop import serve
 

@@ -43,11 +43,29 @@ class Writer:
             f"{items}\n| A | B | C |\n|---|---|--:|\n{rows}\n"
         )
 
+    def formula(self):
+        """No two are alike, so each has to be typeset."""
+        a, b = self.random.randrange(10**4), self.random.randrange(10**4)
+        return self.random.choice(
+            [
+                rf"So $x_{{{a}}}^2 \le \sqrt{{{b} y}}$ holds.",
+                rf"With \(\alpha = \frac{{{a}}}{{{b}}}\) it follows.",
+                f"$$\n\\sum_{{i=1}}^{{{a}}} \\frac{{(x_i - \\mu)^2}}{{{b} \\sigma^2}}\n$$",
+                f"\\[\n\\begin{{bmatrix}} {a} & b \\\\\n- c & {b} \\end{{bmatrix}}\n\\]",
+            ]
+        )
+
+    def maths(self):
+        """A hundred tokens with one formula."""
+        formula = f"\n\n{self.formula()}\n\n"
+        return self.words(100)[: 100 * CHARACTERS_A_TOKEN - len(formula)] + formula
+
     def reply(self, shape, tokens):
         start, more = {
             "prose and code": ("", self.section),
             "one code block": ("```python\n", lambda: self.code_lines(200)),
             "one paragraph": ("", lambda: self.sentence() + " "),
+            "formulas": ("", self.maths),
             "one table": ("| A | B | C |\n|---|---|--:|\n", self.table_row),
         }[shape]
         parts, length = [start], 0

@@ -85,9 +85,25 @@ def time_opening(pane, chat):
     return 1000 * (time.perf_counter() - start)
 
 
+def measure_formulas(pane, writer):
+    text = writer.reply("formulas", 20_000)
+    stall = run(replaying(pane, text, tokens_an_update=40), interval_ms=5)
+    drawn, chat = pane.transcript.document().toRawText().count("\ufffc"), pane.chat_id
+    assert drawn == 200, f"{drawn} formulas were drawn"
+    pane.new_chat()
+    pane.transcript.typesetter.drawings.clear()
+    start, again = time.perf_counter(), run(opening(pane, chat), interval_ms=5)
+    print(
+        f"Replay 20,000 tokens with 200 formulas: longest stall {stall:.0f} ms (target 50 ms);"
+        f" {again:.0f} ms when opened again, all drawn in {time.perf_counter() - start:.1f} s",
+        flush=True,
+    )
+
+
 def measure(pane, history):
     writer = Writer()
     run(iter(range(15)), 100)  # what the window does in its first second
+    measure_formulas(pane, Writer())
     for size in (1000, 10_000):
         chat = long_chat(history, writer, size)
         times = [time_opening(pane, chat) for _ in range(5)]

@@ -5,6 +5,7 @@ import sys
 
 WORKER_FLAG = "--engine-worker"
 MATCHER_FLAG = "--schema-matcher"  # after that one, for the worker's own child
+TYPESETTER_FLAG = "--typesetter"  # likewise, for the window's child that draws formulas
 SCRATCH_VARIABLE = "ELBOWROOM_WORKER_SCRATCH"
 FAULT_STATUS = 70
 # On standard error: the lines before this one belong to work that is over.

@@ -40,8 +40,8 @@ def streamed(text, size):
     document, stream = QTextDocument(), MarkdownStream()
     cursor, section = QTextCursor(document), Section(Formats(LIGHT, QFont("Sans", 10)))
     blocks, rest, most = [], [], 0
-    for start in [*range(0, len(text), size), None]:
-        stream.end() if start is None else stream.add(text[start : start + size])
+    for start in range(0, len(text), size):
+        stream.add(text[start : start + size])
         while stream.behind:
             closed, rest = stream.advance()
             section.update(cursor, 0, closed, rest)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 # Starts the rest of a line that was too long to lay out in one piece.
 JOINED = "\ufdd1"
+# Ends a line within a block.
+LINE_BREAK = "\u2028"
 # These would be a block, a frame or an object to Qt.
 _RESERVED = re.compile("[\ufdd0\ufdd1\ufffc\ud800-\udfff\0]")
 _LINE_END = re.compile("\r\n|[\r\u2028\u2029]")
@@ -14,6 +16,7 @@ _LINE_END = re.compile("\r\n|[\r\u2028\u2029]")
 class Kind(IntEnum):
     TEXT = auto()
     ITEM = auto()  # starts with a list marker and a tab
+    FORMULA = auto()  # a display formula on a line of its own
     CODE = auto()
     TABLE = auto()
     BUBBLE = auto()
@@ -41,6 +44,7 @@ class Style(IntFlag):
     WARNING = auto()
     DANGER = auto()
     ICON = auto()  # the text is an icon's name
+    FORMULA = auto()  # the text is TeX, with its delimiters
 
 
 class Action(IntEnum):
@@ -51,6 +55,7 @@ class Action(IntEnum):
     PREVIOUS = auto()
     NEXT = auto()
     REASONING = auto()
+    SOURCE = auto()
     COPY_CODE = auto()
 
 
@@ -62,8 +67,10 @@ ACTION_NAMES = {
     Action.PREVIOUS: "Previous version",
     Action.NEXT: "Next version",
     Action.REASONING: "Show or hide the reasoning",
+    Action.SOURCE: "Show or hide the plain source",
     Action.COPY_CODE: "Copy the code",
 }
+TASK_ICONS = {"[ ]": "square", "[x]": "check-square"}
 
 
 class Run(NamedTuple):

@@ -10,6 +10,7 @@ _CAPTION = Style.SMALL | Style.MUTED
 _SPACE = Run("\u2003", _CAPTION)
 _ICONS = {
     Action.COPY: "copy",
+    Action.SOURCE: "code",
     Action.EDIT: "pencil-simple",
     Action.REGENERATE: "arrow-clockwise",
     Action.CONTINUE: "fast-forward",
@@ -21,6 +22,7 @@ _ENDING_STYLES = {"failed": Style.DANGER, "interrupted": Style.WARNING, "length"
 
 def actions_for(message: Message, versions: list[int]) -> list[Action]:
     actions = [Action.COPY] if message.text else []
+    actions += [Action.SOURCE] if message.role == "assistant" else []
     if message.ending != "writing":
         actions.append(Action.EDIT)
         if message.role == "assistant":
@@ -63,7 +65,7 @@ def footer(message: Message, versions: list[int], above: Kind | None) -> list[Bl
     if len(versions) > 1:
         place = Run(f" {versions.index(message.id) + 1} / {len(versions)} ", _CAPTION)
         runs += [_button(Action.PREVIOUS, actions), place, _button(Action.NEXT, actions), _SPACE]
-    for action in (Action.COPY, Action.EDIT, Action.REGENERATE, Action.CONTINUE):
+    for action in (Action.COPY, Action.SOURCE, Action.EDIT, Action.REGENERATE, Action.CONTINUE):
         runs += [_button(action, actions), _SPACE] if action in actions else []
     is_padded = above in (Kind.CODE, Kind.CODE_TITLE, Kind.BUBBLE, Kind.SHORT_BUBBLE)
     gap = 8 + (END_PADDING if is_padded else 0)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from PySide6.QtGui import QTextBlock, QTextCursor
 
-from elbowroom.ui.chat.blocks import Kind
+from elbowroom.ui.chat.blocks import LINE_BREAK, Kind
 from elbowroom.ui.chat.formats import JOINS, kind_of
+from elbowroom.ui.chat.formulas import SOURCE
 
 
 def selected_text(cursor: QTextCursor) -> str:
@@ -16,9 +17,7 @@ def selected_text(cursor: QTextCursor) -> str:
     for block in blocks:
         kind = kind_of(block)
         if kind and (kind < Kind.CODE_TITLE or len(blocks) == 1):
-            units = block.text().encode("utf-16-le")
-            low, high = (2 * max(position - block.position(), 0) for position in (start, end))
-            parts += [_separator(block), units[low:high].decode("utf-16-le", "ignore")]
+            parts += [_separator(block), "".join(_pieces(block, start, end))]
     return "".join(parts[1:])
 
 
@@ -35,6 +34,17 @@ def blocks_between(block: QTextBlock, end: int) -> Iterator[QTextBlock]:
     while block.isValid() and block.position() <= end:
         yield block
         block = block.next()
+
+
+def _pieces(block: QTextBlock, start: int, end: int) -> Iterator[str]:
+    units = block.text().encode("utf-16-le")
+    for part in block.textFormats():
+        low = max(part.start, start - block.position())
+        high = max(low, min(part.start + part.length, end - block.position()))
+        if source := part.format.stringProperty(SOURCE):
+            yield source * (high - low)
+        else:
+            yield units[2 * low : 2 * high].decode("utf-16-le", "ignore").replace(LINE_BREAK, "\n")
 
 
 def _separator(block: QTextBlock) -> str:

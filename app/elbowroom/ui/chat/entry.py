@@ -6,7 +6,7 @@ from PySide6.QtGui import QTextCursor
 
 from elbowroom.chat.history import Message
 from elbowroom.ui.chat import captions
-from elbowroom.ui.chat.blocks import Block, Kind
+from elbowroom.ui.chat.blocks import Block, Kind, Style
 from elbowroom.ui.chat.formats import END_PADDING, Formats
 from elbowroom.ui.chat.section import Section, remove
 from elbowroom.ui.chat.stream import MarkdownStream, PlainStream, Stream
@@ -28,8 +28,9 @@ class Entry:
         self._head, self._reasoning, self._body, self._foot = (Section(formats) for _ in range(4))
         self._thought_stream: Stream | None = None
         self._fold_changed = False
-        bubble = Kind.SHORT_BUBBLE if fits_on_a_line else Kind.BUBBLE
-        self._text_stream = PlainStream(bubble) if message.role == "user" else MarkdownStream()
+        self._bubble = Kind.SHORT_BUBBLE if fits_on_a_line else Kind.BUBBLE
+        self._shows_source = self._source_changed = False
+        self._text_stream = self._new_stream(quoted=False)
 
     @property
     def message(self) -> Message:
@@ -46,7 +47,8 @@ class Entry:
     @property
     def behind(self) -> bool:
         thoughts_behind = self._thought_stream is not None and self._thought_stream.behind
-        return self._captions_stale or self._text_stream.behind or thoughts_behind
+        has_drawings = self._reasoning.has_drawings or self._body.has_drawings
+        return self._captions_stale or self._text_stream.behind or thoughts_behind or has_drawings
 
     def update(self, message: Message, versions: list[int], is_first_seen: bool) -> None:
         """A message only ever grows."""
@@ -56,8 +58,6 @@ class Entry:
         if state != (self._message, self.versions, self._is_first_seen):
             self._message, self.versions, self._is_first_seen = state
             self._captions_stale = True
-        if not self.is_being_written:
-            self._end_streams()
 
     def extend(self, text: str, reasoning: str) -> None:
         if (text and not self._texts) or (reasoning and not self._has_thoughts()):
@@ -74,12 +74,13 @@ class Entry:
         self._awaited, self._captions_stale = words, True
 
     def toggle_reasoning(self) -> None:
-        self._thought_stream = None if self._thought_stream else MarkdownStream(quoted=True)
-        if self._thought_stream:
-            self._thought_stream.add("".join(self._thoughts))
-        if not self.is_being_written:
-            self._end_streams()
-        self._captions_stale = self._fold_changed = True
+        self._restart_reasoning(is_open=self._thought_stream is None)
+
+    def toggle_source(self) -> None:
+        self._shows_source, self._source_changed = not self._shows_source, True
+        self._text_stream = self._new_stream(quoted=False)
+        self._text_stream.add("".join(self._texts))
+        self._restart_reasoning(is_open=self._thought_stream is not None)
 
     def write(self, cursor: QTextCursor, start: int) -> None:
         """One short step."""
@@ -91,13 +92,20 @@ class Entry:
             self._reasoning, self._fold_changed = Section(self._formats), False
         if self._thought_stream and self._thought_stream.behind:
             self._reasoning.update(cursor, start, *self._thought_stream.advance())
+        elif self._reasoning.has_drawings:
+            self._reasoning.show_drawings(cursor, start)
         start += self._reasoning.length
+        if self._source_changed:
+            remove(cursor, start, start + self._body.length)
+            self._body, self._source_changed = Section(self._formats), False
         if self._text_stream.behind:
             closed, rest = self._text_stream.advance()
             if self._message.role == "user" and not self._body.has_closed:
                 first = closed or rest
                 first[0] = first[0]._replace(gap=END_PADDING + (6 if self._head.length else 18))
             self._body.update(cursor, start, closed, rest)
+        elif self._body.has_drawings:
+            self._body.show_drawings(cursor, start)
         if self._captions_stale and not self._text_stream.behind:
             self._foot.update(cursor, start + self._body.length, [], self._footer())
             self._captions_stale = False
@@ -105,11 +113,19 @@ class Entry:
     def _has_thoughts(self) -> bool:
         return any(thought.strip() for thought in self._thoughts)
 
-    def _end_streams(self) -> None:
-        if self._texts:
-            self._text_stream.end()
+    def _new_stream(self, quoted: bool) -> Stream:
+        if self._message.role == "user":
+            return PlainStream(Block(self._bubble))
+        if self._shows_source:
+            first = Block(Kind.TEXT, gap=10, indent=int(quoted), quote=int(quoted))
+            return PlainStream(first, Style.MONOSPACE)
+        return MarkdownStream(quoted)
+
+    def _restart_reasoning(self, is_open: bool) -> None:
+        self._thought_stream = self._new_stream(quoted=True) if is_open else None
         if self._thought_stream:
-            self._thought_stream.end()
+            self._thought_stream.add("".join(self._thoughts))
+        self._captions_stale = self._fold_changed = True
 
     def _heading(self) -> list[Block]:
         blocks = captions.heading(self._message, self._is_first_seen)

@@ -16,7 +16,17 @@ from PySide6.QtGui import (
 )
 
 from elbowroom.ui import icons
-from elbowroom.ui.chat.blocks import ACTION_NAMES, Action, Block, Kind, Run, Style
+from elbowroom.ui.chat.blocks import (
+    ACTION_NAMES,
+    LINE_BREAK,
+    TASK_ICONS,
+    Action,
+    Block,
+    Kind,
+    Run,
+    Style,
+)
+from elbowroom.ui.chat.formulas import SOURCE, Typesetter, object_format
 from elbowroom.ui.colours import Colours
 from elbowroom.ui.widgets import tooltip
 
@@ -27,6 +37,7 @@ SIDE_PADDING, END_PADDING = 14, 9  # inside a code block or a bubble
 BUBBLE_INSET = 72
 # Preferred to Qt's own choice, which on Windows is Courier.
 _CODE_FONTS = ["Cascadia Mono", "SF Mono", "Menlo", "Consolas", "Noto Sans Mono"]
+_TASKS = {icon: typed for typed, icon in TASK_ICONS.items()}
 _ALIGNMENTS = {"right": Qt.AlignmentFlag.AlignRight, "center": Qt.AlignmentFlag.AlignHCenter}
 _SIZES = {Style.SMALL: 0.86, Style.LARGE: 1.12, Style.LARGER: 1.28, Style.MONOSPACE: 0.92}
 
@@ -36,17 +47,32 @@ def kind_of(block: QTextBlock) -> int:
 
 
 class Formats:
-    def __init__(self, colours: Colours, font: QFont) -> None:
+    def __init__(self, colours: Colours, font: QFont, typesetter: Typesetter | None = None) -> None:
+        self._typesetter = typesetter
         self.colours = colours
         self._points = font.pointSizeF()
         self._characters: dict[object, QTextCharFormat] = {}
         self._blocks: dict[object, QTextBlockFormat] = {}
 
-    def text_of(self, run: Run) -> str:
-        return icons.glyph(run.text)[1] if run.style & Style.ICON else run.text
+    def awaits_drawing(self, run: Run) -> bool:
+        if not (self._typesetter and run.style & Style.FORMULA):
+            return False
+        return run.text not in self._typesetter.drawings
+
+    def shown(self, run: Run, quoted: bool) -> tuple[str, QTextCharFormat]:
+        """A formula is its source, until it has been typeset."""
+        character = self.character(run, quoted)
+        if run.style & Style.ICON:
+            return icons.glyph(run.text)[1], character
+        if self._typesetter and run.style & Style.FORMULA:
+            if drawing := self._typesetter.drawings.get(run.text):
+                return "\ufffc", object_format(run.text, drawing, character)
+            if self.awaits_drawing(run):
+                self._typesetter.ask(run.text)
+        return run.text.replace("\n", LINE_BREAK), character
 
     def character(self, run: Run, quoted: bool = False) -> QTextCharFormat:
-        key = run.style, run.target, quoted
+        key = run.style, run.target, quoted, run.style & Style.ICON and run.text
         if key not in self._characters:
             self._characters[key] = self._character(run, quoted)
         return self._characters[key]
@@ -98,6 +124,8 @@ class Formats:
             made.setFontStyleStrategy(QFont.StyleStrategy.NoSubpixelAntialias)
             made.setFontHintingPreference(QFont.HintingPreference.PreferNoHinting)
             made.setBaselineOffset(-14 if style & Style.SMALL else -20)
+            if run.text in _TASKS:
+                made.setProperty(SOURCE, _TASKS[run.text])
             points *= 1.2
         if style & Style.MONOSPACE:
             fixed = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont).family()
@@ -151,10 +179,12 @@ def _block_format(block: Block, gap: int) -> QTextBlockFormat:
         is_bubble = kind in (Kind.BUBBLE, Kind.SHORT_BUBBLE)
         made.setLeftMargin(SIDE_PADDING + (BUBBLE_INSET if is_bubble else 0))
         made.setRightMargin(SIDE_PADDING)
-    if kind == Kind.CODE or kind >= Kind.CODE_TITLE:
+    if kind in (Kind.CODE, Kind.FORMULA) or kind >= Kind.CODE_TITLE:
         made.setLayoutDirection(Qt.LayoutDirection.LeftToRight)
     if kind in (Kind.CODE_TITLE, Kind.SHORT_BUBBLE, Kind.TRAILING_LABEL):
         made.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignAbsolute)
+    if kind == Kind.FORMULA:
+        made.setLeftMargin(INDENT)
     if kind == Kind.MARK:
         made.setAlignment(Qt.AlignmentFlag.AlignHCenter)
     if kind == Kind.ITEM:

@@ -20,6 +20,7 @@ from elbowroom.ui.chat.backdrop import paint_backdrop
 from elbowroom.ui.chat.blocks import Kind
 from elbowroom.ui.chat.copying import selected_text
 from elbowroom.ui.chat.formats import END_PADDING, INDENT, Formats, kind_of
+from elbowroom.ui.chat.formulas import FormulaPainter, Typesetter
 from elbowroom.ui.chat.highlighter import Highlighter
 
 COLUMN_WIDTH = 780
@@ -49,6 +50,8 @@ class ReadingView(QTextBrowser):
         # Opaque, so that Qt scrolls by moving pixels instead of painting them all again.
         self.viewport().setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         self.highlighter = Highlighter(self)
+        self.typesetter = Typesetter(self)
+        self._formula_painter = FormulaPainter(self.document(), self.typesetter)
         self.verticalScrollBar().valueChanged.connect(self._scrolled)
         self.verticalScrollBar().rangeChanged.connect(self._keep_up)
         self.verticalScrollBar().setEnabled(False)
@@ -58,13 +61,14 @@ class ReadingView(QTextBrowser):
         """Empty, and in the present theme."""
         font = QApplication.font()
         font.setPointSizeF(font.pointSizeF() + 0.5)
-        self.formats = Formats(theme.colours(), font)
+        self.formats = Formats(theme.colours(), font, self.typesetter)
         self._title_font = QFont(font)
         self._title_font.setPointSizeF(font.pointSizeF() * 0.86)
         self.outlined = None
         self._adjusting = True
         document = self.document()
         document.clear()
+        self.typesetter.forget()
         document.setDefaultFont(font)
         document.setIndentWidth(INDENT)
         document.setDocumentMargin(MARGIN)

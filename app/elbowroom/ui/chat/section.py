@@ -1,11 +1,23 @@
 """A stretch of the transcript's document that is changed with the smallest possible edit."""
 
+from typing import NamedTuple
+
 from PySide6.QtGui import QTextBlockFormat, QTextCursor, QTextTable
 
 from elbowroom.ui.chat.blocks import Block, Kind, Run, Runs, Style, Table
 from elbowroom.ui.chat.formats import Formats
 
 _KEEP_ANCHOR = QTextCursor.MoveMode.KeepAnchor
+_FORMULAS_AT_ONCE = 8
+
+
+class _Undrawn(NamedTuple):
+    """A formula that is shown as its source while it is typeset."""
+
+    offset: int
+    length: int
+    run: Run
+    quoted: bool
 
 
 class Section:
@@ -18,6 +30,8 @@ class Section:
         self._last_closed: Kind | None = None
         self._open: list[Block] = []
         self._ends: list[int] = []
+        self._start = 0  # in the document, during an update
+        self._undrawn: list[_Undrawn] = []
 
     @property
     def has_closed(self) -> bool:
@@ -27,11 +41,33 @@ class Section:
     def last_kind(self) -> Kind | None:
         return self._open[-1].kind if self._open else self._last_closed
 
+    @property
+    def has_drawings(self) -> bool:
+        """Whether `show_drawings` has work to do."""
+        return not all(self._formats.awaits_drawing(formula.run) for formula in self._undrawn)
+
+    def show_drawings(self, cursor: QTextCursor, start: int) -> None:
+        """Put a few formulas in the place of their source."""
+        ready = [n for n, f in enumerate(self._undrawn) if not self._formats.awaits_drawing(f.run)]
+        cursor.beginEditBlock()
+        for number in reversed(ready[-_FORMULAS_AT_ONCE:]):
+            offset, length, run, quoted = self._undrawn.pop(number)
+            cursor.setPosition(start + offset)
+            cursor.setPosition(start + offset + length, _KEEP_ANCHOR)
+            cursor.insertText(*self._formats.shown(run, quoted))
+            change = cursor.position() - start - offset - length
+            self.length += change
+            self._closed_length += change * (offset < self._closed_length)
+            self._ends = [end + change * (offset < end) for end in self._ends]
+            later = self._undrawn[number:]
+            self._undrawn[number:] = (f._replace(offset=f.offset + change) for f in later)
+        cursor.endEditBlock()
+
     def update(
         self, cursor: QTextCursor, start: int, closed: list[Block], rest: list[Block]
     ) -> None:
         """Replace the open blocks. Those in `closed` will not be looked at again."""
-        old, new = self._open, closed + rest
+        old, new, self._start = self._open, closed + rest, start
         same = next(
             (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b),
             min(len(old), len(new)),
@@ -42,6 +78,7 @@ class Section:
             kept = self._ends[same] if grew else [self._closed_length, *ends][-1]
             cursor.beginEditBlock()
             remove(cursor, start + kept, start + self.length)
+            self._forget_from(start + kept)
             if grew:
                 self._extend(cursor, old[same], new[same])
                 ends.append(cursor.position() - start)
@@ -75,8 +112,13 @@ class Section:
         if old.table and new.table:
             cursor.setPosition(cursor.position() - 1)
             table = cursor.currentTable()
-            table.appendRows(len(new.table.rows) - len(old.table.rows))
-            self._fill(cursor, table, new.table, len(old.table.rows))
+            kept = len(old.table.rows)
+            if added := len(new.table.rows) - kept:
+                table.appendRows(added)
+            if old.table.rows[-1] != new.table.rows[kept - 1]:
+                kept -= 1
+                self._forget_from(table.cellAt(kept, 0).firstPosition())
+            self._fill(cursor, table, new.table, kept)
             return
         last, *later = new.runs[len(old.runs) - 1 :]
         rest = last.text[len(old.runs[-1].text) :]
@@ -90,14 +132,22 @@ class Section:
             for column, runs in enumerate(row):
                 cell = table.cellAt(number, column)
                 cell.setFormat(cell_format)
-                cursor.setPosition(cell.firstPosition())
+                remove(cursor, cell.firstPosition(), cell.lastPosition())
                 cursor.setBlockFormat(blocks[column])
                 self._write_runs(cursor, runs, quoted=False)
         cursor.setPosition(table.lastPosition() + 1)
 
     def _write_runs(self, cursor: QTextCursor, runs: Runs, quoted: bool) -> None:
         for run in runs:
-            cursor.insertText(self._formats.text_of(run), self._formats.character(run, quoted))
+            position = cursor.position()
+            cursor.insertText(*self._formats.shown(run, quoted))
+            if self._formats.awaits_drawing(run):
+                length = cursor.position() - position
+                self._undrawn.append(_Undrawn(position - self._start, length, run, quoted))
+
+    def _forget_from(self, position: int) -> None:
+        while self._undrawn and self._start + self._undrawn[-1].offset >= position:
+            self._undrawn.pop()
 
 
 def remove(cursor: QTextCursor, start: int, end: int) -> None:
@@ -113,15 +163,17 @@ def remove(cursor: QTextCursor, start: int, end: int) -> None:
 
 
 def _is_start_of(old: Block, new: Block) -> bool:
-    """Whether appending to `old` gives `new`."""
+    """Whether appending to `old` gives `new`. A table's last row may be written again."""
     if old._replace(runs=new.runs, table=new.table) != new:
         return False
     if old.table and new.table:
-        return old.table == new.table._replace(rows=new.table.rows[: len(old.table.rows)])
+        (rows, alignments), count = new.table, len(old.table.rows)
+        is_alike = alignments == old.table.alignments and len(rows) >= count
+        return is_alike and rows[: count - 1] == old.table.rows[:-1]
     count = len(old.runs)
     if not 0 < count <= len(new.runs) or old.runs[:-1] != new.runs[: count - 1]:
         return False
     last, grown = old.runs[-1], new.runs[count - 1]
-    if last.style & Style.ICON:
+    if last.style & (Style.ICON | Style.FORMULA):
         return last == grown
     return last[1:] == grown[1:] and grown.text.startswith(last.text)

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from typing import TYPE_CHECKING
 
-from elbowroom.ui.chat.blocks import JOINED, Block, Kind, Run, displayable
+from elbowroom.ui.chat.blocks import JOINED, Block, Run, Style, displayable
 
 if TYPE_CHECKING:
     from elbowroom.ui.chat.markdown import Placed
@@ -23,28 +23,21 @@ class Stream:
         self.length = 0
         self._unread: deque[str] = deque()
         self._lines = [""]  # the open ones; the last is not complete
-        self._ended = False
-        self._stale = False
         self._after_return = False
 
     @property
     def behind(self) -> bool:
-        return self._stale or bool(self._unread)
+        return bool(self._unread)
 
     def add(self, text: str) -> None:
         self.length += len(text)
         self._unread += (text[start : start + _SLICE] for start in range(0, len(text), _SLICE))
-
-    def end(self) -> None:
-        self._stale = self._stale or not self._ended
-        self._ended = True
 
     def advance(self) -> tuple[list[Block], list[Block]]:
         """Blocks that are now final, and the open ones. Both replace those open before."""
         text = ""
         while self._unread and len(text) + len(self._unread[0]) <= _SLICE:
             text += self._unread.popleft()
-        self._stale = False
         fresh = text.removeprefix("\n") if self._after_return else text
         self._after_return = text.endswith("\r")
         for line in (self._lines.pop() + displayable(fresh)).split("\n"):
@@ -56,13 +49,19 @@ class Stream:
 
 
 class PlainStream(Stream):
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, first: Block, style: Style = Style.PLAIN) -> None:
+        """Each line is a block like `first`, but for the gap above."""
         super().__init__()
-        self._kind = kind
+        self._next, self._style = first, style
 
     def _blocks(self) -> tuple[list[Block], list[Block]]:
         parts = (line.rpartition(JOINED) for line in self._lines)
-        blocks = [Block(self._kind, (Run(text),), joined=bool(joined)) for _, joined, text in parts]
+        blocks = [
+            self._next._replace(runs=(Run(text, self._style),), gap=0, joined=bool(joined))
+            for _, joined, text in parts
+        ]
+        blocks[0] = blocks[0]._replace(gap=self._next.gap)
+        self._next = blocks[-1]
         del self._lines[:-1]
         return blocks[:-1], blocks[-1:]
 
@@ -78,9 +77,7 @@ class MarkdownStream(Stream):
         from elbowroom.ui.chat.markdown import parse_longer
 
         skipped, lines = len(self._context), self._lines
-        # A table is laid out whole, so it grows by rows rather than by words.
-        waiting = "|" in lines[-1][:4] and not (self._ended and not self._unread)
-        source = "\n".join([*self._context, *lines[:-1], "" if waiting else lines[-1]])
+        source = "\n".join([*self._context, *lines])
         if source != self._parsed[0]:
             self._parsed = source, parse_longer(source, *self._parsed)
         placed = [item for item in self._parsed[1] if item.line >= skipped or item.block.table]

@@ -35,14 +35,16 @@ class Transcript(ReadingView):
         self._first = 0  # where in `path` they start
         self._first_seen: int | None = None
         self._unfolded: set[int] = set()  # messages whose reasoning is shown
+        self._as_source: set[int] = set()
         self._timer = QTimer(self, singleShot=True, interval=0)
         self._timer.timeout.connect(self._work)
         self.moved.connect(self._timer.start)
+        self.typesetter.answered.connect(self._timer.start)
         theme.current().changed.connect(self._restyle)
 
     @property
     def busy(self) -> bool:
-        return self._timer.isActive() or self.highlighter.busy
+        return self._timer.isActive() or self.highlighter.busy or self.typesetter.busy
 
     @property
     def awaits_text(self) -> bool:
@@ -90,6 +92,16 @@ class Transcript(ReadingView):
         if not entry.is_being_written:
             self.set_following(False)
         self._work()
+
+    def toggle_source(self, entry: Entry) -> None:
+        """The reader stays at the end of the chat, or goes to the start of the message."""
+        entry.toggle_source()
+        self._as_source ^= {entry.id}
+        if entry is not self.entries[-1]:
+            self.set_following(False)
+        self._work()
+        if not self.following and self.entry(entry.id):
+            self.reveal(entry.id)
 
     def go_to_end(self) -> None:
         if self._first + len(self.entries) < len(self.path):
@@ -182,6 +194,8 @@ class Transcript(ReadingView):
         is_short = is_short and metrics.horizontalAdvance(text) < _SHORT_BUBBLE_WIDTH
         entry = Entry(self.formats, fetched.message, is_short)
         entry.update(*fetched, entry.id == self._first_seen)
+        if entry.id in self._as_source:
+            entry.toggle_source()
         if entry.id in self._unfolded:
             entry.toggle_reasoning()
         is_older = index < self._first

@@ -32,6 +32,7 @@ _KEYS = {
     Action.PREVIOUS: Qt.Key.Key_Left,
     Action.NEXT: Qt.Key.Key_Right,
     Action.REASONING: Qt.Key.Key_T,
+    Action.SOURCE: Qt.Key.Key_S,
 }
 _MOST_MENU_ITEMS = 12
 
@@ -62,6 +63,8 @@ class InteractiveTranscript(Transcript):
             self._put_on_clipboard(message.text)
         elif action == Action.REASONING:
             self.toggle_reasoning(entry)
+        elif action == Action.SOURCE:
+            self.toggle_source(entry)
         else:
             self.requested.emit(action, message)
 
