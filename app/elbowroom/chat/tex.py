@@ -14,7 +14,9 @@ _FORMULA = re.compile(
       (?=(?:th|st|nd|rd|s)\b|[^a-zA-Z0-9$_{(]|\Z)""",
     re.VERBOSE | re.DOTALL,
 )
-_WORD = re.compile(r"\b(?!sin|cos|tan|log|exp|max|min|mod|det|lim|gcd|ln|d[txyz]\b)[A-Z]?[a-z]{2,}")
+_WORD = re.compile(
+    r"\b(?!sin|cos|tan|log|exp|max|min|mod|det|lim|gcd)[A-Z]?[a-z]{3,}|\s(?:to|or|of|in|is|if)\s"
+)
 _CODE = re.compile(r"(?<!`)(`+)(?!`)[^\n]+?(?<!`)\1(?!`)")
 _SPAN_START = re.compile(r"[`$]|\\.")
 

@@ -103,6 +103,7 @@ def test_markers_keep_what_they_say(source, lines):
     "formula",
     [
         *("$x$", "$p*q + r*s$", "$ n + 1 $", "$mgh$", "$2x$", r"$\$5 + x_1$", "$|x|$", "$[0, 1)$"),
+        *("$ax + by$", r"\(xy\)"),
         *(r"\(a_1\)", r"\( f(x) \)", r"\[x^2\]", "$$E = mc^2$$", r"$5 \text{ of them }+ 1$"),
         "$$\n\\begin{matrix}\n- a \\\\\n\n+ b & c\n\\end{matrix}\n=\n1\n$$",
         "\\[\n- a^2\n\\]",

@@ -53,10 +53,10 @@ def test_formulas_are_drawn_while_streaming_and_copied_as_their_source(qtbot, pa
 def test_drawings_that_arrive_at_any_time_leave_the_text_whole(qtbot, pane):
     chance = random.Random(1)
     parts = [
-        "A $x_N$ b $y_N$.\n",
-        "\n$$\nz^N\n$$\n",
+        "A $x_{N}$ b $y_{N}$.\n",
+        "\n$$\nz^{N}\n$$\n",
         "- 😀 \\(N\\)\n",
-        "\n|$a^N$|\n|-|\n|$|N|$ c|\n\n",
+        "\n|$a^{N}$|\n|-|\n|$|N|$ c|\n\n",
     ]
     text = "".join(chance.choice(parts).replace("N", str(number)) for number in range(30))
     send(pane, "Q")
@@ -127,3 +127,15 @@ def test_a_reply_switches_to_its_source_by_mouse_and_keyboard(qtbot, pane):
     press(Qt.Key.Key_S)
     assert shown(qtbot, pane) == rendered
     assert "[x]\tFind $x$" in copied(pane)
+
+
+def test_drawings_above_the_view_do_not_move_it(qtbot, pane):
+    send(pane, "Q")
+    reply(pane, "".join(f"$$\n\\frac{{{n}}}{{2}}\n$$\n\n" for n in range(5)) + "Here\n\n" * 80)
+    view = pane.transcript
+    place = view.document().find("Here")
+    view.verticalScrollBar().setValue(round(view.top_of(place.position())) + 100)
+    top = view.cursorRect(place).top()
+    assert DRAWN not in view.document().toRawText()
+    assert shown(qtbot, pane).count(DRAWN) == 5
+    assert view.cursorRect(place).top() == top

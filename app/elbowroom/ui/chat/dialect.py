@@ -30,7 +30,7 @@ _AS_TYPED = re.compile(
 _ESCAPED = re.compile(r"(?<![^\s(*~\u2013-])(?:\\\$(?=\d)|((?:\\[*_])+)\w[^\\\n`$]*\1)")
 _LINE_BREAK = re.compile(r"(?<=.)<br ?/?>(?=.)", re.IGNORECASE)
 _RUN = re.compile(r"([*_~`])\1*")
-_BEFORE_OPENER, _AFTER_CLOSER = "([{\"'*_~>-\u2013\u2014", ")]}\"'*_~<-\u2013\u2014.,;:!?…"
+_BEFORE_OPENER, _AFTER_CLOSER = "([{\"'*_~>:-\u2013\u2014", ")]}\"'*_~<-\u2013\u2014.,;:!?…"
 _BlockRule = Callable[[StateBlock, int, int, bool], bool]
 
 
@@ -190,6 +190,9 @@ def _formula(state: StateInline, silent: bool) -> bool:
 
 
 def _as_typed(state: StateInline, silent: bool) -> bool:
+    # The search for a link's end is slow among many brackets.
+    if state.src[state.pos] in "![" and state.src.find("](", state.pos, state.posMax) < 0:
+        return _take(state, silent, "text", state.src[state.pos])
     if match := _ESCAPED.match(state.src, state.pos, state.posMax):
         return _take(state, silent, "typed", match[0].replace("\\", ""), len(match[0]))
     match = _AS_TYPED.match(state.src, state.pos, state.posMax)

@@ -46,9 +46,12 @@ class Entry:
 
     @property
     def behind(self) -> bool:
-        thoughts_behind = self._thought_stream is not None and self._thought_stream.behind
-        has_drawings = self._reasoning.has_drawings or self._body.has_drawings
-        return self._captions_stale or self._text_stream.behind or thoughts_behind or has_drawings
+        return self._captions_stale or self._has_unread_text() or self._has_drawings()
+
+    @property
+    def draws_next(self) -> bool:
+        """Whether the next `write` puts formulas in, which may be anywhere in the message."""
+        return not self._has_unread_text() and self._has_drawings()
 
     def update(self, message: Message, versions: list[int], is_first_seen: bool) -> None:
         """A message only ever grows."""
@@ -84,6 +87,7 @@ class Entry:
 
     def write(self, cursor: QTextCursor, start: int) -> None:
         """One short step."""
+        draws = self.draws_next
         if self._captions_stale:
             self._head.update(cursor, start, [], self._heading())
         start += self._head.length
@@ -92,7 +96,7 @@ class Entry:
             self._reasoning, self._fold_changed = Section(self._formats), False
         if self._thought_stream and self._thought_stream.behind:
             self._reasoning.update(cursor, start, *self._thought_stream.advance())
-        elif self._reasoning.has_drawings:
+        elif draws and self._reasoning.has_drawings:
             self._reasoning.show_drawings(cursor, start)
         start += self._reasoning.length
         if self._source_changed:
@@ -104,11 +108,17 @@ class Entry:
                 first = closed or rest
                 first[0] = first[0]._replace(gap=END_PADDING + (6 if self._head.length else 18))
             self._body.update(cursor, start, closed, rest)
-        elif self._body.has_drawings:
+        elif draws and self._body.has_drawings:
             self._body.show_drawings(cursor, start)
         if self._captions_stale and not self._text_stream.behind:
             self._foot.update(cursor, start + self._body.length, [], self._footer())
             self._captions_stale = False
+
+    def _has_unread_text(self) -> bool:
+        return any(stream and stream.behind for stream in (self._text_stream, self._thought_stream))
+
+    def _has_drawings(self) -> bool:
+        return self._reasoning.has_drawings or self._body.has_drawings
 
     def _has_thoughts(self) -> bool:
         return any(thought.strip() for thought in self._thoughts)

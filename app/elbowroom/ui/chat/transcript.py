@@ -221,8 +221,8 @@ class Transcript(ReadingView):
     def _write(self, entry: Entry) -> Entry:
         start = self._start_of(self.entries.index(entry))
         # The open end of the last message can be replaced while it is the top of the view.
-        is_last = entry is self.entries[-1]
-        with self.held_still(start + entry.length if is_last else start):
+        at_end = entry is self.entries[-1] and not entry.draws_next
+        with self.held_still(start + entry.length if at_end else start):
             entry.write(self.writer, start)
         return entry
 
