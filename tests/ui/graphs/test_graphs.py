@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QToolTip
 from elbowroom.buffers import Buffer, Kind
 from elbowroom.devices.live import MemorySample
 from elbowroom.planning.plan import Pool
+from elbowroom.settings import LoadSettings
 from elbowroom.sizes import GIB, MIB, format_size
 from elbowroom.ui.colours import LIGHT
 from elbowroom.ui.graphs.latency import LatencyGraph
@@ -113,3 +114,22 @@ def test_the_limit_is_always_drawn_and_named(qtbot, limit):
     assert graph.limit_caption.toPlainText().startswith(f"limit {format_size(limit)}")
     caption = graph.limit_caption.textItem.sceneBoundingRect()
     assert 0 <= caption.top() < caption.bottom() < picture.height()
+
+
+def test_the_memory_graph_goes_on_while_the_model_is_idle(qtbot, session, tiny_model, monkeypatch):
+    qtbot.addWidget(monitor := Monitor(session))
+    monitor.show()
+    session.load_began.emit(session.runner.plan(tiny_model, LoadSettings()))
+    monitor.import_plotting()
+    qtbot.waitUntil(
+        lambda: bool(monitor.memory_graphs and monitor.memory_graphs[0].isVisible()), timeout=30_000
+    )
+    weights, drawn = monitor.memory_graphs[0].areas[Kind.WEIGHTS], set()
+    for tick in range(4 * SPAN_S):
+        steady = sample(1000 + tick / 2, 10)
+        monkeypatch.setattr(session.runner, "sample", lambda steady=steady: steady)
+        session.state_changed.emit()
+        seconds, size = weights.points[-1]
+        assert size == 100 * MIB and tick / 2 - seconds < 2
+        drawn.add(seconds)
+    assert len(drawn) < 4 * SPAN_S / 3  # an idle window draws no more than it must

@@ -13,7 +13,7 @@ from elbowroom.engine.speeds import kept_expectation
 from elbowroom.planning.plan import Plan, Pool
 from elbowroom.sizes import MIB
 from elbowroom.ui.background import Background
-from elbowroom.ui.graphs.records import FIRST_SPAN_S, LatencyRecord, MemoryRecord
+from elbowroom.ui.graphs.records import LatencyRecord, MemoryRecord
 from elbowroom.ui.progress_bar import ProgressBar
 from elbowroom.ui.session import Session, State
 from elbowroom.ui.widgets import ElidedLabel, Label, Scroller, column, frame, row, tooltip
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from elbowroom.ui.graphs.memory import MemoryGraph
 
 _INTERVAL_MS = 500
+_STEADY_INTERVAL_S = 2  # about two pixels of a five-minute axis
 _LEAST_POOL_HEIGHT = 176
 _STRAY_BYTES = 16 * MIB
 
@@ -37,6 +38,7 @@ class Monitor(QWidget):
         self.latency_graph: LatencyGraph | None = None
         self._plan: Plan | None = None  # the one that `memory` was measured under
         self._sample: MemorySample | None = None
+        self._redraw_time = 0.0  # when a steady memory graph is next extended
         self._floor_ms: float | None = None
         self._can_draw = False
         self._memory_is_stale = self._latency_is_stale = True
@@ -149,9 +151,11 @@ class Monitor(QWidget):
         busy, sample = self._session.busy, self._session.runner.sample()
         if sample is not self._sample:
             changed = self.memory.add(sample) if sample else True
-            # A graph that stopped as soon as it was steady would be a sliver.
-            young = sample is not None and sample.time - self.memory.start < FIRST_SPAN_S
-            self._memory_is_stale |= changed or busy or young
+            if sample and sample.time >= self._redraw_time:
+                # The longer the time axis, the less a steady reading moves along it.
+                age = sample.time - self.memory.start
+                changed, self._redraw_time = True, sample.time + min(age / 30, _STEADY_INTERVAL_S)
+            self._memory_is_stale |= changed or busy
             self._sample = sample
         if not (sample or busy):
             self._clock.stop()
