@@ -64,7 +64,7 @@ class Inspector(QFrame):
     def _turn_page(self, index: int) -> None:
         if index != _GRAPHS:
             if not self.form:
-                self.form = SettingsForm(self._session)
+                self.form = SettingsForm(self._session, self.what_if)
                 self._form_column.addWidget(self.form)
                 self._refresh_form()
             self.form.show_group(list(_GROUPS)[index - _SETTINGS])

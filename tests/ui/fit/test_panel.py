@@ -1,9 +1,12 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton
 
+from elbowroom.devices.machine_files import built_in_machines
 from elbowroom.engine.speeds import kept_expectation
+from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
 from elbowroom.ui.fit.bars import PoolBar
+from elbowroom.ui.remembered import read_remembered
 from elbowroom.ui.session import State
 from tests.support.numa import Node, detected
 from tests.support.window import click, enter, send, wait_for
@@ -66,6 +69,50 @@ def test_another_machine_is_only_a_what_if(qtbot, start, large_model):
     assert what_if.plan is session.plan and panel.load_button.isEnabled()
 
 
+def test_a_what_if_changes_no_real_load_setting(qtbot, start, endless_model):
+    window = start(endless_model)
+    session, inspector, what_if = window.session, window.inspector, window.inspector.what_if
+    context, (one, other, *_) = inspector.fit.sliders["context"], built_in_machines()
+    session.set_values({"context": 1024})
+    inspector.show_settings()
+    fields = inspector.form.fields
+    wait_for(qtbot, lambda: session.plan)
+
+    what_if.imagine(one)
+    enter(context.field, "65536")
+    fields["kv_type"].activated.emit(fields["kv_type"].findText("q8_0"))
+    enter(fields["temperature"], "0.25")
+    what_if.imagine(other)
+    wait_for(qtbot, lambda: what_if.plan)
+    assert (what_if.plan.layout.context, what_if.plan.layout.kv_type) == (65536, "q8_0")
+    assert (context.field.text(), fields["kv_type"].currentText()) == ("65,536", "q8_0")
+    assert session.load_settings == LoadSettings(context=1024)
+
+    qtbot.keyClicks(fields["batch_size"], "64")  # still being typed
+    what_if.leave()
+    fields["batch_size"].editingFinished.emit()
+    assert (context.field.text(), fields["batch_size"].text()) == ("1,024", "")
+    assert fields["kv_type"].currentText() == "Auto (f16)"
+
+    what_if.imagine(one)
+    qtbot.keyClick(context.slider, Qt.Key.Key_Right)
+    assert context.field.text() == "1,536"
+    window.close()
+    assert read_remembered().values == {"context": 1024, "temperature": 0.25}
+
+
+def test_a_real_change_shows_through_a_what_if(qtbot, start, endless_model):
+    window = start(endless_model)
+    what_if, field = window.inspector.what_if, window.inspector.fit.sliders["context"].field
+    wait_for(qtbot, lambda: window.session.plan)
+    what_if.imagine(built_in_machines()[0])
+    enter(field, "4096")
+    window.session.set_values({"threads": 1})
+    assert field.text() == "4,096"
+    window.session.set_values({"context": 512})
+    assert field.text() == "512"
+
+
 def test_a_bad_machine_file_changes_nothing(qtbot, start, tmp_path):
     window = start()
     (path := tmp_path / "machine.json").write_text("{}")
@@ -97,4 +144,5 @@ def test_each_tier_has_a_bar_and_a_refusal_can_spill(qtbot, start, large_model, 
     assert names == ["System memory", "Extra memory, node 1", "Main memory, node 0"]
     click(changes(panel)[0])
     wait_for(qtbot, lambda: what_if.plan.fits)
-    assert session.values["memory_tiers"] == "spill" and panel.speed.text() == "about 51 tok/s"
+    assert what_if.values["memory_tiers"] == "spill" and panel.speed.text() == "about 51 tok/s"
+    assert session.values["memory_tiers"] == "fast"

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from elbowroom.settings import SETTINGS
 from elbowroom.sizes import MIB, TIB
+from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.fields import as_text
 from elbowroom.ui.form.settings_form import SettingsForm
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS
@@ -13,7 +14,7 @@ from tests.support.window import enter, wait_for
 
 @pytest.fixture
 def form(qtbot, session):
-    form = SettingsForm(session)
+    form = SettingsForm(session, WhatIf(session, session))
     qtbot.addWidget(form)
     session.values_changed.connect(lambda: form.show_plan(session.plan))
     form.show_plan(None)

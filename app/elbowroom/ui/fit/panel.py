@@ -21,6 +21,7 @@ from elbowroom.ui.theme import set_role
 from elbowroom.ui.widgets import Label, Mark, button, clear, column, frame, row, tooltip
 
 _IN_USE = (State.READY, State.GENERATING)
+_WHAT_IF = "A what-if: load settings that you change now are dropped when you go back."
 
 
 class FitPanel(QWidget):
@@ -40,7 +41,7 @@ class FitPanel(QWidget):
         self._change_column = column(spacing=6)
         self._refusal = frame("danger-card", column(self.problems, self._change_column, margin=10))
         self.notes = Points("caption")
-        self.sliders = {name: SettingSlider(session, name) for name in SLIDER_SETTINGS}
+        self.sliders = {name: SettingSlider(session, what_if, name) for name in SLIDER_SETTINGS}
         self.machines = MachinePicker(session, what_if)
         self.unload_button = button("Unload", session.unload)
         self.load_button = button("Load", self._press, "primary")
@@ -105,7 +106,7 @@ class FitPanel(QWidget):
         if not session.model:
             remarks.append("Choose a model to see the memory it needs, before anything is loaded.")
         elif what_if.machine:
-            remarks.insert(0, str(what_if.error or "A what-if: loading always uses this machine."))
+            remarks.insert(0, str(what_if.error or _WHAT_IF))
         elif (loaded := session.loaded) and session.state in (State.PLANNED, State.REFUSED):
             held = "the earlier settings" if loaded.model == session.info else loaded.model.name
             remarks.append(f"Still loaded: {held}.")
@@ -154,7 +155,7 @@ class FitPanel(QWidget):
             clear(self._change_column)
             previous: QWidget = self.load_button
             for change in changes:
-                apply = partial(self._session.set_values, change.values)
+                apply = partial(self._what_if.set_values, change.values)
                 self._change_column.addWidget(made := _change_button(change.label, apply))
                 self.setTabOrder(previous, made)
                 previous = made

@@ -1,4 +1,4 @@
-"""An editor for each form of setting. Each shows the session's value and writes back to it."""
+"""An editor for each form of setting. Each shows a value and writes it back."""
 
 import re
 from typing import Any
@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 from elbowroom.errors import BadValue
 from elbowroom.settings import DEFAULTS, SETTINGS
 from elbowroom.sizes import GIB, MIB
+from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.session import Session
 from elbowroom.ui.text_box import TextBox
 from elbowroom.ui.theme import set_role
@@ -46,14 +47,15 @@ def as_text(name: str, value: Any) -> str:
 class LineField(QLineEdit):
     """Applies its text on Enter or on leaving. `complaint` shows why a value was not taken."""
 
-    def __init__(self, session: Session, name: str) -> None:
+    def __init__(self, what_if: WhatIf, name: str) -> None:
         super().__init__()
-        self._session, self._name = session, name
+        self._what_if, self._name = what_if, name
         self._value: object = ...
         self.complaint = Label(role="danger", wrap=True)
         self.complaint.hide()
         describe(self, name)
         self.editingFinished.connect(self.commit)
+        what_if.switching.connect(self.commit)  # for the machine that it was typed for
 
     def show_value(self, value: Any, automatic: str) -> None:
         self.setPlaceholderText(automatic)
@@ -67,12 +69,12 @@ class LineField(QLineEdit):
         if not self.isModified():
             return
         try:
-            self._session.set_values({self._name: self.text()})
+            self._what_if.set_values({self._name: self.text()})
         except BadValue as error:
             # The name that files and commands use would only puzzle here.
             self._complain(str(error).replace(f" ({self._name})", "", 1))
         else:
-            self.setText(as_text(self._name, self._session.values[self._name]))
+            self.setText(as_text(self._name, self._what_if.values[self._name]))
             self._complain("")
 
     def event(self, event: QEvent) -> bool:
@@ -88,14 +90,14 @@ class LineField(QLineEdit):
 
 
 class ChoiceField(QComboBox):
-    def __init__(self, session: Session, name: str) -> None:
+    def __init__(self, what_if: WhatIf, name: str) -> None:
         super().__init__()
         self._options: list[object] = [None] if DEFAULTS[name] is None else []
         self._options += SETTINGS[name].choices or (True, False)
         self.addItems([as_text(name, option) for option in self._options])
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         describe(self, name)
-        self.activated.connect(lambda index: session.set_values({name: self._options[index]}))
+        self.activated.connect(lambda index: what_if.set_values({name: self._options[index]}))
 
     def show_value(self, value: Any, automatic: str) -> None:
         if self._options[0] is None:
@@ -138,13 +140,13 @@ class TextField(TextBox):
 Field = LineField | ChoiceField | TextField
 
 
-def field_for(session: Session, name: str) -> Field:
+def field_for(session: Session, what_if: WhatIf, name: str) -> Field:
     match SETTINGS[name].form:
         case "choice" | "switch":
-            return ChoiceField(session, name)
+            return ChoiceField(what_if, name)
         case "text" | "texts":
             return TextField(session, name)
-    return LineField(session, name)
+    return LineField(what_if, name)
 
 
 def describe(widget: QWidget, name: str) -> None:

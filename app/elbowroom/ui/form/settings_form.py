@@ -4,6 +4,7 @@ from PySide6.QtWidgets import QWidget
 
 from elbowroom.planning.plan import Plan
 from elbowroom.settings import DEFAULTS, SETTINGS, ChatSettings, LoadSettings
+from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.fields import Field, LineField, TextField, as_text, field_for
 from elbowroom.ui.form.relevance import applies, resolved
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS
@@ -20,9 +21,9 @@ _REMARKS: dict[Group, str] = {
 
 
 class SettingsForm(QWidget):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, what_if: WhatIf) -> None:
         super().__init__()
-        self._session = session
+        self._session, self._what_if = session, what_if
         self.fields: dict[str, Field] = {}
         self._rows: dict[str, QWidget] = {}
         self.tune = button("Tune for this machine", session.tune)
@@ -39,7 +40,7 @@ class SettingsForm(QWidget):
     def show_plan(self, plan: Plan | None) -> None:
         info = self._session.info
         for name, field in self.fields.items():
-            value = self._session.values[name]
+            value = self._what_if.values[name]
             # A value that is set stays in view, so that it can be cleared.
             self._rows[name].setVisible(value != DEFAULTS[name] or applies(name, info, plan))
             setting = SETTINGS[name]
@@ -57,7 +58,7 @@ class SettingsForm(QWidget):
         return frame("", column(Label(_REMARKS[group], "caption", wrap=True), *rows, spacing=6))
 
     def _make_row(self, name: str) -> QWidget:
-        field = self.fields[name] = field_for(self._session, name)
+        field = self.fields[name] = field_for(self._session, self._what_if, name)
         label = ElidedLabel(SETTINGS[name].label)
         line = self._rows[name] = QWidget()
         line.setToolTip(tooltip(SETTINGS[name].help))

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QSlider, QWidget
 from elbowroom.models.info import ModelInfo
 from elbowroom.planning.plan import Plan
 from elbowroom.settings import SETTINGS
+from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.fields import LineField, as_text, describe
 from elbowroom.ui.form.relevance import applies, resolved
 from elbowroom.ui.session import Session
@@ -31,15 +32,15 @@ def _steps(name: str, info: ModelInfo | None) -> list[int]:
 class SettingSlider(QWidget):
     """While it is automatic, the handle and the field show what the plan chose."""
 
-    def __init__(self, session: Session, name: str) -> None:
+    def __init__(self, session: Session, what_if: WhatIf, name: str) -> None:
         super().__init__()
-        self._session, self._name = session, name
+        self._session, self._what_if, self._name = session, what_if, name
         self._steps: list[int] = []
         label = SETTINGS[name].label
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self.slider.setPageStep(2)
         describe(self.slider, name)
-        self.field = LineField(session, name)
+        self.field = LineField(what_if, name)
         self.field.setAlignment(Qt.AlignmentFlag.AlignRight)
         self.field.setFixedWidth(self.fontMetrics().horizontalAdvance("000,000") + 24)
         self.automatic = set_role(ToolButton(), "chip")
@@ -58,7 +59,7 @@ class SettingSlider(QWidget):
 
     def show_plan(self, plan: Plan | None) -> None:
         name, info = self._name, self._session.info
-        value = self._session.values[name]
+        value = self._what_if.values[name]
         self.setVisible(
             bool(self._session.model) and (value is not None or applies(name, info, plan))
         )
@@ -76,4 +77,4 @@ class SettingSlider(QWidget):
         self.automatic.setEnabled(bool(self._steps))
 
     def _set(self, value: int | None) -> None:
-        self._session.set_values({self._name: value})
+        self._what_if.set_values({self._name: value})
