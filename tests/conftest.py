@@ -47,6 +47,13 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def embedding_model(tmp_path_factory):
+    """It loads, and cannot chat."""
+    path = tmp_path_factory.mktemp("models") / "embedding.gguf"
+    return shapes.tiny(path, extra=lambda writer: writer.add_uint32("llama.pooling_type", 1))
+
+
+@pytest.fixture(scope="session")
 def full_size(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
     return {name: shapes.full_size(folder, name) for name in shapes.FULL_SIZE}

@@ -10,10 +10,11 @@ import pytest
 
 from elbowroom.buffers import Kind, bytes_by_kind
 from elbowroom.chat.events import Text
+from elbowroom.chat.turns import Question, Turn
 from elbowroom.errors import BadModel, PromptTooLong
 from elbowroom.planning.plan import DoesNotFit, Plan
 from elbowroom.progress import Cancel, Progress
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import ChatSettings, LoadSettings
 from elbowroom.sizes import MIB
 from tests.support import shapes
 from tests.support.asking import ask, peak_resident, wait_for, workers
@@ -148,6 +149,13 @@ def test_a_file_that_was_replaced_is_loaded_again(runner, tmp_path):
     model = shapes.tiny(tmp_path / "m.gguf")
     before = ask(runner, model, "a").text
     assert ask(runner, shapes.tiny(model, "hybrid"), "a").text != before
+
+
+def test_a_model_that_cannot_chat_reads_nothing_ahead(runner, embedding_model):
+    runner.load(embedding_model, LoadSettings(), lambda _: None, Cancel())
+    question = Question((Turn("user", "Hello"),), ChatSettings())
+    runner.read_ahead(embedding_model, LoadSettings(), question, Cancel())
+    assert runner.loaded
 
 
 def test_a_model_that_cannot_chat_plans_but_is_not_loaded(runner, full_size):

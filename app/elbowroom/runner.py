@@ -158,7 +158,7 @@ class Runner:
             loaded = self._alive()
             # Until something is typed, a client of the server is likelier to need the cache.
             is_wanted = bool(question.turns[-1].text) or not self._precedence.last_gave_way
-            if not (may_begin and loaded and is_wanted):
+            if not (may_begin and loaded and is_wanted and loaded.plan.model.can_chat):
                 return
             if self._planner.is_current(loaded.plan, model, settings):
                 loaded.read_ahead(question, cancel)

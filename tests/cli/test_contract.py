@@ -37,6 +37,13 @@ def test_plan_resolves_every_setting_and_verifies(tiny_model):
     assert cache == {"device": "CPU", "kind": "cache", "bytes": 8 * MIB, "measured_bytes": 8 * MIB}
 
 
+def test_the_plan_of_a_model_that_cannot_chat_says_so(embedding_model):
+    result = elbowroom("plan", embedding_model)
+    assert result.returncode == 0
+    assert result.stdout.splitlines()[-1].startswith("Cannot chat, though it fits")
+    assert "Fits" not in result.stdout and "tokens a second" not in result.stdout
+
+
 def test_a_refused_plan_prints_its_json_and_options_that_fit(full_size):
     asked = ["plan", full_size["qwen-7b"], "--machine", "m1-air-8gb", "--context", 8192]
     result = elbowroom(*asked, "--kv-type", "f16", "--json")

@@ -58,6 +58,14 @@ def test_what_cannot_run_is_not_downloaded_unless_asked(models, hub, tmp_path):
     assert models("pull", "a/b")[0] == 3
 
 
+def test_a_model_that_cannot_chat_is_not_recommended(models, hub, embedding_model):
+    for quantisation in ("Q4_K_M", "Q8_0"):
+        hub.add("a/b", f"m-{quantisation}.gguf", embedding_model)
+    status, shown, _ = models("pull", "a/b", "--dry-run")
+    assert (status, "Cannot chat" in shown) == (0, True)
+    assert "Fits" not in shown and "best for" not in shown
+
+
 def test_wrong_names(models, hub):
     assert models("pull", "no such thing")[0] == 2
     status, _, said = models("pull", "a/gone")

@@ -70,4 +70,4 @@ def endless_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def large_model(tmp_path_factory):
     """Plans like Qwen 7B, and takes no disk space."""
-    return shapes.full_size(tmp_path_factory.mktemp("models"), "qwen-7b")
+    return shapes.full_size(tmp_path_factory.mktemp("models"), "qwen-7b", chats=True)

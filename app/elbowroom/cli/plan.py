@@ -68,7 +68,7 @@ def plan(
     speed = stated_expectation(result) if other else expectation(result, Cancel())
     if json:
         show_json(_as_json(result, measured, speed))
-    elif speed and result.fits:
+    elif speed and result.is_usable:
         show(f"Expect about {speed.rate} tokens a second in a short chat. {speed.basis}")
     if not result.fits:
         raise DoesNotFit(result)

@@ -71,6 +71,10 @@ class Plan:
     def fits(self) -> bool:
         return not self.problems
 
+    @property
+    def is_usable(self) -> bool:
+        return self.fits and self.model.can_chat
+
     def accepted(self) -> "Plan":
         """Itself, if it fits. Otherwise it raises `DoesNotFit`."""
         if not self.fits:
@@ -83,8 +87,10 @@ class Plan:
 
     @property
     def verdict(self) -> str:
-        if self.fits:
+        if self.is_usable:
             return f"Fits, with {format_size(self.spare_bytes)} to spare"
+        if self.fits:
+            return "Cannot chat, though it fits"
         worst = max(self.problems, key=lambda problem: problem.shortfall_bytes)
         if worst.limit == "single_buffer":
             return f"Does not fit: a buffer is {format_size(worst.shortfall_bytes)} too large"

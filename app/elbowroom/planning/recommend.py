@@ -21,7 +21,7 @@ _USUAL_ENDINGS = ("_K_M", "_K", "MXFP4", "_K_XL", "_0")
 class Fit:
     """A plan in brief, for a list of many models."""
 
-    kind: Literal["gpu", "split", "cpu", "too large", "unusable", "unknown"]
+    kind: Literal["gpu", "split", "cpu", "too large", "no chat", "unusable", "unknown"]
     explanation: str
     roomy: bool = False  # with a long context and a full-precision cache
 
@@ -30,6 +30,8 @@ class Fit:
         if not plan.fits:
             return cls("too large", f"{plan.verdict}.")
         layout, model = plan.layout, plan.model
+        if not model.can_chat:
+            return cls("no chat", f"{plan.verdict}.")
         wanted = min(_ROOMY_CONTEXT, model.trained_context or _ROOMY_CONTEXT)
         roomy = layout.context >= wanted and layout.kv_type == "f16"
         words = f"{plan.verdict}, at a context of {layout.context:,} tokens"
@@ -54,6 +56,7 @@ class Fit:
             "split": "Fits, partly on GPU",
             "cpu": "Fits",
             "too large": "Too large",
+            "no chat": "Cannot chat",
             "unusable": "Cannot run",
             "unknown": "Fit unknown",
         }[self.kind]

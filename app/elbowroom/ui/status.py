@@ -22,6 +22,7 @@ _LOOKS: dict[State, tuple[str, Tint]] = {
 
 _QUIET_MS = 300  # a prompt that is read sooner would only make the header flicker
 _SERVING: tuple[str, Tint] = ("Serving", "accent")
+_NO_CHAT: tuple[str, Tint] = ("Cannot chat", "warning")
 
 
 class Status(QWidget):
@@ -62,6 +63,8 @@ class Status(QWidget):
     def _show_state(self) -> None:
         state = self._shown = self._session.state
         text, tint = _SERVING if self._session.serving and not self._session.busy else _LOOKS[state]
+        if state is State.READY and (info := self._session.info) and not info.can_chat:
+            text, tint = _NO_CHAT
         self.label.setText(text)
         self._dot.show_icon("circle-bold" if tint == "muted" else "circle-fill", tint)
         self._unshown = None

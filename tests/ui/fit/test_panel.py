@@ -1,3 +1,5 @@
+from itertools import product
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton
 
@@ -5,9 +7,12 @@ from elbowroom.devices.machine_files import built_in_machines
 from elbowroom.engine.speeds import kept_expectation
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
+from elbowroom.ui.colours import LIGHT
 from elbowroom.ui.fit.bars import PoolBar
 from elbowroom.ui.remembered import read_remembered
 from elbowroom.ui.session import State
+from elbowroom.ui.status import Status
+from elbowroom.ui.widgets import Mark
 from tests.support.numa import Node, detected
 from tests.support.window import click, enter, send, wait_for
 
@@ -35,6 +40,21 @@ def test_a_refusal_and_its_one_click_change(qtbot, start, chat_model):
     click(panel.load_button)
     wait_for(qtbot, lambda: session.state is State.READY)
     assert session.loaded.settings.context == session.values["context"] < 8192
+
+
+def test_a_model_that_cannot_chat_is_never_green(qtbot, start, embedding_model):
+    window = start(embedding_model)
+    panel, status = window.inspector.fit, window.findChild(Status)
+    wait_for(qtbot, lambda: window.session.plan)
+    assert panel.verdict.text().startswith("Cannot chat") and panel.speed.text() == "\N{EN DASH}"
+    click(panel.load_button)
+    wait_for(qtbot, lambda: window.session.state is State.READY)
+    assert status.label.text() == "Cannot chat"
+    for part in (panel, status):
+        picture = part.findChild(Mark).grab().toImage()
+        places = product(range(picture.width()), range(picture.height()))
+        shown = {picture.pixelColor(x, y).name() for x, y in places}
+        assert LIGHT.warning in shown and LIGHT.good not in shown
 
 
 def test_the_context_slider(qtbot, start, endless_model):

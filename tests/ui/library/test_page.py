@@ -60,6 +60,14 @@ def test_the_list_fills_in_and_works_from_the_keyboard(
     assert (session.model, hub.requests) == (second, [])
 
 
+def test_a_model_that_cannot_chat_is_marked(qtbot, shown, embedding_model):
+    put(models_folder() / "m.gguf", embedding_model)
+    page = shown(LibraryPage)
+    (row,) = fitted(qtbot, page.installed.rows, 1)
+    assert (row.tag, row.tone) == ("Cannot chat", "warning")
+    assert page.installed.verdict.text().startswith("Cannot chat")
+
+
 def test_fits_follow_the_memory_limit(qtbot, shown, session, chat_model):
     models_folder().mkdir(parents=True)
     (models_folder() / "m.gguf").symlink_to(chat_model)

@@ -90,8 +90,10 @@ class FitPanel(QWidget):
         self._show_buttons()
 
     def _headline(self, plan: Plan | None) -> tuple[str, str, Tint]:
-        if plan and plan.fits:
+        if plan and plan.is_usable:
             return plan.verdict, "check-circle-fill", "good"
+        if plan and plan.fits:
+            return plan.verdict, "warning-circle-fill", "warning"
         if plan:
             return plan.verdict, "x-circle-fill", "danger"
         if not self._session.model:
@@ -128,8 +130,8 @@ class FitPanel(QWidget):
         self._speed_row.setVisible(plan is not None)
         if plan is None:
             return
-        if not plan.fits:
-            text, reason = "\N{EN DASH}", "It does not fit."
+        if not plan.is_usable:
+            text, reason = "\N{EN DASH}", f"{plan.verdict}."
         elif speed := kept_expectation(plan) if is_here else stated_expectation(plan):
             text = f"about {speed.rate} tok/s" + (", timed while busy" if speed.disturbed else "")
             reason = f"In a short chat. {speed.basis}"

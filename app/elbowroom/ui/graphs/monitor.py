@@ -105,7 +105,7 @@ class Monitor(QWidget):
         self._find_floor()
 
     def _find_floor(self) -> None:
-        speed = kept_expectation(self._plan) if self._plan and self._plan.fits else None
+        speed = kept_expectation(self._plan) if self._plan and self._plan.is_usable else None
         self._floor_ms = 1000 * speed.token_s if speed else None
         self._latency_is_stale = True
 

@@ -22,7 +22,7 @@ _STEPS: dict[int, int] = {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}
 def tone_of(fit: Fit | None) -> Tone:
     if fit is None or fit.kind == "unknown":
         return "muted"
-    return "danger" if fit.is_refusal else "warning" if fit.kind == "split" else "good"
+    return "danger" if fit.is_refusal else "good" if fit.kind in ("gpu", "cpu") else "warning"
 
 
 def model_row(shelf: Shelf, session: Session, model: Model, brief: bool = False) -> Row:
