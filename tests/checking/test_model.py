@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 from array import array
+from dataclasses import replace
 from pathlib import Path
 from threading import Thread
 
@@ -107,6 +108,8 @@ def test_values_that_are_not_numbers_on_sound_devices_blame_the_model(check, tmp
     result = check(shapes.tiny(tmp_path / "nan.gguf", fill=float("nan")))
     assert result.model.status is Status.FAULTY
     assert "suspect the model" in advise(result)[0]
+    on_cpu = replace(result, devices=result.devices[:1])
+    assert on_cpu.devices[0].device == "CPU" and "GPU" not in advise(on_cpu)[0]
 
 
 def test_the_command_fails_on_a_damaged_download_and_exports(copy, tmp_path):

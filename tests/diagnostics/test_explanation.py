@@ -2,14 +2,18 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from elbowroom.buffers import CPU, Buffer, Kind
+from elbowroom.devices.machine import Machine
 from elbowroom.diagnostics.evidence import Allocations, Evidence, Stage, Step
 from elbowroom.diagnostics.explanation import explain
+from elbowroom.diagnostics.signatures import NOT_NUMBERS
 from elbowroom.engine.launch import FAULT_STATUS, SCRATCH_VARIABLE
+from elbowroom.settings import LoadSettings
 from elbowroom.sizes import GIB, MIB
 from tests.support.asking import environment
 
@@ -108,3 +112,31 @@ def test_an_error_that_would_repeat_for_good_ends_the_worker(tmp_path):
         [sys.executable, "-c", program], capture_output=True, env=env, timeout=20
     )
     assert (result.returncode, result.stderr.count(b"buffer is nil")) == (FAULT_STATUS, 1)
+
+
+@pytest.mark.parametrize("text", ["", NOT_NUMBERS])
+def test_only_settings_that_would_change_are_advised(runner, tiny_model, text):
+    def advice(plan):
+        return " ".join(explain(Evidence(Stage(Step.REPLYING), HELD, (text,), -6), plan).advice)
+
+    cpu = runner.plan(tiny_model, LoadSettings(), Machine(16 * GIB, 8 * GIB, ()))
+    assert not any(word in advice(plan) for plan in (None, cpu) for word in ("GPU", "f16"))
+    gpu = replace(cpu, layout=replace(cpu.layout, split=(3,), kv_type="q8_0"))
+    assert "an f16 cache or 0 GPU layers" in advice(gpu)
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "is_bug"),
+    [
+        ("", -6, True),
+        ("", -11, True),
+        ("", 3, True),  # an abort on Windows
+        ("", -9, False),
+        ("", -15, False),
+        ("std::bad_alloc", -6, False),
+        ("CUDA error: unknown", -6, False),
+        ("Remote RPC server crashed", -6, False),
+    ],
+)
+def test_a_passing_cause_is_not_held_against_the_settings(text, status, is_bug):
+    assert report_of(Step.MEASURING, text, status).is_engine_bug == is_bug

@@ -4,17 +4,19 @@ from bisect import bisect_left
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elbowroom.buffers import CPU, Buffer, Kind, merged
 from elbowroom.devices.machine import Gpu, Machine, gpu_device
+from elbowroom.errors import Unsupported
 from elbowroom.models.info import ModelInfo
 from elbowroom.planning.fit import Fitter
 from elbowroom.planning.footprint import Footprint
 from elbowroom.planning.search import first_passing
 from elbowroom.planning.verdict import make_plan
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import SETTINGS, LoadSettings
 from elbowroom.sizes import GIB, MIB
 
 CACHE_BYTES = {"f16": 8192, "q8_0": 4352, "q4_0": 2304}
@@ -117,6 +119,59 @@ def test_what_the_user_set_stays_and_every_change_fits(fitter):
     automatic = make_plan(replace(fitter, asked=LoadSettings(memory_limit=asked.memory_limit)))
     if not plan.fits and automatic.fits and min(p.spare_bytes for p in automatic.pools) > 300 * MIB:
         assert plan.changes
+
+
+FAULTS = {
+    "kv_type": lambda layout: layout.kv_type != "f16",
+    "flash_attention": lambda layout: layout.flash_attention is not False,
+    "batch_size": lambda layout: layout.batch_size > 100,
+    "context": lambda layout: layout.context > 3000,
+    "cpu_experts": lambda layout: layout.cpu_experts > 0,
+    "gpu_layers": lambda layout: layout.gpu_layers > 2,
+}
+
+
+def failing(fitter, fails):
+    def dry_run(layout):
+        if fails(layout) or (layout.kv_type != "f16" and layout.flash_attention is False):
+            raise Unsupported("it crashes")
+        return fitter.dry_run(layout)
+
+    return replace(fitter, dry_run=dry_run)
+
+
+@many
+@given(fitters(any_settings), st.sampled_from(list(FAULTS)))
+def test_a_layout_that_fails_is_passed_over_unless_the_user_chose_it(fitter, name):
+    tuned = LoadSettings(flash_attention=True, batch_size=128)
+    fitter, asked = failing(replace(fitter, tuned=tuned), FAULTS[name]), fitter.asked
+    try:
+        plan = make_plan(fitter)
+    except Unsupported as error:
+        blamed = "kv_type" if name == "flash_attention" else name  # which a quantised cache needs
+        assert f"{SETTINGS[blamed].label}: {getattr(asked, blamed)}”" in error.cause
+        assert getattr(asked, blamed) is not None
+        return
+    assert not FAULTS[name](plan.layout)
+    assert asked.context in (None, plan.layout.context)
+    assert asked.kv_type in (None, plan.layout.kv_type)
+    for change in plan.changes:
+        assert make_plan(fitter.with_settings(**change.values)).fits
+
+
+@given(fitters(any_settings))
+def test_a_model_that_fails_on_every_layout_is_refused(fitter):
+    with pytest.raises(Unsupported, match="it crashes"):
+        make_plan(failing(fitter, lambda _: True))
+
+
+@given(fitters())
+def test_gpu_layers_are_never_advised_without_a_gpu(fitter):
+    fitter = replace(fitter, machine=Machine(64 * GIB, 64 * GIB, ()))
+    least = make_plan(fitter.with_settings(memory_limit=MIB)).peak_bytes
+    wasteful = LoadSettings(65536, 9, "f16", 1, least + 5 * MIB, batch_size=8192)
+    changes = make_plan(replace(fitter, asked=wasteful)).changes
+    assert changes and not any({"gpu_layers", "cpu_experts"} & c.values.keys() for c in changes)
 
 
 @given(st.lists(st.integers(-(10**12), 10**12), max_size=200).map(sorted))

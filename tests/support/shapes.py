@@ -93,8 +93,34 @@ def tiny(path, kind="attention", template=CHATML, fill=None, architecture=None, 
         blocks = [_mamba(writer, width)] * layers
     if extra:
         extra(writer)
+    return _with_weights(writer, path, ends | _blocks(blocks), fill, seed)
+
+
+def many_experts_used(path):
+    """As deep as granite-3.1-1b-a400m, and with as many experts in use.
+
+    A quantised KV cache adds more nodes to its graph than the engine has room for, which aborts.
+    """
+    width, wide, layers, experts = 64, 32, 24, 8
+    writer = _writer(path, "granitemoe", layers, width, 32768)
+    vocabulary = _byte_vocabulary(writer, CHATML)
+    writer.add_feed_forward_length(wide)
+    writer.add_head_count(1)
+    writer.add_expert_count(experts)
+    writer.add_expert_used_count(experts)
+    writer.add_logit_scale(6)
+    writer.add_residual_scale(0.22)
+    writer.add_embedding_scale(12)
+    block = _norms(width, "attn_norm", "ffn_norm") | _attention(width)
+    block["ffn_gate_inp.weight"] = (experts, width)
+    for name, shape in _feed_forward(width, wide).items():
+        block[name.replace(".", "_exps.")] = (experts, *shape)
+    return _with_weights(writer, path, _ends(vocabulary, width) | _blocks([block] * layers))
+
+
+def _with_weights(writer, path, shapes, fill=None, seed=1):
     random = np.random.default_rng(seed)
-    for name, shape in (ends | _blocks(blocks)).items():
+    for name, shape in shapes.items():
         values = random.normal(0, shape[-1] ** -0.5, shape)
         values = np.ones(shape) if "norm" in name else -abs(values) if "ssm_a" in name else values
         if name == "output.weight":

@@ -23,7 +23,8 @@ def advise(result: Result) -> list[str]:
     if len(faulty) > 1 and faulty[0].device == CPU:
         advice.insert(0, "Start with the CPU: faulty system memory makes other devices fail too.")
     if result.model:
-        advice += _for_model(result.model, bool(faulty))
+        has_gpu = any(device.device != CPU for device in result.devices)
+        advice += _for_model(result.model, bool(faulty), has_gpu)
     if faulty:
         advice.append("Change one thing at a time, and check again. Until then, distrust replies.")
     elif result.status is Status.PASSED:
@@ -62,7 +63,7 @@ def _for_remote(device: DeviceResult) -> str:
     return f"{there} If that passes, {link}."
 
 
-def _for_model(model: ModelResult, has_faulty_device: bool) -> list[str]:
+def _for_model(model: ModelResult, has_faulty_device: bool, has_gpu: bool) -> list[str]:
     advice = []
     if model.has_file(FileState.DAMAGED):
         advice.append("Unless you changed the file yourself, delete it and download it again.")
@@ -71,13 +72,14 @@ def _for_model(model: ModelResult, has_faulty_device: bool) -> list[str]:
     if advice or has_faulty_device:
         return advice
     if model.logits.failures:
+        again = ", and again with 0 GPU layers to narrow it down" if has_gpu else ""
         return [
             "A file cannot change its answer, so the machine or a driver is at fault, although "
-            "the devices passed. Run a long check, and again with 0 GPU layers to narrow it down."
+            f"the devices passed. Run a long check{again}."
         ]
     if model.failure:
         return [
             "No device was found faulty, so suspect the model or its settings: try an f16 cache, "
-            "0 GPU layers, or another file of it."
+            f"{'0 GPU layers, ' if has_gpu else ''}or another file of it."
         ]
     return []

@@ -97,8 +97,10 @@ def _as_options(change: Change) -> str:
         flag = flag_for(name)
         if name == "memory_limit":
             words.append(f"{flag} {value // MIB}MiB")
+        elif isinstance(value, bool):
+            words.append(flag if value else flag_for(f"no_{name}"))
         else:
-            words.append(flag if value is True else f"{flag} {value}")
+            words.append(f"{flag} {value}")
     return " ".join(words)
 
 

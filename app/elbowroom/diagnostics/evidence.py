@@ -10,6 +10,7 @@ class Step(StrEnum):
     STARTING = "starting the engine"
     CONTACTING = "contacting a remote device"
     CHECKING = "checking the model"
+    MEASURING = "checking the settings"  # the model itself has passed a dry run
     CONVERTING = "converting the model"
     WEIGHTS = "loading the weights"
     CONTEXT = "allocating the cache and compute buffers"

@@ -53,12 +53,14 @@ def explain(evidence: Evidence, plan: Plan | None) -> Report:
         return replace(
             report,
             cause="The model produced values that are not numbers, so the reply was stopped.",
-            advice=(_CHECK, "If it finds nothing, try an f16 cache, 0 GPU layers or another file."),
+            advice=(_CHECK, f"If it finds nothing, try {_alternatives(plan)}."),
             suspects_hardware=True,
         )
     has_crashed = evidence.exit_status < 0 or evidence.exit_status >= _WINDOWS_EXCEPTIONS
     is_asked = evidence.exit_status in _ASKED_TO_END
-    if (has_crashed and not is_asked) or signatures.DEVICE_FAILED.search(text):
+    has_device_failed = bool(signatures.DEVICE_FAILED.search(text))
+    report = replace(report, is_engine_bug=not (is_asked or has_device_failed))
+    if (has_crashed and not is_asked) or has_device_failed:
         return _suspecting_hardware(report, evidence)
     return report
 
@@ -69,12 +71,19 @@ def describe(evidence: Evidence, plan: Plan | None) -> Report:
     lines = list(dict.fromkeys(line[:_LINE_LENGTH] for line in evidence.lines))
     return Report(
         cause=f"The engine stopped while {step} (status {evidence.exit_status}).",
-        advice=("Try again.", "If it happens again, try 0 GPU layers or another model file."),
+        advice=("Try again.", f"If it happens again, try {_alternatives(plan)}."),
         stage=step,
         outstanding=_outstanding(evidence.allocations.buffers),
         setup=_setup(plan) if plan else "",
         engine_lines=tuple(lines[-_LINES_SHOWN:]),
     )
+
+
+def _alternatives(plan: Plan | None) -> str:
+    """Only settings that would change something."""
+    cache = ["an f16 cache"] if plan and plan.layout.kv_type != "f16" else []
+    gpu = ["0 GPU layers"] if plan and plan.layout.gpu_layers else []
+    return " or ".join([*cache, *gpu, "another model file"])
 
 
 def memory_advice(plan: Plan | None, device: str, kind: Kind | None) -> tuple[str, ...]:

@@ -34,6 +34,7 @@ class Report:
     engine_lines: tuple[str, ...] = ()
     suspects_hardware: bool = False  # a faulty device would fail in this way
     is_remote_lost: bool = False
+    is_engine_bug: bool = False  # it ended itself, and neither memory nor a device is to blame
 
     def details(self) -> list[tuple[str, str]]:
         """A label and a text for each fact that is known."""

@@ -21,6 +21,7 @@ GPU_MEMORY = re.compile(
 )
 REMOTE_LOST = re.compile(r"Remote RPC server crashed")
 DEVICE_FAILED = re.compile(r"failed with status|DeviceLost|(?:CUDA|ROCm) error")
+ABORT = re.compile(r".+\.\w+:\d+: ")  # the place in the source, then what went wrong
 NOT_NUMBERS = "the model's output is not a number"
 
 # The engine carries on after these, repeating them or writing garbage.

@@ -13,12 +13,13 @@ from elbowroom.devices import system
 from elbowroom.devices.machine import Gpu, Machine, order_is_open
 from elbowroom.diagnostics.evidence import Step
 from elbowroom.diagnostics.report import EngineFailure
+from elbowroom.diagnostics.signatures import ABORT
 from elbowroom.engine import messages
 from elbowroom.engine.loaded import LoadedModel
 from elbowroom.engine.speeds import expectation, with_ranked_tiers
 from elbowroom.engine.supervisor import Worker
 from elbowroom.engine.tuned import read_tuned
-from elbowroom.errors import BadModel, Cancelled, UserError
+from elbowroom.errors import BadModel, Cancelled, Unsupported, UserError
 from elbowroom.models.faults import AGAIN, check_start
 from elbowroom.models.identity import fingerprint
 from elbowroom.models.info import ModelInfo
@@ -48,6 +49,8 @@ class Planner:
         # The worker's own size is part of a footprint, so each worker measures one model only.
         self._measured: _Version | None = None
         self._footprints: dict[messages.Measure, Footprint] = {}
+        # Why the engine failed on a layout. Finding out again would cost another worker.
+        self._unsupported: dict[tuple[_Version | None, messages.Measure], str] = {}
 
     def prepare(self) -> None:
         with self._lock:
@@ -158,13 +161,19 @@ class Planner:
         # Free memory changes all the time, and changes no footprint.
         steady = tuple(replace(gpu, free_bytes=0) for gpu in gpus)
         request = messages.Measure(path, layout, steady, absent)
+        if reason := self._unsupported.get((self._measured, request)):
+            raise Unsupported(reason)
         if request not in self._footprints:
             if layout.context * _DRY_RUN_TOKEN_BYTES > system.available_memory():
                 raise UserError(
                     f"There is not the memory even to check a context of {layout.context:,}.",
                     "Lower the context.",
                 )
-            self._footprints[request] = self._ask(request, cancel)
+            try:
+                self._footprints[request] = self._ask(request, cancel)
+            except Unsupported as error:
+                self._unsupported[self._measured, request] = error.cause
+                raise
         return self._footprints[request]
 
     def _turn_to(self, path: Path) -> ModelInfo:
@@ -188,7 +197,7 @@ class Planner:
                     raise
                 from elbowroom.models.library import explained
 
-                raise explained(_blamed_on_file(error, request, path), path) from None
+                raise explained(_blamed(error, request, path), path) from None
 
     def _running(self) -> Worker:
         if not (self._worker and self._worker.alive) and not self._closed:
@@ -202,9 +211,15 @@ class Planner:
         return self._worker
 
 
-def _blamed_on_file(error: UserError, request: object, path: Path) -> UserError:
-    """The engine aborts on some values that no real model has."""
-    lines = error.report.engine_lines if isinstance(error, EngineFailure) else ()
+def _blamed(error: UserError, request: object, path: Path) -> UserError:
+    """The engine aborts on some layouts of a sound model, and on values that no real model has."""
+    if not isinstance(error, EngineFailure):
+        return error
+    lines = error.report.engine_lines
+    if error.report.stage == Step.MEASURING and error.report.is_engine_bug:
+        # An abort's line begins with the source file's path on the machine that built the engine.
+        said = (line.partition(": ")[2] for line in lines if ABORT.match(line))
+        return Unsupported(f"it crashes ({next(said, 'with no message')})")
     for line in lines:
         if "bad_alloc" in line and isinstance(request, messages.Describe):
             return BadModel(f"{path.name} is damaged: its header claims an absurd length.", AGAIN)

@@ -31,7 +31,8 @@ def changes(fitter: Fitter, refused: Checked) -> tuple[Change, ...]:
 def _candidates(fitter: Fitter, refused: Checked) -> Iterator[dict[str, Any]]:
     """The least disruptive first: one setting before two, and a worse cache last."""
     asked = fitter.asked.values()
-    fixed = [name for name in _RELEASABLE if asked[name] is not None]
+    idle = () if fitter.machine.gpus else ("cpu_experts", "gpu_layers")
+    fixed = [name for name in _RELEASABLE if asked[name] is not None and name not in idle]
     spill = {"memory_tiers": "spill"} if refused.mode == "fast" else {}
     yield from (_released(fitter, (name,)) for name in fixed)
     yield spill
@@ -99,4 +100,4 @@ def _phrase(name: str, value: Any) -> str:
             return "let it spill into slower memory"
         case "memory_limit":
             return f"raise the memory limit to {value // MIB:,} MiB"
-    return "turn flash attention on"
+    return f"turn flash attention {'on' if value else 'off'}"

@@ -21,6 +21,7 @@ class Checked:
     tiers: tuple[Pool, ...]
     spare_bytes: int  # in the tightest pool that is used, and can refuse a plan
     problems: tuple[Problem, ...]
+    notes: tuple[str, ...] = ()  # on automatic settings that the engine failed with
 
     @property
     def fits(self) -> bool:

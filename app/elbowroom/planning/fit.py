@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property
 from typing import NamedTuple
 
 from elbowroom.buffers import Kind, bytes_by_kind
@@ -10,7 +10,8 @@ from elbowroom.devices.machine import Machine
 from elbowroom.errors import Unsupported
 from elbowroom.models.info import ModelInfo
 from elbowroom.planning.check import Checked, check
-from elbowroom.planning.footprint import DryRun, Layout
+from elbowroom.planning.fallbacks import find_fallback, refusal
+from elbowroom.planning.footprint import DryRun, Layout, split_layers
 from elbowroom.planning.placement import automatic_threads
 from elbowroom.planning.pools import gpu_limit
 from elbowroom.planning.search import first_passing
@@ -21,12 +22,17 @@ _LONGEST = 32_768
 _COMFORTABLE = 4_096
 _SHORTEST_FOR_ALL_LAYERS = 2_048
 _LAST_RESORTS = (2_048, 1_024, 512)
-_UNTUNED = LoadSettings()
+_AUTOMATIC = LoadSettings()
 
 
 class _Placement(NamedTuple):
     gpu_layers: int
     cpu_experts: int
+
+
+class _LayoutFails(Exception):
+    def __init__(self, layout: Layout, reason: str) -> None:
+        self.layout, self.reason = layout, reason
 
 
 @dataclass(frozen=True)
@@ -36,27 +42,56 @@ class Fitter:
     asked: LoadSettings
     dry_run: DryRun
     cores: int
-    tuned: LoadSettings = _UNTUNED  # stands in for what is automatic, while that still fits
+    tuned: LoadSettings = _AUTOMATIC  # stands in for what is automatic, while that still fits
+    # For automatic settings that the engine failed with. Context and GPU layers are upper bounds.
+    fallbacks: LoadSettings = _AUTOMATIC
 
     def best(self) -> Checked:
-        """The best layout that fits, or else the smallest that was tried."""
-        found = self._best()
+        """The best layout that fits, or else the smallest that was tried.
+
+        Raises `Unsupported` if the engine fails on what the user set, or on all that was tried.
+        """
+        try:
+            found = self._best()
+        except _LayoutFails as failure:
+            return self._best_avoiding(failure.layout, failure.reason)
         return self._with_tuning(found) if found.fits else found
+
+    def _best_avoiding(self, layout: Layout, reason: str) -> Checked:
+        fallback = find_fallback(layout, self.dry_run)
+        if fallback and getattr(self.asked, fallback.name) is None:
+            name, value = fallback.name, fallback.working
+            # Numbers only fall, but a switch could go back and forth for ever.
+            if name != "flash_attention" or self.fallbacks.flash_attention is None:
+                found = replace(self, fallbacks=replace(self.fallbacks, **{name: value})).best()
+                return replace(found, notes=(fallback.note, *found.notes))
+        raise refusal(self.model.path.name, layout, reason, self.asked, fallback)
+
+    @cached_property
+    def _fixed(self) -> LoadSettings:
+        """What the search may not vary."""
+        names = ("kv_type", "flash_attention", "batch_size", "cpu_experts")
+        automatic = (name for name in names if getattr(self.asked, name) is None)
+        return replace(self.asked, **{name: getattr(self.fallbacks, name) for name in automatic})
 
     def _with_tuning(self, untuned: Checked) -> Checked:
         """Tuned values never cost layers, context or the cache's precision."""
         names = ("flash_attention", "batch_size", "threads", "huge_pages")
         values = {
-            name: getattr(self.tuned, name) for name in names if getattr(self.asked, name) is None
+            name: getattr(self.tuned, name) for name in names if getattr(self._fixed, name) is None
         }
         if untuned.layout.kv_type != "f16":
             values.pop("flash_attention", None)  # a quantised cache needs it
         layout = replace(untuned.layout, **{n: v for n, v in values.items() if v is not None})
-        tuned = self._check(layout)
+        try:
+            tuned = self._check(layout)
+        except _LayoutFails:
+            return untuned
         return tuned if tuned.fits else untuned
 
     def _best(self) -> Checked:
         placements = self._placements()
+        self._probe(placements[0], self._rich_cache)
         if (roomy := self._try(placements[0], self._context(_LONGEST), self._rich_cache)).fits:
             return roomy
         # Speed comes first, so the placement is settled with the leanest cache allowed.
@@ -81,21 +116,26 @@ class Fitter:
         return self.asked.kv_type or "f16"
 
     def _lean_cache(self, placement: _Placement) -> KvType:
-        if self.asked.kv_type:
-            return self.asked.kv_type
-        try:
-            self._try(placement, self._context(_SHORTEST_FOR_ALL_LAYERS), "q8_0")
-        except Unsupported:
-            return "f16"
+        if self._fixed.kv_type or self._fixed.flash_attention is False:  # q8_0 needs it
+            return self._rich_cache
+        self._probe(placement, "q8_0")
         return "q8_0"
 
+    def _probe(self, placement: _Placement, kv_type: KvType) -> None:
+        """Always at one context, so that a cache type's failure is remembered for all others."""
+        if kv_type != "f16":
+            self._try(placement, _LAST_RESORTS[-1], kv_type)
+
     def _context(self, wanted: int) -> int:
-        return self.asked.context or min(wanted, self.model.trained_context or _COMFORTABLE)
+        trained = self.model.trained_context or _COMFORTABLE
+        return self.asked.context or min(wanted, trained, self.fallbacks.context or wanted)
 
     def _placements(self) -> list[_Placement]:
         """From the fastest to the slowest: experts leave the GPU before whole layers do."""
-        asked, layers = self.asked, self.model.layers
-        most = layers if asked.gpu_layers is None else min(asked.gpu_layers, layers)
+        asked, layers = self._fixed, self.model.layers
+        most = min(
+            n for n in (layers, asked.gpu_layers, self.fallbacks.gpu_layers) if n is not None
+        )
         if not (most and self.machine.gpus):
             return [_Placement(0, 0)]
         blocks = layers - 1 if self.model.experts else 0
@@ -144,11 +184,11 @@ class Fitter:
         return rich if rich.fits else lean
 
     def _try(self, placement: _Placement, context: int, kv_type: KvType) -> Checked:
-        asked = self.asked
+        asked = self._fixed
         layout = Layout(
             context=context,
             kv_type=kv_type,
-            split=_shares(placement.gpu_layers, [gpu_limit(gpu) for gpu in self.machine.gpus]),
+            split=split_layers(placement.gpu_layers, [gpu_limit(gpu) for gpu in self.machine.gpus]),
             cpu_experts=placement.cpu_experts,
             flash_attention=asked.flash_attention,
             # A processor gains nothing from larger batches, and they cost memory.
@@ -181,17 +221,12 @@ class Fitter:
         return checked
 
     def _check(self, layout: Layout) -> Checked:
-        return check(layout, self.dry_run(layout), self.machine, self.asked)
+        try:
+            footprint = self.dry_run(layout)
+        except Unsupported as error:
+            raise _LayoutFails(layout, error.cause) from None
+        return check(layout, footprint, self.machine, self.asked)
 
 
 def _overflow(checked: Checked) -> int:
     return sum(max(0, -pool.spare_bytes) for pool in checked.pools[:-1])
-
-
-def _shares(layers: int, rooms: list[int]) -> tuple[int, ...]:
-    """Whole layers in proportion to each GPU's room."""
-    weights = rooms if any(rooms) else [1] * len(rooms)
-    edges = [
-        round(layers * sum(weights[:end]) / (sum(weights) or 1)) for end in range(len(rooms) + 1)
-    ]
-    return tuple(high - low for low, high in pairwise(edges))

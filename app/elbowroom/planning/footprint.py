@@ -1,7 +1,8 @@
 """What a dry run is asked, and what it answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from elbowroom.buffers import CPU, Buffer
 from elbowroom.devices.machine import gpu_device
@@ -32,6 +33,15 @@ class Layout:
         return [CPU] * (layers - self.gpu_layers) + on_gpus
 
 
+def split_layers(layers: int, rooms: Sequence[int]) -> tuple[int, ...]:
+    """Whole layers in proportion to each GPU's room."""
+    weights = rooms if any(rooms) else [1] * len(rooms)
+    edges = [
+        round(layers * sum(weights[:end]) / (sum(weights) or 1)) for end in range(len(rooms) + 1)
+    ]
+    return tuple(high - low for low, high in pairwise(edges))
+
+
 @dataclass(frozen=True)
 class Read:
     """Weights of one type that a device reads for each token."""
@@ -56,5 +66,5 @@ class Footprint:
         return any(read.device == CPU for read in self.reads)
 
 
-# Raises `Unsupported` for a layout that the engine refuses.
+# Raises `Unsupported`, with the engine's reason, for a layout that it refuses or crashes on.
 DryRun = Callable[[Layout], Footprint]

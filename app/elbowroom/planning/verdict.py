@@ -48,6 +48,7 @@ def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
         notes=(
             *filter(None, [fitter.machine.gpu_note]),
             *_model_notes(fitter, best),
+            *best.notes,
             *_split_notes(fitter, best),
             *tier_notes(fitter.machine, fitter.asked.memory_tiers, best),
             *notes,

@@ -47,7 +47,7 @@ class DryRuns:
         baseline = self._baseline = self._baseline or self._measure_baseline()
         remotes = used_remotes(layout, request.gpus, request.absent)
         with connected(remotes, self._send):
-            self._send(Stage(Step.CHECKING, _REMOTE_PATIENCE_S if remotes else None, remotes))
+            self._send(Stage(Step.MEASURING, _REMOTE_PATIENCE_S if remotes else None, remotes))
             model = self._placed(shares(layout, request.gpus, request.absent), layout.cpu_experts)
             buffers = merged(self._buffers(model, layout))
             flash = model.has_flash_attention(layout)
@@ -100,10 +100,7 @@ class DryRuns:
         except EngineFault as fault:
             if HOST_MEMORY.search(str(fault)):
                 raise
-            raise Unsupported(
-                f"The engine cannot run {self.header.info.path.name} with these settings: {fault}.",
-                "Leave the cache type and flash attention automatic.",
-            ) from None
+            raise Unsupported(str(fault)) from None
         try:
             buffers = model.buffers(context)
             if len(model.gpus) > 1:
