@@ -14,6 +14,7 @@ class Kind(StrEnum):
     COMPUTE = "compute"
     OUTPUT = "output"
     OVERHEAD = "overhead"
+    GRAMMAR = "grammar"  # only once a reply has been held to a schema
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ def bytes_by_kind(buffers: Iterable[Buffer]) -> dict[Kind, int]:
     for buffer in buffers:
         totals[buffer.kind] += buffer.bytes
     return totals
+
+
+def shown_kinds(buffers: Iterable[Buffer]) -> list[Kind]:
+    """Those that every model has, and any other that is among these."""
+    present = {buffer.kind for buffer in buffers}
+    return [kind for kind in Kind if kind is not Kind.GRAMMAR or kind in present]
 
 
 def merged(buffers: Iterable[Buffer]) -> tuple[Buffer, ...]:

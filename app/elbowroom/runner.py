@@ -111,7 +111,7 @@ class Runner:
         """Load if need be, then stream. Cancelling at any point gives `Done("cancelled")`."""
         try:
             with self._precedence.turn(cancel):
-                loaded = self._load(model, settings, on_event, cancel, to_chat=True)
+                loaded = self._load(model, settings, on_event, cancel, True, question.schema)
                 return loaded.reply(question, on_event, cancel)
         except Cancelled:
             return Done("cancelled")
@@ -131,7 +131,8 @@ class Runner:
                 on_turn()
                 cancel.check()
                 before, own = self._model, self._served_model
-                loaded = self._load(model, settings, on_event, cancel, to_chat=True)
+                schema = question.schema if question else None
+                loaded = self._load(model, settings, on_event, cancel, True, schema)
                 if loaded is own or loaded is not before:
                     self._served_model = loaded
                 return loaded.reply(question, on_event, cancel) if question else Done("stop")
@@ -226,6 +227,7 @@ class Runner:
         on_event: OnEvent,
         cancel: Cancel,
         to_chat: bool = False,
+        schema: str | None = None,
     ) -> LoadedModel:
         self._unloaded = unloaded = Cancel()
         present = self._alive()
@@ -233,14 +235,14 @@ class Runner:
             present = None
         if to_chat:
             check_can_chat(present.plan.model if present else self.describe(path))
-        if present:
+        if present and (not schema or present.plan_for_grammar()):
             self._served_model = None
             return present
         if other := self._alive():
-            self._planner.plan(path, settings, None, other, cancel).accepted()
+            self._planner.plan(path, settings, None, other, cancel, grammar=bool(schema)).accepted()
         self._drop_model()
         # The limits are read again here, now that nothing of ours is in the way.
-        plan, worker = self._planner.plan_for_load(path, settings, cancel)
+        plan, worker = self._planner.plan_for_load(path, settings, cancel, bool(schema))
         self._model = model = LoadedModel(plan, worker, self._on_lost)
         try:
             unloaded.check()

@@ -17,12 +17,22 @@ from elbowroom.logs import start_logging
 from elbowroom.server import arrivals
 from elbowroom.server.activity import Began, Unloaded
 from elbowroom.server.desk import MOST_WAITING
+from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
-from tests.support.asking import ask, wait_for, workers
+from tests.support.asking import ask, peak_resident, wait_for, workers
 from tests.support.serving import serving, text_of
 
 ENDLESS = {"max_tokens": None, "stream": True}
 SEVEN = {"response_format": {"type": "json_object", "schema": {"const": 7}}}
+
+
+def object_of(properties):
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return {"response_format": {"type": "json_object", "schema": schema}}
+
+
+TWO_FIELDS = object_of({"name": {"type": "string"}, "age": {"type": "integer"}})
+INTRICATE = object_of({f"p{n}": {"type": "array", "maxItems": 1000 + n} for n in range(900)})
 
 
 def posting(served, body, length=None):
@@ -155,13 +165,61 @@ def test_the_matcher_counts_in_the_graphs_and_gives_way_to_the_memory_limit(runn
         served.chat(**SEVEN)
         own = workers()[0].memory_info().rss
         wait_for(lambda: runner.sample().resident_bytes > own + 10 * MIB)
-        values |= {"context": 256, "memory_limit": own + 20 * MIB}
-        served.chat()
+        values |= {"context": 256}
+        served.chat(**SEVEN)
+        values |= {"memory_limit": runner.loaded.peak_bytes + 2 * MIB}
+        served.chat(**SEVEN)
         (worker,) = workers()
         with suppress(openai.BadRequestError):  # it may be over before the next reading
-            served.chat(**SEVEN)
+            served.chat(**INTRICATE)
         wait_for(lambda: all(c.status() == psutil.STATUS_ZOMBIE for c in worker.children()))
         assert served.text() and workers() == [worker]
+
+
+def grammar_bytes(buffers):
+    return sum(buffer.bytes for buffer in buffers if buffer.kind == "grammar")
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_the_matcher_joins_the_plan_when_first_needed(runner, chat_model, is_loaded):
+    with serving(runner, chat_model, {"context": 256}) as served:
+        if is_loaded:
+            served.chat(max_tokens=1)
+            assert not grammar_bytes(runner.loaded.buffers)
+        before = workers()
+        served.chat(**TWO_FIELDS)
+        plan, (worker,) = runner.loaded, workers()
+        (matcher,) = worker.children()
+        assert before == [worker] * is_loaded
+        planned = grammar_bytes(plan.pools[-1].buffers)
+        assert planned / 2 < peak_resident(matcher) <= planned == grammar_bytes(plan.buffers)
+        assert peak_resident(worker) + peak_resident(matcher) <= plan.peak_bytes
+        wait_for(lambda: planned / 2 < grammar_bytes(runner.sample().buffers) <= planned)
+        served.chat(**TWO_FIELDS)
+        assert runner.loaded is plan
+
+
+def test_a_schema_near_the_limit_is_told_what_is_short(runner, tiny_model):
+    values = {"context": 256, "kv_type": "f16", "batch_size": 32}
+    values["memory_limit"] = runner.plan(tiny_model, LoadSettings(**values)).peak_bytes + 4 * MIB
+    with serving(runner, tiny_model, values) as served:
+        served.chat()
+        plan = runner.loaded
+        with pytest.raises(openai.BadRequestError, match=r"MiB short.*grammar 32") as caught:
+            served.chat(**TWO_FIELDS)
+        assert caught.value.code == "model_does_not_fit"
+        assert runner.loaded is plan and served.text()
+
+
+def test_an_automatic_context_makes_room_for_the_matcher(runner, chat_model):
+    limit = runner.plan(chat_model, LoadSettings(context=8192, kv_type="f16")).peak_bytes + 4 * MIB
+    with serving(runner, chat_model, {"kv_type": "f16", "memory_limit": limit}) as served:
+        served.chat(max_tokens=1)
+        context = runner.loaded.layout.context
+        assert served.text(**SEVEN).strip() == "7"
+        plan = runner.loaded
+        assert plan.layout.context < context
+        assert grammar_bytes(plan.buffers) and plan.peak_bytes <= limit
 
 
 def test_the_official_client_does_not_load_again_what_the_user_unloads(runner, tiny_model):

@@ -69,6 +69,18 @@ def test_a_request_shows_in_the_graphs_and_not_in_the_chats(qtbot, window, serve
     assert window.session.loaded is loaded
 
 
+def test_a_first_schema_shows_its_matcher_in_the_plan_and_the_graphs(qtbot, window, served):
+    say(qtbot, window)
+    monitor = window.inspector.monitor
+    wait_for(qtbot, lambda: monitor.memory_graphs and monitor.memory_graphs[0].figures.rows)
+    figures = monitor.memory_graphs[0].figures
+    assert "grammar" not in figures.rows[0]
+    served.chat(response_format={"type": "json_object"})
+    wait_for(qtbot, lambda: figures.rows[0][-1] == "grammar" and "MiB" in figures.rows[1][-1])
+    assert figures.rows[2][-1] == "32 MiB"
+    assert window.session.plan is window.session.loaded
+
+
 def test_another_model_takes_the_place_of_the_idle_one(qtbot, window, served, endless_model):
     put(models_folder() / "other.gguf", endless_model)
     say(qtbot, window)

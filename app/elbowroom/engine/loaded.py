@@ -26,6 +26,7 @@ from elbowroom.engine.matcher_watch import MatcherWatch
 from elbowroom.engine.pages import Pages
 from elbowroom.engine.supervisor import Worker
 from elbowroom.errors import Cancelled, UserError
+from elbowroom.planning.grammar import plan_with_grammar
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.pools import in_process
 from elbowroom.planning.tier_notes import forbidden
@@ -79,6 +80,12 @@ class LoadedModel:
         self.latest = self.measure(find_pages=True)
         self.ready = True
 
+    def plan_for_grammar(self) -> bool:
+        """Add the grammar matcher to the plan. False if there is no room for it."""
+        if plan := plan_with_grammar(self.plan):
+            self._worker.plan = self.plan = plan
+        return plan is not None
+
     def reply(self, question: Question, on_event: Callable[[Any], None], cancel: Cancel) -> Done:
         sent = bounded(question, self.plan.layout.context, self.plan.model.trained_context)
         prompt_tokens, unsent = 0, len(question.turns) - len(sent.turns)
@@ -127,12 +134,13 @@ class LoadedModel:
 
     def measure(self, find_pages: bool = False) -> MemorySample:
         allocations = self._worker.allocations
-        resident = self._resident() + self._matcher.resident_bytes
+        matcher = Buffer(CPU, Kind.GRAMMAR, self._matcher.resident_bytes)
+        resident = self._resident() + matcher.bytes
         own = in_process(self.plan.machine)
         in_system = total_bytes(buffer for buffer in allocations.buffers if buffer.device in own)
         # Pages of a buffer become resident only once they are used.
-        overhead = max(self._empty_bytes, resident - in_system)
-        buffers = merged((*allocations.buffers, Buffer(CPU, Kind.OVERHEAD, overhead)))
+        overhead = max(self._empty_bytes, resident - matcher.bytes - in_system)
+        buffers = merged((*allocations.buffers, Buffer(CPU, Kind.OVERHEAD, overhead), matcher))
         return MemorySample(
             time.monotonic(),
             buffers,

@@ -1,4 +1,4 @@
-"""The memory of a worker's schema matcher, which no plan can foresee."""
+"""The memory of a worker's grammar matcher, which an intricate schema can take past its plan."""
 
 import math
 import time
@@ -40,8 +40,12 @@ class MatcherWatch:
             if matcher := matcher or self._found():
                 resident = matcher.memory_info().rss
             if matcher and self._limit and worker_bytes + resident > self._limit:
-                limit, resident = format_size(self._limit), 0
-                self._refusal = BadSchema(f"following it would pass the memory limit of {limit}")
+                short = format_size(worker_bytes + resident - self._limit)
+                self._refusal = BadSchema(
+                    f"following it takes {format_size(resident)} or more, and the memory limit of "
+                    f"{format_size(self._limit)} is at least {short} short of that"
+                )
+                resident = 0
                 matcher.kill()
         self._matcher, self.resident_bytes = matcher if resident else None, resident
 

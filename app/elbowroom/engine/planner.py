@@ -26,6 +26,7 @@ from elbowroom.models.info import ModelInfo
 from elbowroom.planning.expected import Expected
 from elbowroom.planning.fit import Fitter
 from elbowroom.planning.footprint import Footprint, Layout
+from elbowroom.planning.grammar import with_grammar
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.verdict import make_plan
 from elbowroom.progress import Cancel
@@ -120,6 +121,7 @@ class Planner:
         loaded: LoadedModel | None,
         cancel: Cancel | None = None,
         is_for_load: bool = False,
+        grammar: bool = False,
     ) -> Plan:
         with self._lock:
             model = self._turn_to(path)
@@ -131,7 +133,11 @@ class Planner:
                 if other_machine or gpu.remote in held
             )
             dry_run = partial(self._dry_run, model.path, machine.gpus, absent, cancel or Cancel())
-            fitter = Fitter(model, machine, settings, cache(dry_run), system.usable_cores())
+
+            def measure(layout: Layout) -> Footprint:
+                return with_grammar(dry_run(layout), model) if grammar else dry_run(layout)
+
+            fitter = Fitter(model, machine, settings, cache(measure), system.usable_cores())
             notes: tuple[str, ...] = (_ESTIMATE,) if absent else ()
             try:
                 if other_machine is None:
@@ -141,11 +147,11 @@ class Planner:
             return make_plan(fitter, notes)
 
     def plan_for_load(
-        self, path: Path, settings: LoadSettings, cancel: Cancel
+        self, path: Path, settings: LoadSettings, cancel: Cancel, grammar: bool = False
     ) -> tuple[Plan, Worker]:
         """The worker that made the plan is handed over to carry it out."""
         with self._lock:
-            plan = self.plan(path, settings, None, None, cancel, is_for_load=True).accepted()
+            plan = self.plan(path, settings, None, None, cancel, True, grammar).accepted()
             worker, self._worker = self._running(), None
             return plan, worker
 

@@ -21,3 +21,4 @@ class ModelInfo:
     has_template: bool
     can_switch_reasoning: bool
     sampling: tuple[tuple[str, float], ...]  # recommended values, by setting name
+    vocabulary_size: int = 0

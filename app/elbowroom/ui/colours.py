@@ -79,4 +79,5 @@ KIND_COLOURS = {
     Kind.COMPUTE: "#009e73",
     Kind.OUTPUT: "#cc79a7",
     Kind.OVERHEAD: "#a0a6b1",
+    Kind.GRAMMAR: "#56b4e9",
 }

@@ -187,12 +187,13 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
         has_template=bool(template),
         can_switch_reasoning="enable_thinking" in template,
         sampling=tuple(_recommended_sampling(file)),
+        vocabulary_size=file.length("tokenizer.ggml.tokens"),
     )
     rows = (t.shape[0] * (experts_used if t.shape[2] > 1 else 1) for t in tensors)
     return Header(
         info,
         template,
-        vocabulary_size=file.length("tokenizer.ggml.tokens"),
+        vocabulary_size=info.vocabulary_size,
         merges=file.length("tokenizer.ggml.merges"),
         heads=heads,
         cache_row=(file.count(f"{architecture}.attention.head_count_kv") or heads) * head_size,

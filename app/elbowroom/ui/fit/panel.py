@@ -123,6 +123,7 @@ class FitPanel(QWidget):
             bar.setVisible(index < len(pools))
             if index < len(pools):
                 bar.show_pool(pools[index])
+        self._legend.show_kinds(plan.buffers if plan else ())
         self._legend.setVisible(bool(pools))
 
     def _show_speed(self) -> None:

@@ -5,7 +5,7 @@ import math
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.buffers import Kind, bytes_by_kind
+from elbowroom.buffers import Kind, bytes_by_kind, shown_kinds
 from elbowroom.planning.plan import Pool
 from elbowroom.sizes import GIB, MIB, format_size
 from elbowroom.ui import theme
@@ -96,10 +96,10 @@ class MemoryGraph(QWidget):
 
     def _show_figures(self, pool: Pool, now: dict[Kind, int] | None) -> None:
         def cells(sizes: dict[Kind, int] | None) -> list[str]:
-            return [format_size(sizes[k]) if sizes and sizes[k] else NOT_MEASURED for k in Kind]
+            return [format_size(sizes[k]) if sizes and sizes[k] else NOT_MEASURED for k in kinds]
 
-        planned = bytes_by_kind(pool.buffers)
-        self.figures.show_rows([["", *Kind], ["now", *cells(now)], ["plan", *cells(planned)]])
+        planned, kinds = bytes_by_kind(pool.buffers), shown_kinds(pool.buffers)
+        self.figures.show_rows([["", *kinds], ["now", *cells(now)], ["plan", *cells(planned)]])
         used = f"{format_size(sum(now.values()))} of" if now else "not loaded; limit"
         self._total.setText(f"{used} {format_size(pool.limit_bytes)}")
 

@@ -131,6 +131,8 @@ class Monitor(QWidget):
                 self._start_latency()
         elif has_no_model and is_unloaded:
             self._forget()
+        elif plan and plan is self._session.loaded:
+            self._plan, self._memory_is_stale = plan, True  # it may have gained a buffer
         self._draw()
 
     def _forget(self) -> None:

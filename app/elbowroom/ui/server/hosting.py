@@ -14,7 +14,7 @@ from elbowroom.server.activity import Activity, Began, Ended, Unloaded
 from elbowroom.server.options import ServerOptions
 from elbowroom.server.stored import Stored, read_stored, write_stored
 from elbowroom.ui.background import Background
-from elbowroom.ui.session import Session
+from elbowroom.ui.session import Session, State
 
 if TYPE_CHECKING:
     from elbowroom.server.listening import Server
@@ -119,7 +119,10 @@ class Hosting(QObject):
                 self._is_loading = True
                 session.follow_server(activity)
             case Prompted():
-                if self._is_loading:
+                # A first schema adds its matcher to the plan of a model that stays loaded.
+                if self._is_loading or (
+                    session.state is State.READY and session.loaded != session.plan
+                ):
                     self._follow_runner()
                 session.served_prompt.emit()
             case Text():
