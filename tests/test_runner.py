@@ -37,11 +37,14 @@ def test_a_chat_of_two_turns_reuses_the_cache(runner, chat_model):
 
 
 def test_a_reply_can_be_continued(runner, chat_model):
-    whole = ask(runner, chat_model, "Count from one to ten.", max_tokens=12).text
-    start = ask(runner, chat_model, "Count from one to ten.", max_tokens=5).text
-    assert (
-        start + ask(runner, chat_model, "Count from one to ten.", start, max_tokens=7).text == whole
-    )
+    def count(*begun, tokens):
+        """The seed keeps a warm cache from tipping a near-tie."""
+        return ask(
+            runner, chat_model, "Count from one to ten.", *begun, max_tokens=tokens, seed=1
+        ).text
+
+    whole, start = count(tokens=12), count(tokens=5)
+    assert start + count(start, tokens=7) == whole
 
 
 def test_characters_of_several_tokens_arrive_whole(runner, chat_model):
