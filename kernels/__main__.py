@@ -1,6 +1,6 @@
 """`./run python -m kernels`: run it after changing anything in this folder."""
 
-from elbowroom.engine.worker.kernels.layout import LEVELS, kernel_path
+from elbowroom.llamacpp.kernels.abi import LEVELS, kernel_path
 from kernels.catalogue import KERNELS, machine_code
 
 for level in LEVELS:

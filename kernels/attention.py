@@ -9,9 +9,9 @@ A vector of scores holds the tile's rows one after another, each with `run` keys
 import math
 from operator import add
 
-from elbowroom.engine.worker.kernels import layout
-from elbowroom.engine.worker.kernels.layout import BLOCK, LINE, TILE, Level
-from elbowroom.engine.worker.structures import Tensor
+from elbowroom.llamacpp.kernels import abi
+from elbowroom.llamacpp.kernels.abi import BLOCK, LINE, TILE, Level
+from elbowroom.llamacpp.structures import Tensor
 from kernels.lanes import folded, joined, power_of_two, totals
 from kernels.operation import Operand, Operation
 from kernels.program import FLOAT, HALF, INT, INT16, INT32, Value, Variable, vector
@@ -21,7 +21,7 @@ _NO_SCORE = -1e30  # finite, so that a row with nothing in view yields no NaN
 _HIDDEN = 0xFC00  # minus infinity
 _ROWS = range(TILE)
 # A tile's state. Its queries and then its sums follow, a vector of each row in turn.
-_PEAK, _TOTAL, _MASKS, _QUERIES = range(0, layout.TILE_HEADER_BYTES + 1, LINE)
+_PEAK, _TOTAL, _MASKS, _QUERIES = range(0, abi.TILE_HEADER_BYTES + 1, LINE)
 
 
 class Attention(Operation):
@@ -47,8 +47,8 @@ class Attention(Operation):
             first = group * self.group_rows
             rows = first, (first + self.group_rows).at_most(self.rows)
             index = (unit * splits).where(splits.compared(">", 1), self.thread)
-            slots = self.work + index * layout.SLOT_BYTES
-            self._do_job(slots + split * layout.SLOT_BYTES, head, rows, split)
+            slots = self.work + index * abi.SLOT_BYTES
+            self._do_job(slots + split * abi.SLOT_BYTES, head, rows, split)
             with program.when(slots.count_up().compared("==", splits - 1)):
                 slots.store(program.constant(INT, 0))
                 with program.loop(rows[1], first, TILE) as row:
@@ -71,7 +71,7 @@ class Attention(Operation):
                 )
 
     def _tile(self, slot: Value, row: Value) -> Value:
-        return slot + layout.SLOT_HEADER_BYTES + row // TILE * self.tile_bytes
+        return slot + abi.SLOT_HEADER_BYTES + row // TILE * self.tile_bytes
 
     def _place(self, key_head: Value, row: Value) -> tuple[Value, Value]:
         """The token and the query head. The last row is repeated to fill its tile."""
@@ -169,7 +169,7 @@ class Attention(Operation):
 
     def _merge(self, tile: Value, key_head: Value, first_row: Value) -> None:
         program = self.program
-        each_split = tile + self.splits * layout.SLOT_BYTES, tile, layout.SLOT_BYTES
+        each_split = tile + self.splits * abi.SLOT_BYTES, tile, abi.SLOT_BYTES
         peak, total = Variable(self.zeros + _NO_SCORE), Variable(self.zeros)
         with program.loop(*each_split) as part:
             peak.value = peak.value.at_least((part + _PEAK).load(self.floats))

@@ -1,6 +1,6 @@
 """The kernels by name, and their machine code."""
 
-from elbowroom.engine.worker.kernels.layout import Level
+from elbowroom.llamacpp.kernels.abi import Level
 from kernels.attention import Attention
 from kernels.operation import Operation
 from kernels.products import Products

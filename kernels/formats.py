@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from operator import or_
 
-from elbowroom.engine.worker.kernels.layout import Format
+from elbowroom.llamacpp.kernels.abi import Format
 from kernels.lanes import field, joined, transposed
 from kernels.program import BYTE, FLOAT, HALF, INT16, INT32, Value, vector
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from elbowroom.engine.worker.kernels.layout import LINE, WORK_HEADER_BYTES, Level, Parameters
-from elbowroom.engine.worker.structures import Tensor
+from elbowroom.llamacpp.kernels.abi import LINE, WORK_HEADER_BYTES, Level, Parameters
+from elbowroom.llamacpp.structures import Tensor
 from kernels.program import FLOAT, INT, INT32, Program, Value, Variable, vector
 
 

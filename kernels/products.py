@@ -8,8 +8,8 @@ the engine, inputs are first rounded to 8 bits. A job is one group against some 
 from functools import reduce
 from operator import add
 
-from elbowroom.engine.worker.kernels import layout
-from elbowroom.engine.worker.kernels.layout import ENTRY_BYTES, GROUP, LINE, RUN, Level
+from elbowroom.llamacpp.kernels import abi
+from elbowroom.llamacpp.kernels.abi import ENTRY_BYTES, GROUP, LINE, RUN, Level
 from kernels.formats import INTERLEAVED, PACKINGS, Packing, Part
 from kernels.lanes import ROUNDER, avx2_products, folded, joined, vnni_products
 from kernels.operation import Operand, Operation
@@ -26,14 +26,14 @@ class Products(Operation):
         self.weights, self.inputs = Operand(self.source(0)), Operand(self.source(1))
         self.packing = self.weights.type * 2 + self.parameter("is_repacked", INT32)
         self.products = vnni_products if level.has_vnni else avx2_products
-        self.sums = self.work + self.thread * layout.THREAD_BYTES
-        self.entries = self.sums + layout.SUMS_BYTES
+        self.sums = self.work + self.thread * abi.THREAD_BYTES
+        self.entries = self.sums + abi.SUMS_BYTES
 
     def describe(self) -> None:
         program, (_, *counts) = self.program, self.inputs.shape
         tokens, tiles = reduce(Value.__mul__, counts), self.weights.shape[1] // self.lanes
         groups = (tokens + (GROUP - 1)) // GROUP
-        splits = (self.threads * layout.JOBS_FOR_A_THREAD - 1) // groups.at_least(1) + 1
+        splits = (self.threads * abi.JOBS_FOR_A_THREAD - 1) // groups.at_least(1) + 1
         rounded_group = Variable(program.constant(INT, -1))
         with self.each_job(groups * splits) as job:
             group, split = job // splits, job % splits

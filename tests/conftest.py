@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from tests.support import real_models, shapes
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")

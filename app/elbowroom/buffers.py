@@ -8,7 +8,7 @@ from enum import StrEnum
 CPU = "CPU"
 
 
-class Kind(StrEnum):
+class BufferKind(StrEnum):
     WEIGHTS = "weights"
     CACHE = "cache"
     COMPUTE = "compute"
@@ -20,7 +20,7 @@ class Kind(StrEnum):
 @dataclass(frozen=True)
 class Buffer:
     device: str
-    kind: Kind
+    kind: BufferKind
     bytes: int
 
 
@@ -33,28 +33,28 @@ def total_bytes(buffers: Iterable[Buffer]) -> int:
     return sum(buffer.bytes for buffer in buffers)
 
 
-def bytes_by_kind(buffers: Iterable[Buffer]) -> dict[Kind, int]:
+def bytes_by_kind(buffers: Iterable[Buffer]) -> dict[BufferKind, int]:
     """Every kind, in stacking order."""
-    totals = dict.fromkeys(Kind, 0)
+    totals = dict.fromkeys(BufferKind, 0)
     for buffer in buffers:
         totals[buffer.kind] += buffer.bytes
     return totals
 
 
-def shown_kinds(buffers: Iterable[Buffer]) -> list[Kind]:
+def shown_kinds(buffers: Iterable[Buffer]) -> list[BufferKind]:
     """Those that every model has, and any other that is among these."""
     present = {buffer.kind for buffer in buffers}
-    return [kind for kind in Kind if kind is not Kind.GRAMMAR or kind in present]
+    return [kind for kind in BufferKind if kind is not BufferKind.GRAMMAR or kind in present]
 
 
 def merged(buffers: Iterable[Buffer]) -> tuple[Buffer, ...]:
     """One buffer for each device and kind that holds anything, in a fixed order."""
-    totals = Counter[tuple[str, Kind]]()
+    totals = Counter[tuple[str, BufferKind]]()
     for buffer in buffers:
         totals[buffer.device, buffer.kind] += buffer.bytes
     return tuple(
         Buffer(device, kind, totals[device, kind])
         for device in sorted({device for device, _ in totals})
-        for kind in Kind
+        for kind in BufferKind
         if totals[device, kind]
     )

@@ -4,21 +4,21 @@ import os
 import sys
 from pathlib import Path
 
-from elbowroom.engine.launch import MATCHER_FLAG, TYPESETTER_FLAG, WORKER_FLAG
+from elbowroom.ipc.launch import MATCHER_FLAG, TYPESETTER_FLAG, WORKER_FLAG
 
 
 def main() -> None:
     arguments = sys.argv[1:]
     if arguments == [WORKER_FLAG, MATCHER_FLAG]:
-        from elbowroom.engine.worker.schemas.matching import serve_masks
+        from elbowroom.worker.grammar.matcher import serve_masks
 
         serve_masks()
     elif arguments == [WORKER_FLAG, TYPESETTER_FLAG]:
-        from elbowroom.chat.typesetting import serve_drawings
+        from elbowroom.chat.maths.typesetting import serve_drawings
 
         serve_drawings()
     elif arguments[:1] == [WORKER_FLAG]:
-        from elbowroom.engine.worker.loop import serve
+        from elbowroom.worker.loop import serve
 
         serve()
     elif not arguments or _is_one_model_file(arguments):

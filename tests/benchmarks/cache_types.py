@@ -7,7 +7,7 @@ from pathlib import Path
 
 from elbowroom.devices.machine_files import built_in_files, read_machine
 from elbowroom.errors import Unsupported, UserError
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import SETTINGS, LoadSettings
 from elbowroom.sizes import MIB
 

@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from elbowroom.chat.history import History, chats, words
+from elbowroom.chat.history import History, chats, search_index
 from tests.benchmarks.chat_texts import Writer
 
 MESSAGES_A_CHAT = 50
@@ -23,7 +23,7 @@ def fill(history, writer, first, end):
                     " VALUES (?, ?, ?, 'user', 0, ?, '')",
                     (number, chat, number - 1 if number > start + 1 else None, text),
                 )
-                words.put(connection, chat, number, text)
+                search_index.put(connection, chat, number, text)
 
 
 def main():

@@ -10,12 +10,12 @@ from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication, QWidget
 
 from elbowroom.chat.events import Done
-from elbowroom.chat.history import History, Message, chats, messages
-from elbowroom.ui import theme
+from elbowroom.chat.history import History, StoredMessage, chats, messages
 from elbowroom.ui.background import shut_down
 from elbowroom.ui.chat.pane import ChatPane
-from elbowroom.ui.chat.sidebar import Sidebar
-from elbowroom.ui.widgets import row
+from elbowroom.ui.chat.sidebar.panel import Sidebar
+from elbowroom.ui.style import theme
+from elbowroom.ui.widgets.controls import row
 from tests.benchmarks.chat_texts import CHARACTERS_A_TOKEN, Writer
 from tests.support.chats import piece
 from tests.support.replay import Replay
@@ -69,8 +69,10 @@ def long_chat(history, writer, size):
     with history.database.writing() as connection:
         chat, last = chats.create(connection, f"{size} messages", "").id, None
         for _ in range(size // 2):
-            last = messages.add(connection, Message(0, chat, last, "user", 0, writer.words(20))).id
-            reply = Message(0, chat, last, "assistant", 0, writer.section(), ending="stop")
+            last = messages.add(
+                connection, StoredMessage(0, chat, last, "user", 0, writer.words(20))
+            ).id
+            reply = StoredMessage(0, chat, last, "assistant", 0, writer.section(), ending="stop")
             last = messages.add(connection, reply).id
     return chat
 

@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from elbowroom.buffers import Kind
+from elbowroom.buffers import BufferKind
 from elbowroom.errors import UserError
 from elbowroom.progress import Cancel
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import LoadSettings
 from tests.support.real_models import smol
 
@@ -22,7 +22,9 @@ def main():
         except UserError as error:
             print(f"{path.name}: {error}")
             continue
-        differing = [b for b in set(plan.buffers) ^ set(measured) if b.kind is not Kind.OVERHEAD]
+        differing = [
+            b for b in set(plan.buffers) ^ set(measured) if b.kind is not BufferKind.OVERHEAD
+        ]
         equal += not differing
         if differing:
             print(f"{path.name}: {differing}")

@@ -26,7 +26,7 @@ def last_json(*arguments, home):
     return json.loads(result.stdout if arguments[0] == "plan" else result.stdout.splitlines()[-1])
 
 
-def one_round(model, question, options):
+def one_round(model, request, options):
     """In a new home, so that each round times the machine anew.
 
     A model's first chat may stop once to time its drafts, so the chat is also repeated.
@@ -37,7 +37,7 @@ def one_round(model, question, options):
             started = time.perf_counter()
             expected = last_json("plan", model, *options, home=home)["expected_tokens_per_s"]
             seconds.append(time.perf_counter() - started)
-        chat = ("chat", model, question, "--seed", 1, "--max-tokens", 128, *options)
+        chat = ("chat", model, request, "--seed", 1, "--max-tokens", 128, *options)
         first, again = (last_json(*chat, home=home)["tokens_per_s"] for _ in range(2))
         return expected, first, again, seconds[0] - seconds[1]
 
@@ -51,7 +51,7 @@ def main():
     ]
     within = Counter()
     for model in models:
-        rounds = [one_round(model, question, options) for question in QUESTIONS]
+        rounds = [one_round(model, request, options) for request in QUESTIONS]
         expected, *measured, timing_s = zip(*rounds, strict=True)
         print(
             f"{model.stem}: expected {median(expected):.0f}; timing took {median(timing_s):.2f} s"

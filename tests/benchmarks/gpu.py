@@ -7,11 +7,11 @@ from pathlib import Path
 
 from elbowroom.buffers import total_bytes
 from elbowroom.diagnostics.report import EngineFailure
-from elbowroom.engine.worker.bindings import backend, function
-from elbowroom.engine.worker.gpus import local_devices, properties
 from elbowroom.errors import UserError
+from elbowroom.llamacpp.bindings import backend, function
+from elbowroom.llamacpp.gpus import local_devices, properties
 from elbowroom.planning.plan import Plan
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.sizes import MIB
 from tests.support import shapes
 from tests.support.asking import ask, peak_resident, workers
@@ -40,11 +40,11 @@ def with_the_context_full(model, free, **values):
         before = free_bytes()
         ask(runner, model, "a", **values)
         plan = runner.loaded
-        ask(runner, model, "b" * (plan.layout.context - 200), **values | {"max_tokens": 64})
+        ask(runner, model, "b" * (plan.config.context - 200), **values | {"max_tokens": 64})
         planned = total_bytes(buffer for buffer in plan.buffers if buffer.device == "GPU 0")
         print(
-            f"{model.name}, {free} MiB free, {values}: {plan.layout.gpu_layers} layers, "
-            f"{plan.layout.context} tokens. GPU: planned {planned // MIB}, used "
+            f"{model.name}, {free} MiB free, {values}: {plan.config.gpu_layers} layers, "
+            f"{plan.config.context} tokens. GPU: planned {planned // MIB}, used "
             f"{(before - free_bytes()) // MIB} MiB by {len(workers())} processes. System: planned "
             f"{plan.peak_bytes // MIB}, peak {max(map(peak_resident, workers())) // MIB} MiB"
         )

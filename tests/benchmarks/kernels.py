@@ -10,30 +10,30 @@ from unittest.mock import patch
 from gguf import GGMLQuantizationType
 
 from elbowroom.devices.system import usable_cores
-from elbowroom.engine.worker import backends
-from elbowroom.engine.worker import sequence as sequences
-from elbowroom.engine.worker.bindings import llama
-from elbowroom.engine.worker.huge_pages import huge_pages
-from elbowroom.engine.worker.kernels.adopting import Kernels
-from elbowroom.engine.worker.kernels.layout import Format
-from elbowroom.engine.worker.kernels.native import usable_levels
-from elbowroom.engine.worker.log import EngineLog
-from elbowroom.engine.worker.model import MOST_OUTPUTS, Model
-from elbowroom.engine.worker.status import Status
-from elbowroom.planning.footprint import Layout
+from elbowroom.llamacpp import backends
+from elbowroom.llamacpp.bindings import llama
+from elbowroom.llamacpp.kernels.abi import Format
+from elbowroom.llamacpp.kernels.graph_patch import Kernels
+from elbowroom.llamacpp.kernels.native import usable_levels
+from elbowroom.llamacpp.log import EngineLog
+from elbowroom.llamacpp.memory.host_buffers import huge_pages
+from elbowroom.llamacpp.model import MOST_OUTPUTS, Model
+from elbowroom.planning.footprint import LoadConfig
 from elbowroom.progress import Cancel
+from elbowroom.worker.inference import kv_cache as sequences
+from elbowroom.worker.status import StatusReporter
 from tests.support import shapes
 
 LOG = EngineLog()
 PROMPT = [300] * 128
-LAYOUT = Layout(256, "f16", (), 0, None, len(PROMPT), usable_cores(), drafts=True)
+LAYOUT = LoadConfig(256, "f16", (), 0, None, len(PROMPT), usable_cores(), drafts=True)
 SIZES = (1, 2, 4, 8, 16, len(PROMPT))
 ROUNDS = 7
 
 
 def new_sequence(model, level):
     with patch.object(sequences, "kernels_here", lambda threads: level and Kernels(level, threads)):
-        return sequences.Sequence(model, LAYOUT, False, Status((), (), LOG, lambda _: None))
+        return sequences.Sequence(model, LAYOUT, False, StatusReporter((), (), LOG, lambda _: None))
 
 
 def milliseconds(sequence, size):

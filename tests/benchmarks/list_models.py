@@ -39,11 +39,11 @@ def open_page(count):
     from PySide6.QtCore import QEventLoop, Qt, QTimer
 
     from elbowroom.ui.library.page import LibraryPage
-    from elbowroom.ui.library.shelf import shelf_of
+    from elbowroom.ui.library.state import library_of
     from elbowroom.ui.session import Session
 
     session, loop = Session(), QEventLoop()
-    shelf = shelf_of(session)
+    shelf = library_of(session)
     named, stall = None, 0.0
     start = last = time.perf_counter()
 
@@ -69,10 +69,10 @@ def open_page(count):
 
 
 def main():
-    from elbowroom.models.library import add_folder
-    from elbowroom.ui import theme
+    from elbowroom.models.library.collection import add_folder
     from elbowroom.ui.application import create_application
-    from elbowroom.ui.icons import icon
+    from elbowroom.ui.style import theme
+    from elbowroom.ui.style.icons import icon
 
     application = create_application()
     # The main window has done both before the page can be opened.

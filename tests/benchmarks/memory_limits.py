@@ -4,7 +4,7 @@ import random
 import sys
 from dataclasses import replace
 
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
 from tests.support.asking import ask, peak_resident, workers
@@ -54,7 +54,7 @@ def main():
         wrongly_refused += not plan.fits and peak <= 0.9 * limit
         margins.append((loaded.peak_bytes - peak) / MIB)
         print(
-            f"{model.name} {loaded.layout}: limit {limit // MIB}, planned "
+            f"{model.name} {loaded.config}: limit {limit // MIB}, planned "
             f"{loaded.peak_bytes // MIB}, peak {peak // MIB} MiB, fits {plan.fits}",
             file=sys.stderr,
         )

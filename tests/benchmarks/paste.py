@@ -10,7 +10,7 @@ from elbowroom.paths import data_folder
 from elbowroom.settings import ChatSettings
 from elbowroom.ui.application import create_application
 from elbowroom.ui.form.fields import TextField
-from elbowroom.ui.restoring import restored_window
+from elbowroom.ui.window_restore import restored_window
 from tests.benchmarks.display import StallMeter, private_display, report, wait
 from tests.support import shapes
 
@@ -45,10 +45,10 @@ def pastes(window):
         for name, box in boxes.items():
             stall(f"Paste 10 MB, {shape}: {name}", box.paste)
             box.clear()
-        assert composer.draft.is_empty
+        assert composer.unsent.is_empty
         QApplication.clipboard().setText(piece * 400_000)
         stall(f"Paste 4 MB, {shape}: message box", composer.box.paste)
-        assert len(composer.draft.attachments[0].text) == 4_000_000
+        assert len(composer.unsent.attachments[0].text) == 4_000_000
         composer.cancel_edit()
 
 
@@ -62,12 +62,12 @@ def main():
         window.close()
         for shape, piece in SHAPES.items():
             text = piece * 1_000_000
-            draft = {"chat": None, "text": text, "files": [], "editing": None, "set_aside": None}
+            unsent = {"chat": None, "text": text, "files": [], "editing": None, "set_aside": None}
             (data_folder() / "drafts.json").write_text(
-                json.dumps({"version": 1, "drafts": [draft]})
+                json.dumps({"version": 1, "drafts": [unsent]})
             )
             window = stall(f"Open with a stored draft of 10 MB, {shape}", lambda: opened(model))
-            assert window.workspace.pane.composer.draft.attachments[0].text == text
+            assert window.workspace.pane.composer.unsent.attachments[0].text == text
             window.close()
         application.shutdown()
 

@@ -6,7 +6,7 @@ import time
 
 from elbowroom.devices.machine_files import built_in_files, read_machine
 from elbowroom.progress import Cancel
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
 from tests.support import shapes

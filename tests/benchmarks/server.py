@@ -10,8 +10,8 @@ from http.client import HTTPConnection
 from statistics import median
 from urllib.parse import urlsplit
 
-from elbowroom.chat.events import Text
-from elbowroom.runner import Runner
+from elbowroom.chat.events import Generated
+from elbowroom.runtime.model_pool import Runner
 from tests.benchmarks.display import report
 from tests.benchmarks.peers import SYSTEM, command_line, timed
 from tests.support.asking import ask
@@ -46,7 +46,7 @@ def first_token_s(runner, model, text):
     times = [time.perf_counter()]
 
     def note(event):
-        if isinstance(event, Text) and event.text:
+        if isinstance(event, Generated) and event.text:
             times.append(time.perf_counter())
 
     ask(runner, model, text, on_event=note, system=SYSTEM, max_tokens=2)

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from elbowroom.chat.context_limits import bounded
 from elbowroom.chat.prompt import PromptBuilder
-from elbowroom.chat.prompt_size import bounded
-from elbowroom.chat.turns import Question, Turn
-from elbowroom.engine.worker.bindings import llama
-from elbowroom.engine.worker.header import read_header
-from elbowroom.engine.worker.log import EngineLog
-from elbowroom.engine.worker.model import Model
-from elbowroom.engine.worker.tokenizer import Tokenizer
+from elbowroom.chat.request import GenerationRequest, Turn
 from elbowroom.errors import BadModel, PromptTooLong
+from elbowroom.llamacpp.bindings import llama
+from elbowroom.llamacpp.header import read_header
+from elbowroom.llamacpp.log import EngineLog
+from elbowroom.llamacpp.model import Model
+from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.progress import Cancel
 from elbowroom.settings import ChatSettings, LoadSettings
 from tests.support import shapes
@@ -32,8 +32,8 @@ def vocabulary(tiny_model):
 
 def build(vocabulary, template, *texts, context=4096, **values):
     turns = tuple(Turn(("user", "assistant")[i % 2], text) for i, text in enumerate(texts))
-    question = Question(turns, ChatSettings(**values))
-    return PromptBuilder(template, vocabulary).build(question, context)
+    request = GenerationRequest(turns, ChatSettings(**values))
+    return PromptBuilder(template, vocabulary).build(request, context)
 
 
 def spelled(vocabulary, prompt):
@@ -125,8 +125,8 @@ def test_reasoning_can_be_switched_off(vocabulary):
     ("text", "end"), [("", "<think>\nHm"), ("So", "<think>\nHm</think>\n\nSo")]
 )
 def test_continuing_a_reply_with_reasoning(vocabulary, text, end):
-    question = Question((Turn("user", "a"), Turn("assistant", text, "Hm")), ChatSettings())
-    prompt = PromptBuilder(ROLES, vocabulary).build(question, 512)
+    request = GenerationRequest((Turn("user", "a"), Turn("assistant", text, "Hm")), ChatSettings())
+    prompt = PromptBuilder(ROLES, vocabulary).build(request, 512)
     assert spelled(vocabulary, prompt) == f"<s>[user]a{end}"
     assert (prompt.opening.reasoning is None) == bool(text)
 
@@ -166,10 +166,10 @@ def test_a_huge_chat_stays_within_the_plan(runner, tiny_model, count, text, reas
         Turn(("user", "assistant")[i % 2], "ab"[i % 2] * text, "r" * (reasoning * (i % 2)))
         for i in range(count)
     )
-    question = Question((*earlier, Turn("user", "c")), ChatSettings(max_tokens=1))
+    request = GenerationRequest((*earlier, Turn("user", "c")), ChatSettings(max_tokens=1))
     load, answer = LoadSettings(context=2048, grow_cache=False), Answer()
-    runner.reply(tiny_model, load, question, answer.events.append, Cancel())
-    runner.read_ahead(tiny_model, load, question, Cancel())
+    runner.reply(tiny_model, load, request, answer.events.append, Cancel())
+    runner.prefill(tiny_model, load, request, Cancel())
     assert peak_resident(workers()[0]) <= runner.loaded.peak_bytes
     assert kept <= count - answer.prompted.turns_left_out <= 2 * kept
 
@@ -179,7 +179,7 @@ def test_turns_that_are_never_sent_cost_neither_context_nor_the_cache(vocabulary
     turns, starts, unsent = (), [], []
     for number in range(150):
         turns += (Turn("user", f"{number} " + "a" * dice.randrange(30)),)
-        sent = bounded(Question(turns, ChatSettings()), 256)
+        sent = bounded(GenerationRequest(turns, ChatSettings()), 256)
         prompt = builder.build(sent, 256)
         unsent.append(len(turns) - len(sent.turns))
         starts.append(unsent[-1] + prompt.turns_left_out)
@@ -225,8 +225,8 @@ STRICT = (
 )
 def test_roles_in_any_order_reach_any_template(vocabulary, template, expected):
     turns = tuple(map(Turn, ("assistant", "user", "system", "user"), "abcd"))
-    question = Question(turns, ChatSettings(system="s"), is_whole=True)
-    assert spelled(vocabulary, PromptBuilder(template, vocabulary).build(question, 99)) == expected
+    request = GenerationRequest(turns, ChatSettings(system="s"), keeps_all_messages=True)
+    assert spelled(vocabulary, PromptBuilder(template, vocabulary).build(request, 99)) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elbowroom.chat.attachments import Attachment, with_attachments
-from elbowroom.chat.shortening import shortened
+from elbowroom.chat.attachments import Attachment, shortened, with_attachments
 
 FILES = st.builds(
     lambda start, rest, times: Attachment("file", (start * times + rest * times).strip() or "a"),

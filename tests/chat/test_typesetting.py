@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from elbowroom.chat.typesetting import typeset
+from elbowroom.chat.maths.typesetting import typeset
 
 
 @pytest.mark.parametrize(

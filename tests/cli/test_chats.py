@@ -55,9 +55,9 @@ def test_json_has_a_version_and_every_branch(chats):
     with History() as history:
         history.edit_reply(exchange(history, "a", "Q", "A").reply, "B")
     content = json.loads(chats("export", "A", "--json"))
-    question, first, second = content["messages"]
+    request, first, second = content["messages"]
     assert (content["version"], content["name"], content["leaf"]) == (1, "a", second["id"])
-    assert first["parent"] == second["parent"] == question["id"]
+    assert first["parent"] == second["parent"] == request["id"]
     assert (first["text"], first["tokens_per_s"], second["ending"]) == ("A", 41.0, "edited")
 
 

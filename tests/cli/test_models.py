@@ -4,7 +4,7 @@ import json
 import pytest
 
 from elbowroom.cli.application import run
-from elbowroom.models import pulls
+from elbowroom.models.hub import pulls
 from elbowroom.paths import models_folder
 from tests.support import other_apps, shapes
 
@@ -37,7 +37,7 @@ def test_pull_shows_the_fit_then_list_shows_the_model(models, hub, tiny_model):
 
 
 def test_the_same_command_resumes(models, hub, tiny_model, monkeypatch):
-    monkeypatch.setattr("elbowroom.models.download._PAUSES_S", ())
+    monkeypatch.setattr("elbowroom.models.hub.download._PAUSES_S", ())
     hub.add("a/b", "m.gguf", tiny_model)
     hub.drops = [10**9, 500_000]
     status, _, said = models("pull", "a/b")
@@ -127,7 +127,7 @@ def test_delete_asks_first_and_takes_only_our_own(models, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("fault", [{"corrupts": True}, {"drops": [0] * 20}, {"token": "secret"}])
 def test_a_pull_that_gains_nothing_leaves_nothing(models, hub, tiny_model, monkeypatch, fault):
-    monkeypatch.setattr("elbowroom.models.download._PAUSES_S", ())
+    monkeypatch.setattr("elbowroom.models.hub.download._PAUSES_S", ())
     hub.add("a/b", "deep/m.gguf", tiny_model)
     vars(hub).update(fault)
     assert models("pull", "a/b", "--anyway")[0] == 1

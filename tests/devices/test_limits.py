@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from elbowroom.devices.container import container_room
+from elbowroom.devices.cgroup import container_room
 from elbowroom.devices.machine_files import built_in_machines, machine_json, read_machine
 from elbowroom.devices.pressure import PressureGauge, Reading
 from elbowroom.errors import BadValue

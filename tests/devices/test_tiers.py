@@ -5,10 +5,10 @@ import pytest
 
 from elbowroom.devices.machine import Gpu, Machine, Speed, order_is_open, ranked
 from elbowroom.devices.machine_files import machine_json, read_machine
-from elbowroom.devices.nodes import inherited_policy, resident_by_node
+from elbowroom.devices.numa_nodes import inherited_policy, resident_by_node
 from elbowroom.devices.tiers import processor_cache_bytes, with_tiers
 from elbowroom.errors import BadValue
-from elbowroom.planning.placement import has_choice
+from elbowroom.planning.tier_placement import has_choice
 from elbowroom.sizes import GIB, KIB, MIB
 from tests.support.numa import XEON_MAX, Node, detected, tree, two_sockets, xeon_max_flat
 

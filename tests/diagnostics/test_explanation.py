@@ -7,18 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.buffers import CPU, Buffer, Kind
+from elbowroom.buffers import CPU, Buffer, BufferKind
 from elbowroom.devices.machine import Machine
+from elbowroom.diagnostics.engine_errors import NOT_NUMBERS
 from elbowroom.diagnostics.evidence import Allocations, Evidence, Stage, Step
 from elbowroom.diagnostics.explanation import explain
-from elbowroom.diagnostics.signatures import NOT_NUMBERS
-from elbowroom.engine.launch import FAULT_STATUS, SCRATCH_VARIABLE
+from elbowroom.ipc.launch import FAULT_STATUS, SCRATCH_VARIABLE
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import GIB, MIB
 from tests.support.asking import environment
 
 HELD = Allocations(
-    (Buffer("GPU 1", Kind.WEIGHTS, GIB), Buffer("GPU 1", Kind.WEIGHTS, 2 * GIB)),
+    (Buffer("GPU 1", BufferKind.WEIGHTS, GIB), Buffer("GPU 1", BufferKind.WEIGHTS, 2 * GIB)),
     devices={"CUDA1": "GPU 1", "Vulkan0": "GPU 0"},
     free_bytes={"GPU 1": 5 * MIB},
 )
@@ -38,25 +38,25 @@ def report_of(step, text, status=FAULT_STATUS):
 @pytest.mark.parametrize(
     ("step", "text", "device", "kind", "size"),
     [
-        (Step.CONTEXT, CUDA_CACHE, "GPU 1", Kind.CACHE, 2 * GIB),
-        (Step.WEIGHTS, VULKAN, "GPU 0", Kind.WEIGHTS, 999),
-        (Step.CONTEXT, PINNED, CPU, Kind.COMPUTE, 7),
+        (Step.CONTEXT, CUDA_CACHE, "GPU 1", BufferKind.CACHE, 2 * GIB),
+        (Step.WEIGHTS, VULKAN, "GPU 0", BufferKind.WEIGHTS, 999),
+        (Step.CONTEXT, PINNED, CPU, BufferKind.COMPUTE, 7),
         (
             Step.REPLYING,
             "CUDA error: out of memory\ncurrent device: 1",
             "GPU 1",
-            Kind.COMPUTE,
+            BufferKind.COMPUTE,
             None,
         ),
-        (Step.READING, "ROCm error: out of memory", "GPU 0", Kind.COMPUTE, None),
-        (Step.READING, "command buffer 0 failed with status 5", "GPU 0", Kind.COMPUTE, None),
-        (Step.READING, "error: Insufficient Memory (00000008)", "GPU 0", Kind.COMPUTE, None),
-        (Step.WEIGHTS, "error: tensor 'x' buffer is nil", "GPU 0", Kind.WEIGHTS, None),
+        (Step.READING, "ROCm error: out of memory", "GPU 0", BufferKind.COMPUTE, None),
+        (Step.READING, "command buffer 0 failed with status 5", "GPU 0", BufferKind.COMPUTE, None),
+        (Step.READING, "error: Insufficient Memory (00000008)", "GPU 0", BufferKind.COMPUTE, None),
+        (Step.WEIGHTS, "error: tensor 'x' buffer is nil", "GPU 0", BufferKind.WEIGHTS, None),
         (
             Step.READING,
             "Device::allocateMemory: ErrorOutOfDeviceMemory",
             "GPU 0",
-            Kind.COMPUTE,
+            BufferKind.COMPUTE,
             None,
         ),
         (
@@ -103,7 +103,7 @@ def test_the_home_path_is_left_out():
 
 def test_an_error_that_would_repeat_for_good_ends_the_worker(tmp_path):
     program = (
-        "from elbowroom.engine.worker import bindings, log\n"
+        "from elbowroom.llamacpp import bindings, log\n"
         "listener = log.EngineLog()\n"
         "while True: bindings.function('ggml_log_internal', None)(4, b'error: buffer is nil')"
     )
@@ -121,7 +121,7 @@ def test_only_settings_that_would_change_are_advised(runner, tiny_model, text):
 
     cpu = runner.plan(tiny_model, LoadSettings(), Machine(16 * GIB, 8 * GIB, ()))
     assert not any(word in advice(plan) for plan in (None, cpu) for word in ("GPU", "f16"))
-    gpu = replace(cpu, layout=replace(cpu.layout, split=(3,), kv_type="q8_0"))
+    gpu = replace(cpu, config=replace(cpu.config, split=(3,), kv_type="q8_0"))
     assert "an f16 cache or 0 GPU layers" in advice(gpu)
 
 

@@ -10,14 +10,14 @@ import pytest
 
 from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.history import History
-from elbowroom.chat.history.records import Details
+from elbowroom.chat.history.records import ReplyDetails
 from elbowroom.chat.presets import Presets
-from elbowroom.engine.tuned import read_tuned, write_tuned
-from elbowroom.models import pulls
-from elbowroom.models.hub_token import saved_token
-from elbowroom.models.library import list_models
-from elbowroom.models.offers import Offer
+from elbowroom.models.hub import pulls
+from elbowroom.models.hub.access_token import saved_token
+from elbowroom.models.hub.repository_models import HubModel
+from elbowroom.models.library.collection import list_models
 from elbowroom.paths import config_folder, data_folder, models_folder
+from elbowroom.runtime.tuned_settings import read_tuned, write_tuned
 from elbowroom.settings import LoadSettings
 from tests.support import other_apps
 from tests.support.chats import exchange, texts
@@ -56,7 +56,7 @@ def test_chats_open_with_every_branch_file_and_detail(history):
     asked, reply, edited, later, last = history.tree(chat.id)
     assert asked.attachments == (Attachment("notes.txt", "trains only"),)
     assert (reply.text, reply.reasoning) == ("À Lyon.", "Hm")
-    assert reply.details == Details("Model", 90, 10, 0.08, 41.0, 4.0, notes=("A note.",))
+    assert reply.details == ReplyDetails("Model", 90, 10, 0.08, 41.0, 4.0, notes=("A note.",))
     assert [message.ending for message in (reply, edited, last)] == ["stop", "edited", "length"]
     assert (history.versions(reply), last.details.first_seen) == ([reply.id, edited.id], later.id)
     found = [history.search(word)[0].message for word in ("cafe", "trains", "lyon")]
@@ -93,7 +93,7 @@ def test_an_unfinished_download(install):
     shards = tuple(f"big-Q4_0-0000{number}-of-00002.gguf" for number in (1, 2))
     put(models_folder() / "maker" / "repo" / f"{shards[0]}.0123456789ab.part", bytes(700))
     (offer,) = pulls.unfinished()
-    assert offer == Offer("maker/repo", "main", "Q4_0", shards, 5000)
+    assert offer == HubModel("maker/repo", "main", "Q4_0", shards, 5000)
     assert pulls.arrived_bytes(offer) == 700
 
 

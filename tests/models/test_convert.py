@@ -4,10 +4,10 @@ import json
 import gguf
 import pytest
 
-from elbowroom.chat.events import Text
-from elbowroom.chat.turns import Question, Turn
+from elbowroom.chat.events import Generated
+from elbowroom.chat.request import GenerationRequest, Turn
 from elbowroom.errors import BadModel, UserError
-from elbowroom.models.convert import write_gguf
+from elbowroom.models.gguf.convert import write_gguf
 from elbowroom.progress import Cancel
 from elbowroom.settings import ChatSettings, LoadSettings
 from tests.support.tiny_safetensors import SHAPES, TOKENIZER, repository, safetensors
@@ -155,10 +155,10 @@ def test_a_real_model_counts_and_replies_as_the_engines_own_conversion(runner, c
     assert runner.count_tokens(chat_model, text) == 27
 
     events = []
-    question = Question(
+    request = GenerationRequest(
         (Turn("user", "What is the capital of France?"),), ChatSettings(temperature=0, max_tokens=7)
     )
-    done = runner.reply(chat_model, LoadSettings(), question, events.append, Cancel())
+    done = runner.reply(chat_model, LoadSettings(), request, events.append, Cancel())
     assert done.prompt_tokens == 37
-    reply = "".join(event.text for event in events if isinstance(event, Text))
+    reply = "".join(event.text for event in events if isinstance(event, Generated))
     assert reply == "The capital of France is Paris."

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elbowroom.errors import BadValue, Cancelled, UserError
-from elbowroom.models import connection, download, hub_token
-from elbowroom.models.download import download_named, inside
+from elbowroom.models.hub import access_token, connection, download
+from elbowroom.models.hub.download import download_named, inside
 from elbowroom.paths import config_folder
 from elbowroom.progress import Cancel
 from tests.support import other_apps
@@ -220,16 +220,16 @@ def test_a_stale_token_stops_only_what_needs_one(hub, fetch, monkeypatch):
 
 def test_a_saved_token_is_private_and_belongs_to_one_hub(hub, user, monkeypatch):
     other_apps.put(user / "token", b"hf_of_the_cli\n")
-    assert hub_token.hub_token() == ""
-    hub_token.save_token(" hf_secret ")
-    assert hub_token.hub_token() == "hf_secret"
+    assert access_token.hub_token() == ""
+    access_token.save_token(" hf_secret ")
+    assert access_token.hub_token() == "hf_secret"
     stored = config_folder() / "hub-tokens.json"
     assert json.loads(stored.read_bytes()) == {"version": 1, hub.url: "hf_secret"}
     assert sys.platform == "win32" or stored.stat().st_mode & 0o077 == 0
     with pytest.raises(BadValue, match="spaces"):
-        hub_token.save_token("hf_a\r\nX: y")
+        access_token.save_token("hf_a\r\nX: y")
     monkeypatch.delenv("HF_ENDPOINT")
-    assert hub_token.hub_token() == "hf_of_the_cli"
+    assert access_token.hub_token() == "hf_of_the_cli"
 
 
 @pytest.mark.parametrize(

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.chat.turns import Question, Turn
-from elbowroom.checking.files import verify_file
-from elbowroom.checking.results import FileState
+from elbowroom.chat.request import GenerationRequest, Turn
 from elbowroom.devices.system import usable_cores
-from elbowroom.engine.tuned import read_tuned, write_tuned
-from elbowroom.models.checksums import Origin, known_checksum, remember
-from elbowroom.models.details import DetailsCache
-from elbowroom.models.identity import fingerprint
-from elbowroom.models.library import list_models
+from elbowroom.hardware_check.model_check import verify_file
+from elbowroom.hardware_check.results import FileState
+from elbowroom.models.library.checksums import Origin, known_checksum, remember
+from elbowroom.models.library.collection import list_models
+from elbowroom.models.library.header_cache import DetailsCache
+from elbowroom.models.library.identity import fingerprint
 from elbowroom.paths import config_folder, data_folder, models_folder
 from elbowroom.progress import Cancel
+from elbowroom.runtime.tuned_settings import read_tuned, write_tuned
 from elbowroom.settings import ChatSettings, LoadSettings
 from tests.support import other_apps, shapes
 from tests.support.asking import ask
@@ -46,8 +46,10 @@ def write_over(path, content):
 
 def test_its_saved_state_is_not_reused(runner, model, other):
     def cached_tokens():
-        question = Question((Turn("user", "abc" * 100),), ChatSettings(max_tokens=1), chat=1)
-        done = runner.reply(model, LoadSettings(), question, lambda _: None, Cancel())
+        request = GenerationRequest(
+            (Turn("user", "abc" * 100),), ChatSettings(max_tokens=1), chat=1
+        )
+        done = runner.reply(model, LoadSettings(), request, lambda _: None, Cancel())
         runner.unload()
         return done.cached_tokens
 

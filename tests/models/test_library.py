@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elbowroom.errors import BadModel, UserError
-from elbowroom.models import library
-from elbowroom.models.details import DetailsCache
-from elbowroom.models.library import list_models, resolve_model
-from elbowroom.models.naming import name_key, unique_names
-from elbowroom.models.places import Source, known_places
-from elbowroom.models.scan import Found
+from elbowroom.models.library import collection
+from elbowroom.models.library.collection import list_models, resolve_model
+from elbowroom.models.library.folders import SourceApp, known_places
+from elbowroom.models.library.header_cache import DetailsCache
+from elbowroom.models.library.naming import name_key, unique_names
+from elbowroom.models.library.scan import Found
 from elbowroom.paths import cache_folder, config_folder, models_folder
 from elbowroom.settings import LoadSettings
 from tests.support import other_apps, shapes
@@ -43,16 +43,16 @@ def test_every_app_is_found_and_left_untouched(user, tmp_path, monkeypatch):
     put_in_ollama(user / ".ollama/models", "registry.ollama.ai/someone/tuned/7b")
     put_in_ollama(user / ".ollama/models", "hf.co/maker/repo/Q8_0")
     put(user / ".ollama/models/manifests/registry.ollama.ai/library/broken/1", b"{")
-    put(folder_of(Source.JAN) / "Jan-nano/model.gguf")
-    put(folder_of(Source.GPT4ALL) / "Four All.GGUF")
-    put(folder_of(Source.GPT4ALL) / "incomplete-half.gguf")
+    put(folder_of(SourceApp.JAN) / "Jan-nano/model.gguf")
+    put(folder_of(SourceApp.GPT4ALL) / "Four All.GGUF")
+    put(folder_of(SourceApp.GPT4ALL) / "incomplete-half.gguf")
     put_in_hub_cache(user / "hub", "maker/repo", "cached.gguf")
     put_in_hub_cache(user / "hub", "maker/repo", "cached.gguf", revision="def")
     put(user / "llama/maker_repo_fetched.gguf")
     put(models_folder() / "maker/repo/ours.gguf")
     put(models_folder() / ".staging/hidden.gguf")
-    library.add_folder(put(tmp_path / "added/ggml-model-q4_0.gguf").parent)
-    library.remember(put(tmp_path / "opened.bin"))
+    collection.add_folder(put(tmp_path / "added/ggml-model-q4_0.gguf").parent)
+    collection.remember(put(tmp_path / "opened.bin"))
     before = snapshot(user)
     assert listed() == {
         "studio-Q4_0": "LM Studio",
@@ -83,8 +83,8 @@ def test_shards_links_and_loops_count_once(tmp_path):
     shards = [put(tmp_path / f"m/big-0000{n}-of-00003.gguf", bytes(n)) for n in (1, 2, 3)]
     (tmp_path / "m/loop").symlink_to(tmp_path / "m")
     (tmp_path / "m/dangling.gguf").symlink_to(tmp_path / "gone")
-    library.add_folder(tmp_path / "m")
-    library.remember(shards[2])
+    collection.add_folder(tmp_path / "m")
+    collection.remember(shards[2])
     assert [(m.name, m.size, m.path) for m in list_models().models] == [("big", 6, shards[0])]
     assert resolve_model(str(shards[1])) == shards[0]
 
@@ -114,7 +114,7 @@ def test_a_name_never_moves_to_a_namesake(user):
     st.lists(
         st.tuples(
             st.sampled_from(["a", "A", "a@jan", "starter", "<b>", "-x $y", "ß", "ss", "?", "模型"]),
-            st.sampled_from([Source.JAN, Source.OWN]),
+            st.sampled_from([SourceApp.JAN, SourceApp.OWN]),
             st.sampled_from(["jan", "one", "one/jan", "?"]),
         ),
         max_size=10,
@@ -137,23 +137,23 @@ def test_only_our_own_files_can_be_deleted(user):
     assert listed() == {"m": "Elbowroom", "theirs": "Added folder"}
     for path in (theirs, models_folder() / "link/theirs.gguf"):
         with pytest.raises(UserError, match="left alone"):
-            library.delete(path)
-    library.delete(ours[0])
+            collection.delete(path)
+    collection.delete(ours[0])
     assert theirs.exists()
     assert os.listdir(models_folder()) == ["link"]  # noqa: PTH208
 
 
 def test_added_folders_and_files_can_be_taken_off(tmp_path):
     inside, single = put(tmp_path / "f/a.gguf"), put(tmp_path / "b.gguf")
-    library.add_folder(inside.parent)
-    library.remember(single)
+    collection.add_folder(inside.parent)
+    collection.remember(single)
     stored = json.loads((config_folder() / "library.json").read_bytes())
     assert stored == {"version": 1, "folders": [str(inside.parent)], "files": [str(single)]}
     inside.parent.rename(tmp_path / "unplugged")
     assert list_models().problems == (f"The folder {inside.parent} cannot be opened.",)
-    library.remove_folder(inside.parent)
-    library.forget(single)
-    assert list_models() == library.Listing()
+    collection.remove_folder(inside.parent)
+    collection.forget(single)
+    assert list_models() == collection.ModelListing()
     assert single.exists()
 
 
@@ -161,9 +161,9 @@ def test_added_folders_and_files_can_be_taken_off(tmp_path):
 def test_an_unreadable_list_is_reported_and_kept(tmp_path, content):
     store = put(config_folder() / "library.json", content)
     put(models_folder() / "ours.gguf")
-    library.remember(put(tmp_path / "opened.gguf"))
+    collection.remember(put(tmp_path / "opened.gguf"))
     with pytest.raises(UserError, match=r"library\.json"):
-        library.add_folder(tmp_path)
+        collection.add_folder(tmp_path)
     assert "library.json" in list_models().problems[0]
     assert (list(listed()), store.read_bytes()) == (["ours"], content)
 
@@ -171,7 +171,7 @@ def test_an_unreadable_list_is_reported_and_kept(tmp_path, content):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux allows such a name")
 def test_a_name_that_is_not_unicode(tmp_path):
     path = put(tmp_path / os.fsdecode(b"caf\xe9.gguf"))
-    library.remember(path)
+    collection.remember(path)
     assert resolve_model("caf") == path
 
 

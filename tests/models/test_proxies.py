@@ -10,7 +10,7 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 import pytest
 
 from elbowroom.errors import UserError
-from elbowroom.models.download import download_named
+from elbowroom.models.hub.download import download_named
 from elbowroom.progress import Cancel
 from tests.support import other_apps
 

@@ -1,11 +1,11 @@
 import pytest
 
 from elbowroom.errors import BadValue, UserError
-from elbowroom.models.catalogue import catalogue
-from elbowroom.models.file_names import is_model_name, quantisation_in
-from elbowroom.models.hub import RemoteFile
-from elbowroom.models.offers import matching, offers_among
-from elbowroom.models.reference import Reference, parse_reference
+from elbowroom.models.gguf.file_names import is_model_name, quantisation_in
+from elbowroom.models.hub.catalogue import catalogue
+from elbowroom.models.hub.client import RemoteFile
+from elbowroom.models.hub.reference import Reference, parse_reference
+from elbowroom.models.hub.repository_models import matching, offers_among
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import gguf
 import pytest
 
 from elbowroom.errors import Cancelled, UserError
-from elbowroom.models.pulls import discard_starter
-from elbowroom.models.starter import STARTER, ensure_starter, starter_path
+from elbowroom.models.hub.pulls import discard_starter
+from elbowroom.models.hub.starter import STARTER, ensure_starter, starter_path
 from elbowroom.paths import cache_folder, models_folder
 from elbowroom.progress import Cancel
 from elbowroom.sizes import MIB

@@ -25,7 +25,7 @@ def tight(runner, model):
 
 def test_an_automatic_cache_that_crashes_is_passed_over(runner, model, tight):
     plan = runner.plan(model, tight)
-    assert plan.fits and plan.layout == runner.plan(model, replace(tight, kv_type="f16")).layout
+    assert plan.fits and plan.config == runner.plan(model, replace(tight, kv_type="f16")).config
     assert any("Cache type: q8_0" in note for note in plan.notes)
     assert (
         ask(runner, model, "Hello", memory_limit=tight.memory_limit, max_tokens=3).done.reply_tokens

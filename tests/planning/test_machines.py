@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from elbowroom.buffers import CPU, Kind, bytes_by_kind
+from elbowroom.buffers import CPU, BufferKind, bytes_by_kind
 from elbowroom.devices.machine import Gpu, Machine
 from elbowroom.errors import Unsupported
 from elbowroom.settings import LoadSettings
@@ -37,8 +37,8 @@ AIR = mac(8, 6, 5.33 * GIB, 4 * GIB)
 def test_sizes_are_those_that_the_real_models_log(runner, full_size, name, context, weights, cache):
     plan = runner.plan(full_size[name], LoadSettings(context=context, kv_type="f16"), pc())
     sizes = bytes_by_kind(plan.buffers)
-    assert round(sizes[Kind.WEIGHTS] / MIB, 1) == weights
-    assert sizes[Kind.CACHE] == cache * MIB
+    assert round(sizes[BufferKind.WEIGHTS] / MIB, 1) == weights
+    assert sizes[BufferKind.CACHE] == cache * MIB
 
 
 @pytest.mark.parametrize(("machine", "name"), [(M1_MAX, "llama-30b"), (IMAC, "llama-7b")])
@@ -53,7 +53,7 @@ def test_a_cache_of_small_tensors_is_split_too(runner, full_size):
     settings = LoadSettings(context=16384, kv_type="f16", gpu_layers=99)
     plan = runner.plan(full_size["llama-7b"], settings, IMAC)
     assert plan.fits
-    assert bytes_by_kind(plan.pools[0].buffers)[Kind.CACHE] == 8 * GIB
+    assert bytes_by_kind(plan.pools[0].buffers)[BufferKind.CACHE] == 8 * GIB
     assert any("cache is split" in note for note in plan.notes)
     assert any("trained for 2,048" in note for note in plan.notes)
 
@@ -108,11 +108,11 @@ def test_experts_leave_the_gpu_before_whole_layers(runner, full_size):
 def test_layers_are_shared_between_unequal_gpus(runner, full_size):
     plan = runner.plan(full_size["llama-30b"], LoadSettings(), pc(16, 8))
     assert plan.fits
-    assert sum(plan.layout.split) == 61
-    assert plan.layout.split[0] > plan.layout.split[1] > 0
+    assert sum(plan.config.split) == 61
+    assert plan.config.split[0] > plan.config.split[1] > 0
     # The output layer is on the last GPU and has no cache.
-    first, second = (bytes_by_kind(pool.buffers)[Kind.CACHE] for pool in plan.pools[:2])
-    assert first / second == pytest.approx(plan.layout.split[0] / (plan.layout.split[1] - 1), 1e-3)
+    first, second = (bytes_by_kind(pool.buffers)[BufferKind.CACHE] for pool in plan.pools[:2])
+    assert first / second == pytest.approx(plan.config.split[0] / (plan.config.split[1] - 1), 1e-3)
 
 
 def test_a_memory_limit_gets_no_headroom(runner, full_size):

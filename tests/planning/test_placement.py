@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from elbowroom.buffers import CPU, Buffer, Kind, bytes_by_kind, total_bytes
+from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind, total_bytes
 from elbowroom.devices.machine import Gpu, Machine, Speed, Tier, tier_device
-from elbowroom.engine.speeds import stated_expectation
-from elbowroom.planning.placement import Room, located, spread, tier_limit
-from elbowroom.runner import Runner
+from elbowroom.planning.tier_placement import Room, located, spread, tier_limit
+from elbowroom.runtime.device_speeds import stated_expectation
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import SETTINGS, LoadSettings
 from elbowroom.sizes import GIB, MIB
 from tests.support.numa import XEON_MAX, Node, detected, two_sockets, xeon_max_flat
@@ -35,7 +35,7 @@ def small_hbm(tmp_path_factory):
 
 
 def weights(plan):
-    return [bytes_by_kind(pool.buffers)[Kind.WEIGHTS] for pool in plan.tiers]
+    return [bytes_by_kind(pool.buffers)[BufferKind.WEIGHTS] for pool in plan.tiers]
 
 
 def test_a_xeon_max_puts_all_but_the_overhead_in_near_hbm(plan, tmp_path):
@@ -43,7 +43,7 @@ def test_a_xeon_max_puts_all_but_the_overhead_in_near_hbm(plan, tmp_path):
     made = plan(machine)
     fast, main, *far = made.tiers
     assert made.settings.memory_tiers == "spill" and not any(pool.buffers for pool in far)
-    assert [buffer.kind for buffer in main.buffers] == [Kind.OVERHEAD]
+    assert [buffer.kind for buffer in main.buffers] == [BufferKind.OVERHEAD]
     assert fast.needed_bytes + main.needed_bytes == made.peak_bytes
     assert made.placement.rooms[0] == Room((8, 9, 10, 11), fast.limit_bytes)
     assert made.placement.processors == machine.near_processors
@@ -66,14 +66,14 @@ def test_fast_only_chooses_a_context_that_stays_in_it(plan, small_hbm):
     fast, main = small_hbm.tiers
     machine = replace(small_hbm, tiers=(replace(fast, free_bytes=8 * GIB), main))
     made = plan(machine, "qwen-7b", context=None, memory_tiers="fast")
-    assert made.fits and 4096 < made.layout.context < 8192
+    assert made.fits and 4096 < made.config.context < 8192
     assert made.spare_bytes == made.tiers[0].spare_bytes < 200 * MIB
-    assert plan(machine, "qwen-7b", context=None).layout.context == 8192
+    assert plan(machine, "qwen-7b", context=None).config.context == 8192
 
 
 def test_threads_keep_to_one_socket_unless_told_otherwise(plan, tmp_path):
     machine = detected(tmp_path, [replace(node, cores=1) for node in two_sockets()])
-    assert (plan(machine).layout.threads, plan(machine).placement.processors) == (1, (0, 2))
+    assert (plan(machine).config.threads, plan(machine).placement.processors) == (1, (0, 2))
     crowded, even = plan(machine, threads=2), plan(machine, memory_tiers="interleave")
     assert not crowded.placement.processors and "far from their memory" in crowded.notes[-1]
     assert not even.placement.processors and even.placement.rooms[0].nodes == (0, 1)
@@ -131,7 +131,9 @@ def test_experts_count_only_as_used(plan):
 
 
 sizes = st.integers(0, 20 * GIB)
-any_buffers = st.tuples(*(st.builds(Buffer, st.just(CPU), st.just(kind), sizes) for kind in Kind))
+any_buffers = st.tuples(
+    *(st.builds(Buffer, st.just(CPU), st.just(kind), sizes) for kind in BufferKind)
+)
 modes = st.sampled_from(SETTINGS["memory_tiers"].choices)
 
 
@@ -164,4 +166,4 @@ def test_a_tier_shows_what_the_kernel_counts_there(buffers, tiers, mode, counted
     for index, tier in enumerate(tiers):
         held = total_bytes(b for b in found if b.device == tier_device(index))
         assert held == by_node[tier.nodes[0]]
-    assert bytes_by_kind(found)[Kind.WEIGHTS] <= bytes_by_kind(buffers)[Kind.WEIGHTS]
+    assert bytes_by_kind(found)[BufferKind.WEIGHTS] <= bytes_by_kind(buffers)[BufferKind.WEIGHTS]

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from elbowroom.buffers import CPU, Buffer, Kind, merged
+from elbowroom.buffers import CPU, Buffer, BufferKind, merged
 from elbowroom.devices.machine import Gpu, Machine, gpu_device
 from elbowroom.errors import Unsupported
-from elbowroom.models.info import ModelInfo
+from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.fit import Fitter
 from elbowroom.planning.footprint import Footprint
 from elbowroom.planning.search import first_passing
@@ -33,20 +33,23 @@ def fitters(draw, asked=automatic_settings):
         Path("m"), "m", "llama", "", 0, 0, trained, blocks + 1, experts, True, True, False, ()
     )
 
-    def dry_run(layout):
-        devices = [CPU] * (model.layers - layout.gpu_layers)
-        devices += [gpu_device(i) for i, count in enumerate(layout.split) for _ in range(count)]
-        buffers = [Buffer(CPU, Kind.OVERHEAD, 80 * MIB), Buffer(devices[-1], Kind.WEIGHTS, output)]
+    def dry_run(config):
+        devices = [CPU] * (model.layers - config.gpu_layers)
+        devices += [gpu_device(i) for i, count in enumerate(config.split) for _ in range(count)]
+        buffers = [
+            Buffer(CPU, BufferKind.OVERHEAD, 80 * MIB),
+            Buffer(devices[-1], BufferKind.WEIGHTS, output),
+        ]
         for index, device in enumerate(devices[:-1]):
-            apart = layer * 9 // 10 if index < layout.cpu_experts else 0
+            apart = layer * 9 // 10 if index < config.cpu_experts else 0
             buffers += [
-                Buffer(device, Kind.WEIGHTS, layer - apart),
-                Buffer(CPU, Kind.WEIGHTS, apart),
-                Buffer(device, Kind.CACHE, layout.context * CACHE_BYTES[layout.kv_type]),
+                Buffer(device, BufferKind.WEIGHTS, layer - apart),
+                Buffer(CPU, BufferKind.WEIGHTS, apart),
+                Buffer(device, BufferKind.CACHE, config.context * CACHE_BYTES[config.kv_type]),
             ]
-        compute = layout.batch_size * (100_000 + 2 * layout.context)
+        compute = config.batch_size * (100_000 + 2 * config.context)
         return Footprint(
-            merged(buffers + [Buffer(d, Kind.COMPUTE, compute) for d in {*devices}]), True
+            merged(buffers + [Buffer(d, BufferKind.COMPUTE, compute) for d in {*devices}]), True
         )
 
     frees = draw(st.lists(st.integers(0, 16 * 1024), max_size=3))
@@ -69,11 +72,11 @@ def rank(plan):
     """In the order of the rules: it fits; it keeps a usable context; then speed; then length."""
     if not plan.fits:
         return (0,)
-    layout, trained = plan.layout, plan.model.trained_context
-    is_whole = layout.gpu_layers == plan.model.layers and not layout.cpu_experts
+    config, trained = plan.config, plan.model.trained_context
+    is_whole = config.gpu_layers == plan.model.layers and not config.cpu_experts
     floors = [min(floor, trained) for floor in (512, 1024, 2048, 2048 if is_whole else 4096)]
-    tier = sum(layout.context >= floor for floor in floors)
-    return tier, layout.gpu_layers, -layout.cpu_experts, layout.context, layout.kv_type == "f16"
+    tier = sum(config.context >= floor for floor in floors)
+    return tier, config.gpu_layers, -config.cpu_experts, config.context, config.kv_type == "f16"
 
 
 @many
@@ -83,7 +86,7 @@ def test_an_automatic_fit_passes_the_check_as_fixed_settings(fitter):
     assert plan.settings.kv_type != "q4_0"
     assert plan.settings.context <= min(32768, plan.model.trained_context)
     again = make_plan(replace(fitter, asked=plan.settings))
-    assert (again.fits, again.layout.split) == (plan.fits, plan.layout.split)
+    assert (again.fits, again.config.split) == (plan.fits, plan.config.split)
     assert plan.fits == all(pool.spare_bytes >= 0 for pool in plan.pools)
 
 
@@ -122,20 +125,20 @@ def test_what_the_user_set_stays_and_every_change_fits(fitter):
 
 
 FAULTS = {
-    "kv_type": lambda layout: layout.kv_type != "f16",
-    "flash_attention": lambda layout: layout.flash_attention is not False,
-    "batch_size": lambda layout: layout.batch_size > 100,
-    "context": lambda layout: layout.context > 3000,
-    "cpu_experts": lambda layout: layout.cpu_experts > 0,
-    "gpu_layers": lambda layout: layout.gpu_layers > 2,
+    "kv_type": lambda config: config.kv_type != "f16",
+    "flash_attention": lambda config: config.flash_attention is not False,
+    "batch_size": lambda config: config.batch_size > 100,
+    "context": lambda config: config.context > 3000,
+    "cpu_experts": lambda config: config.cpu_experts > 0,
+    "gpu_layers": lambda config: config.gpu_layers > 2,
 }
 
 
 def failing(fitter, fails):
-    def dry_run(layout):
-        if fails(layout) or (layout.kv_type != "f16" and layout.flash_attention is False):
+    def dry_run(config):
+        if fails(config) or (config.kv_type != "f16" and config.flash_attention is False):
             raise Unsupported("it crashes")
-        return fitter.dry_run(layout)
+        return fitter.dry_run(config)
 
     return replace(fitter, dry_run=dry_run)
 
@@ -152,9 +155,9 @@ def test_a_layout_that_fails_is_passed_over_unless_the_user_chose_it(fitter, nam
         assert f"{SETTINGS[blamed].label}: {getattr(asked, blamed)}”" in error.cause
         assert getattr(asked, blamed) is not None
         return
-    assert not FAULTS[name](plan.layout)
-    assert asked.context in (None, plan.layout.context)
-    assert asked.kv_type in (None, plan.layout.kv_type)
+    assert not FAULTS[name](plan.config)
+    assert asked.context in (None, plan.config.context)
+    assert asked.kv_type in (None, plan.config.kv_type)
     for change in plan.changes:
         assert make_plan(fitter.with_settings(**change.values)).fits
 

@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 
 from elbowroom.devices.machine import Gpu, Machine
-from elbowroom.models.catalogue import catalogue
-from elbowroom.models.offers import Offer
-from elbowroom.models.reference import Reference
-from elbowroom.planning.preview import Preview
+from elbowroom.models.hub.catalogue import catalogue
+from elbowroom.models.hub.reference import Reference
+from elbowroom.models.hub.repository_models import HubModel
 from elbowroom.planning.recommend import Fit, best_entry, best_offer
 from elbowroom.progress import Cancel
+from elbowroom.runtime.hub_preview import RepositoryPreview
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import GIB, MIB
 from tests.support import other_apps
@@ -56,7 +56,7 @@ def test_the_catalogues_best(host, name):
 )
 def test_the_best_quantisation(billions, gpu, memory, label):
     offers = [
-        Offer("a/b", "main", name, (f"m-{name}.gguf",), int(billions * 1e9 * bits / 8))
+        HubModel("a/b", "main", name, (f"m-{name}.gguf",), int(billions * 1e9 * bits / 8))
         for name, bits in BITS.items()
     ]
     asked = set()
@@ -80,7 +80,7 @@ def previewed(runner, host):
         plans.append(runner.plan(*arguments))
         return plans[-1]
 
-    preview = Preview(Reference("a/b"), host, LoadSettings(), Cancel())
+    preview = RepositoryPreview(Reference("a/b"), host, LoadSettings(), Cancel())
     return preview.fit(preview.offers[0], plan, Cancel()), plans
 
 

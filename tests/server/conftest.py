@@ -1,7 +1,7 @@
 import pytest
 
 from elbowroom.paths import models_folder
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from tests.support import other_apps
 from tests.support.serving import serving
 

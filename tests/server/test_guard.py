@@ -8,9 +8,9 @@ import pytest
 
 from elbowroom.errors import BadValue, UserError
 from elbowroom.server.guard import Guard
-from elbowroom.server.listening import Server
+from elbowroom.server.lifecycle import Server
+from elbowroom.server.openai.responses import json_response
 from elbowroom.server.options import ServerOptions
-from elbowroom.server.responses import json_response
 from tests.support.serving import client_for, said, serving
 
 PAGE = "http://localhost:3000"

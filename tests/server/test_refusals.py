@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elbowroom.errors import UserError
-from elbowroom.server.arrivals import LARGEST_BODY
-from elbowroom.server.bodies import ChatBody, CompletionBody
-from elbowroom.server.failures import ApiError
-from elbowroom.server.questions import question_for
+from elbowroom.server.body_limits import LARGEST_BODY
+from elbowroom.server.errors import ApiError
+from elbowroom.server.openai.bodies import ChatBody, CompletionBody
+from elbowroom.server.openai.translation import generation_request
 from tests.support.serving import said
 
 TOOL = {"type": "function", "function": {"name": "look", "parameters": {}}}
@@ -72,7 +72,7 @@ def test_fields_that_ask_for_nothing_are_taken(real):
 )
 def test_what_programs_for_other_servers_send(fields, meant):
     body = ChatBody.read(json.dumps({"messages": said("a")} | fields).encode())
-    settings = question_for(body, {"max_tokens": 5, "seed": 5}).settings
+    settings = generation_request(body, {"max_tokens": 5, "seed": 5}).settings
     assert meant.items() <= settings.values().items()
 
 
@@ -167,8 +167,8 @@ FIELDS = st.sampled_from(sorted({*ChatBody.model_fields, *CompletionBody.model_f
 def test_any_body_is_a_question_or_a_clear_error(fields):
     for kind, least in ((ChatBody, {"messages": said("a")}), (CompletionBody, {"prompt": "a"})):
         try:
-            question = question_for(kind.read(json.dumps(least | fields).encode()), {})
+            request = generation_request(kind.read(json.dumps(least | fields).encode()), {})
         except (ApiError, UserError) as error:
             assert str(error).endswith(".")
         else:
-            assert question.turns and question.is_private and question.is_whole
+            assert request.turns and request.is_private and request.keeps_all_messages

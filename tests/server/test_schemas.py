@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator, FormatChecker
 
+from elbowroom.chat.json_schema import ANY_OBJECT, enforceable
 from elbowroom.chat.reasoning import MARKERS
-from elbowroom.chat.schemas import ANY_OBJECT, enforceable
-from elbowroom.engine.worker.schemas.exchange import Begin, End, Fault, Piece
-from elbowroom.engine.worker.schemas.masks import Masks
 from elbowroom.errors import BadSchema
+from elbowroom.worker.grammar.masks import Masks
+from elbowroom.worker.grammar.protocol import Begin, End, GrammarFault, TokenPiece
 
 WORDS = ['"a"', '"b":', '"ab":', "true", "null", "é", "\u0663", "\\n", "</think>", "<think>", ">x"]
 TEXTS = [b"", *(bytes([byte]) for byte in range(256)), *(word.encode() for word in WORDS)]
@@ -37,7 +37,7 @@ for name, parse in {
 
 @pytest.fixture(scope="module")
 def masks():
-    return Masks([Piece(text, not text, not text) for text in TEXTS])
+    return Masks([TokenPiece(text, not text, not text) for text in TEXTS])
 
 
 def allowed(mask):
@@ -48,7 +48,7 @@ def written(masks, schema, chance):
     """By a model that picks at random. None if it never finishes; raises if it is refused."""
     text, mask = b"", masks.begin(Begin(enforceable(schema), None, None))
     for _ in range(150):
-        if isinstance(mask, Fault):
+        if isinstance(mask, GrammarFault):
             raise BadSchema(mask.reason)
         if isinstance(mask, End):
             return text.decode()

@@ -11,12 +11,12 @@ import openai
 import psutil
 import pytest
 
-from elbowroom.chat.events import Text
+from elbowroom.chat.events import Generated
 from elbowroom.chat.presets import Presets
 from elbowroom.logs import start_logging
-from elbowroom.server import arrivals
+from elbowroom.server import body_limits
 from elbowroom.server.activity import Began, Unloaded
-from elbowroom.server.desk import MOST_WAITING
+from elbowroom.server.request_queue import MOST_WAITING
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
 from tests.support.asking import ask, peak_resident, wait_for, workers
@@ -53,7 +53,7 @@ class Held:
         assert self._began.wait(30)
 
     def _hold(self, event):
-        if isinstance(event, Text):
+        if isinstance(event, Generated):
             self._began.set()
             self._released.wait(30)
 
@@ -80,7 +80,7 @@ def test_a_models_preset_fills_in_what_a_request_leaves_out(runner, library):
     with serving(runner) as served:
         replies = [served.chat(model="alpha", max_tokens=most) for most in (None, 5)]
         assert [reply.usage.completion_tokens for reply in replies] == [3, 5]
-        assert runner.loaded.layout.context == 256
+        assert runner.loaded.config.context == 256
         with pytest.raises(openai.BadRequestError, match="names no model"):
             served.chat()
 
@@ -130,7 +130,7 @@ def test_a_client_that_leaves_the_queue_is_never_answered(runner, library):
 
 
 def test_bodies_that_are_still_coming_hold_a_place_but_not_for_ever(runner, library, monkeypatch):
-    monkeypatch.setattr(arrivals, "PATIENCE_S", 1)
+    monkeypatch.setattr(body_limits, "PATIENCE_S", 1)
     with serving(runner) as served, ExitStack() as stack:
         slow = [stack.enter_context(posting(served, "{", 99)) for _ in range(MOST_WAITING + 2)]
         statuses = sorted(connection.recv(12)[-3:] for connection in slow)
@@ -215,10 +215,10 @@ def test_an_automatic_context_makes_room_for_the_matcher(runner, chat_model):
     limit = runner.plan(chat_model, LoadSettings(context=8192, kv_type="f16")).peak_bytes + 4 * MIB
     with serving(runner, chat_model, {"kv_type": "f16", "memory_limit": limit}) as served:
         served.chat(max_tokens=1)
-        context = runner.loaded.layout.context
+        context = runner.loaded.config.context
         assert served.text(**SEVEN).strip() == "7"
         plan = runner.loaded
-        assert plan.layout.context < context
+        assert plan.config.context < context
         assert grammar_bytes(plan.buffers) and plan.peak_bytes <= limit
 
 
@@ -226,7 +226,7 @@ def test_the_official_client_does_not_load_again_what_the_user_unloads(runner, t
     with serving(runner, tiny_model, {"drafts": False}) as served, ThreadPoolExecutor() as pool:
         served.client.max_retries = 2
         asked = pool.submit(served.chat, max_tokens=None)
-        wait_for(lambda: any(isinstance(item, Text) for item in list(served.heard)), 30)
+        wait_for(lambda: any(isinstance(item, Generated) for item in list(served.heard)), 30)
         runner.unload()
         assert asked.exception().code == "model_unloaded" and not runner.loaded
 
@@ -287,7 +287,7 @@ def test_nothing_of_a_request_reaches_the_disk_even_as_the_cache_grows(runner, t
         # Its messages to the runner count too. The state would be about a megabyte.
         assert worker.io_counters().write_chars - before < 200_000
         served.ended(2)
-        assert not any(item.text for item in served.heard if isinstance(item, Text))
+        assert not any(item.text for item in served.heard if isinstance(item, Generated))
     files = [path for path in home.rglob("*") if path.is_file()]
     assert {path.parent.name for path in files} <= {"logs", "batch-costs"}
     assert not any(b"quince" in path.read_bytes() for path in files)

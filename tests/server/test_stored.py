@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from elbowroom.server.options import ServerOptions
-from elbowroom.server.stored import Stored, read_stored, stored_path, write_stored
+from elbowroom.server.stored_options import StoredServer, read_stored, stored_path, write_stored
 from elbowroom.storage import UnreadableFile
 from tests.support.other_apps import put
 
 SAMPLE = (Path(__file__).parents[1] / "formats" / "1" / "server.json").read_bytes()
-WHOLE = Stored(
+WHOLE = StoredServer(
     True,
     ServerOptions(
         "0.0.0.0", 5005, "not-a-real-key", ("http://localhost:3000",), ("desk.local",), 2.5
@@ -46,5 +46,5 @@ def test_a_file_that_cannot_be_used_is_reported_and_kept(change):
     content = json.dumps(json.loads(SAMPLE) | change).encode()
     put(stored_path(), content)
     with pytest.raises(UnreadableFile, match=r"server\.json"):
-        write_stored(Stored())
+        write_stored(StoredServer())
     assert stored_path().read_bytes() == content

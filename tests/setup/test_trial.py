@@ -9,8 +9,8 @@ import trial
 from steps import SetupError
 
 import elbowroom
-from elbowroom.engine.worker import backends
-from elbowroom.engine.worker.kernels.native import usable_levels
+from elbowroom.llamacpp import backends
+from elbowroom.llamacpp.kernels.native import usable_levels
 from elbowroom.paths import resources_folder
 
 RETURN_AT_ONCE = b"\xc3"

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from elbowroom.chat.events import Done, Prompted, Text
-from elbowroom.chat.turns import Question, Turn
-from elbowroom.engine.launch import WORKER_FLAG
+from elbowroom.chat.events import Done, Generated, Prompted
+from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.ipc.launch import WORKER_FLAG
 from elbowroom.paths import resources_folder
 from elbowroom.progress import Cancel
 from elbowroom.settings import ChatSettings, LoadSettings
@@ -27,7 +27,7 @@ class Answer:
 
     @property
     def text(self):
-        return "".join(event.text for event in self.events if isinstance(event, Text))
+        return "".join(event.text for event in self.events if isinstance(event, Generated))
 
     @property
     def prompted(self):
@@ -45,8 +45,8 @@ def ask(runner, model, *texts, on_event=None, cancel=None, **values):
         if on_event:
             on_event(event)
 
-    question = Question(turns, ChatSettings.of(values))
-    answer.done = runner.reply(model, LoadSettings.of(values), question, keep, cancel or Cancel())
+    request = GenerationRequest(turns, ChatSettings.of(values))
+    answer.done = runner.reply(model, LoadSettings.of(values), request, keep, cancel or Cancel())
     return answer
 
 

@@ -1,6 +1,6 @@
 """Saved chats and recorded replies for tests and benchmarks."""
 
-from elbowroom.chat.events import Done, Prompted, Text
+from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.history import Recorder
 from elbowroom.settings import ChatSettings
 
@@ -8,7 +8,7 @@ SETTINGS = ChatSettings()
 
 
 def piece(text="", reasoning=""):
-    return Text(text, reasoning, (0.02,), 100)
+    return Generated(text, reasoning, (0.02,), 100)
 
 
 def answer(recorder, text, reasoning="", left_out=0, notes=(), finish="stop"):
@@ -18,8 +18,8 @@ def answer(recorder, text, reasoning="", left_out=0, notes=(), finish="stop"):
     return recorder
 
 
-def exchange(history, chat, question, reply, model="Model", settings=SETTINGS, files=(), **how):
-    return answer(Recorder.send(history, chat, question, model, settings, files), reply, **how)
+def exchange(history, chat, request, reply, model="Model", settings=SETTINGS, files=(), **how):
+    return answer(Recorder.send(history, chat, request, model, settings, files), reply, **how)
 
 
 def texts(history, name):

@@ -6,8 +6,8 @@ from ctypes import c_int, c_int64, c_void_p
 
 import numpy as np
 
-from elbowroom.engine.worker.bindings import ContextParameters, function, ggml, llama
-from elbowroom.engine.worker.structures import Tensor
+from elbowroom.llamacpp.bindings import ContextParameters, function, ggml, llama
+from elbowroom.llamacpp.structures import Tensor
 
 P = c_void_p
 new_tensor = function("ggml_new_tensor_4d", P, P, c_int, *[c_int64] * 4)

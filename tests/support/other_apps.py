@@ -9,7 +9,7 @@ import gguf
 import pytest
 from huggingface_hub import constants
 
-from elbowroom.models import places
+from elbowroom.models.library import folders
 from tests.support.mock_hub import MockHub
 
 _UNSET = ("OLLAMA_MODELS", "LLAMA_CACHE", "HF_TOKEN", "HF_HOME", "HF_HUB_OFFLINE")
@@ -28,7 +28,7 @@ def user(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(folder / "hub"))
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(folder / "token"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(places, "OLLAMA_SERVICE_FOLDER", folder / "service")
+    monkeypatch.setattr(folders, "OLLAMA_SERVICE_FOLDER", folder / "service")
     return folder
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from elbowroom.models.starter import STARTER, Source, ensure_imported
+from elbowroom.models.hub.starter import STARTER, StarterSource, ensure_imported
 from elbowroom.progress import Cancel
 
 FOLDER = platformdirs.user_cache_path("elbowroom", appauthor=False) / "test-models"
 SOURCES = {
-    "135M": Source(
+    "135M": StarterSource(
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "12fd25f77366fa6b3b4b768ec3050bf629380bac",
         134_515_008,
@@ -23,7 +23,7 @@ def smol(size, quantisation="Q8_0") -> Path:
     source = SOURCES[size]
     target = FOLDER / f"{source.name}-{quantisation}.gguf"
     if not target.is_file():
-        from elbowroom.runner import Runner
+        from elbowroom.runtime.model_pool import Runner
 
         # The product's own lock lies in ELBOWROOM_HOME, which each test run has to itself.
         with FileLock(FOLDER / ".lock"), Runner() as runner:

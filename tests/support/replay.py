@@ -15,8 +15,8 @@ class Replay(Session):
         self.questions = []
         self.stops = 0
 
-    def ask(self, question):
-        self.questions.append(question)
+    def ask(self, request):
+        self.questions.append(request)
 
     def accept(self):
         self.prompted.emit(Prompted(90, 0, ()))

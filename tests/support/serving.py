@@ -10,8 +10,8 @@ import openai
 import psutil
 
 from elbowroom.server.activity import Ended
-from elbowroom.server.listening import Server
-from elbowroom.server.offer import Offer
+from elbowroom.server.lifecycle import Server
+from elbowroom.server.model_registry import ModelRegistry
 from elbowroom.server.options import ServerOptions
 from tests.support.asking import COMMAND, environment, wait_for
 
@@ -70,7 +70,9 @@ class Served:
 def serving(runner, model=None, values=None, **options):
     with Server(ServerOptions(port=0, **options)) as server, client_for(server.url) as client:
         served = Served(server.url, client, server)
-        server.start(runner, Offer(lambda: model, lambda _: values or {}), served.heard.append)
+        server.start(
+            runner, ModelRegistry(lambda: model, lambda _: values or {}), served.heard.append
+        )
         yield served
 
 

@@ -5,12 +5,12 @@ import platform
 import sys
 from pathlib import Path
 
-from elbowroom.buffers import Kind, bytes_by_kind, total_bytes
-from elbowroom.devices import policy
-from elbowroom.devices.kernel_files import text
+from elbowroom.buffers import BufferKind, bytes_by_kind, total_bytes
+from elbowroom.devices import numa_policy
+from elbowroom.devices.sysfs import text
 from elbowroom.planning.plan import DoesNotFit
 from elbowroom.progress import Cancel
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
 from tests.benchmarks.two_nodes import PASSED
@@ -29,7 +29,7 @@ def load(runner, label, model, mode):
     (pool,) = (p for p, tier in zip(plan.tiers, plan.machine.tiers, strict=True) if 1 in tier.nodes)
     shown = total_bytes(b for b in runner.sample().on_tiers if b.device == pool.device)
     sizes = bytes_by_kind(pool.buffers)
-    planned = sizes[Kind.WEIGHTS] + sizes[Kind.CACHE]
+    planned = sizes[BufferKind.WEIGHTS] + sizes[BufferKind.CACHE]
     policies = {f"{name} on {node}": size // MIB for (name, node), size in sorted(counted.items())}
     print(f"{label}: node 1 holds {on_extra // MIB} MiB, planned {planned // MIB}. {policies}")
     assert abs(on_extra - planned) < SLACK and abs(shown - on_extra) < MIB
@@ -38,13 +38,13 @@ def load(runner, label, model, mode):
 
 
 def fill_node_1_with_cached_files(*files):
-    policy.set_for_thread(policy.Mode.BIND, (1,))
+    numa_policy.set_for_thread(numa_policy.Mode.BIND, (1,))
     for path in files:
         with path.open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             while file.read(MIB):
                 pass
-    policy.set_for_thread(policy.Mode.DEFAULT)
+    numa_policy.set_for_thread(numa_policy.Mode.DEFAULT)
     print(text(Path("/sys/devices/system/node/node1/meminfo")).splitlines()[1])
 
 
@@ -52,10 +52,10 @@ def with_firmware_figures(runner, small, large):
     assert [tier.nodes for tier in runner.machine().tiers] == [(1,), (0,)]
     assert load(runner, "off", small, "off")[1] < SLACK
     plan, held = load(runner, "automatic, the file cached on node 0", small, None)
-    assert held > bytes_by_kind(plan.buffers)[Kind.WEIGHTS]
+    assert held > bytes_by_kind(plan.buffers)[BufferKind.WEIGHTS]
     plan, held = load(runner, "automatic, spilling", large, None)
     print(*plan.notes)
-    assert 80 * MIB < held < bytes_by_kind(plan.buffers)[Kind.WEIGHTS]
+    assert 80 * MIB < held < bytes_by_kind(plan.buffers)[BufferKind.WEIGHTS]
     try:
         load(runner, "fast, too large", large, "fast")
     except DoesNotFit as refusal:

@@ -4,10 +4,10 @@ import pytest
 from PySide6.QtCore import QCoreApplication, QEvent
 from PySide6.QtWidgets import QApplication
 
-from elbowroom.ui import theme
 from elbowroom.ui.background import shut_down
-from elbowroom.ui.restoring import restored_window
 from elbowroom.ui.session import Session
+from elbowroom.ui.style import theme
+from elbowroom.ui.window_restore import restored_window
 from tests.support import shapes
 from tests.support.window import discard
 

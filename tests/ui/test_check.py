@@ -5,8 +5,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QLabel
 
-from elbowroom.checking import budget, check
-from elbowroom.diagnostics.findings import Trial
+from elbowroom.diagnostics.hardware_findings import DeviceTest
+from elbowroom.hardware_check import memory_budget, run
 from elbowroom.sizes import MIB
 from elbowroom.ui.check.dialog import CheckDialog
 from elbowroom.ui.failure_card import FailureCard
@@ -19,11 +19,11 @@ from tests.support.window import click, send, wait_for
 
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
-    monkeypatch.setattr(budget, "_wanted", lambda _: 8 * MIB)
+    monkeypatch.setattr(memory_budget, "_wanted", lambda _: 8 * MIB)
 
 
 def test_values_that_are_not_numbers_offer_the_check(qtbot, start, tmp_path, monkeypatch):
-    monkeypatch.setattr(check, "SECONDS", 1)
+    monkeypatch.setattr(run, "SECONDS", 1)
     window = start(shapes.tiny(tmp_path / "<b>nan.gguf", fill=float("nan")))
     send(window, "Hello")
     card = window.findChild(FailureCard)
@@ -52,7 +52,7 @@ def test_the_heat_map_is_live_and_a_stopped_check_exports(qtbot, start, endless_
             cell = dialog.heat_map.item(dialog.heat_map.rowCount() - 1, 0)
             return cell.data(Qt.ItemDataRole.AccessibleTextRole) if cell else ""
 
-        wait_for(qtbot, lambda: f"({bad}), {Trial.LOADING}: " in said() and "failed" in said())
+        wait_for(qtbot, lambda: f"({bad}), {DeviceTest.LOADING}: " in said() and "failed" in said())
         click(dialog.run_button)
         wait_for(qtbot, lambda: dialog.found)
         assert dialog.heading.text().endswith(f"({bad}) has a transfer fault.")

@@ -1,7 +1,7 @@
 from PySide6.QtWidgets import QFileDialog, QToolButton, QWidget
 
-from elbowroom.ui import theme
-from elbowroom.ui.file_dialog import ask_for_folder
+from elbowroom.ui.style import theme
+from elbowroom.ui.widgets.file_dialog import ask_for_folder
 
 
 def test_a_folder_is_chosen_with_arrows_that_show_in_the_dark(qtbot, tmp_path):

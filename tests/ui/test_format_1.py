@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 from elbowroom.chat.attachments import Attachment
-from elbowroom.chat.draft_file import drafts_path
 from elbowroom.chat.history import History
+from elbowroom.chat.unsent_file import unsent_path
 from elbowroom.settings import DEFAULTS
 from elbowroom.sizes import GIB
-from elbowroom.ui import theme
-from elbowroom.ui.remembered import read_remembered, remembered_path
+from elbowroom.ui.style import theme
+from elbowroom.ui.window_state import read_remembered, remembered_path
 from tests.support.chats import exchange
 from tests.support.other_apps import put
 
@@ -22,7 +22,7 @@ def test_the_window_and_its_drafts_open_whole(start, endless_model):
     text = (SAMPLES / "window.json").read_text("utf-8")
     text = text.replace('"/user/Modèles/tiny.gguf"', json.dumps(str(endless_model)))
     put(remembered_path(), text.encode())
-    put(drafts_path(), (SAMPLES / "drafts.json").read_bytes())
+    put(unsent_path(), (SAMPLES / "drafts.json").read_bytes())
     last, window = read_remembered(), start()
     assert (last.sidebar_width, last.inspector_width) == (250, 400)
     # Qt declines a geometry from a screen of another width, and the sample's was 700 pixels wide.

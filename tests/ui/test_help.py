@@ -4,8 +4,8 @@ from PySide6.QtWidgets import QApplication
 from elbowroom import __version__
 from elbowroom.logs import start_logging
 from elbowroom.ui.about import About
-from elbowroom.ui.dialogs import Reader
-from elbowroom.ui.journal import Journal
+from elbowroom.ui.session_log import SessionLog
+from elbowroom.ui.widgets.dialogs import Reader
 from tests.support.window import click, send, wait_for
 
 
@@ -29,7 +29,7 @@ def test_about_names_the_engine_its_back_ends_and_the_licences(qtbot, start):
 def test_the_log_opens_with_a_chats_figures_and_none_of_its_text(qtbot, start, endless_model):
     start_logging()
     window = start(endless_model)
-    Journal(window.session)
+    SessionLog(window.session)
     window.session.set_values({"max_tokens": 3, "system": "secret", "context": 256})
     with qtbot.waitSignal(window.session.done, timeout=60_000):
         send(window, "secret")

@@ -3,8 +3,8 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QWidget
 
 from elbowroom.chat.presets import Presets
-from elbowroom.ui.dialogs import NameDialog
 from elbowroom.ui.session import State
+from elbowroom.ui.widgets.dialogs import NameDialog
 from tests.support.window import enter, send, wait_for
 
 BACK = Qt.Key.Key_Backtab

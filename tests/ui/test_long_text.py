@@ -11,8 +11,8 @@ from PySide6.QtWidgets import QApplication, QPlainTextEdit, QToolButton
 from elbowroom.chat.history import History
 from elbowroom.paths import data_folder
 from elbowroom.settings import ChatSettings
-from elbowroom.ui.chat.blocks import Action
-from elbowroom.ui.dialogs import Dialog
+from elbowroom.ui.chat.markdown.blocks import Action
+from elbowroom.ui.widgets.dialogs import Dialog
 from tests.support.chats import exchange
 from tests.support.other_apps import put
 

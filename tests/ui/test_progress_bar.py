@@ -1,4 +1,4 @@
-from elbowroom.ui.progress_bar import ProgressBar
+from elbowroom.ui.widgets.progress import ProgressBar
 
 
 def test_a_new_value_is_painted_later_and_once(qtbot):

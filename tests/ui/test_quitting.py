@@ -6,7 +6,7 @@ import pytest
 
 from elbowroom.chat.events import Done, Prompted
 from elbowroom.chat.history import History
-from elbowroom.ui.dialogs import Dialog
+from elbowroom.ui.widgets.dialogs import Dialog
 from tests.support.chats import piece, texts
 from tests.support.window import click, send
 
@@ -43,9 +43,9 @@ def test_quitting_on_a_full_disk_asks_and_saves_once_there_is_room(
         window.workspace.pane.composer.box.set_text("Typed")
         closed = [window.close() for _ in range(3)]
     assert not any(closed)
-    (question,) = questions(window)
-    assert "the latest reply and your unsent messages" in question.text.text()
-    question.reject()
+    (request,) = questions(window)
+    assert "the latest reply and your unsent messages" in request.text.text()
+    request.reject()
     assert window.isVisible() and window.close()
     with History() as history:
         assert texts(history, "Q") == ["Q", "Shown"]
@@ -57,9 +57,9 @@ def test_a_system_prompt_is_asked_about_and_the_user_may_quit_anyway(start, endl
     window.session.set_values({"system": "Long in the writing"})
     with full_disk():
         window.close()
-        (question,) = questions(window)
-        text = question.text.text()
-        click(question.confirm)
+        (request,) = questions(window)
+        text = request.text.text()
+        click(request.confirm)
     assert "settings" in text and not window.isVisible()
 
 

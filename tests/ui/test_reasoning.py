@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from elbowroom.ui import theme
+from elbowroom.ui.style import theme
 from tests.support import chat_driving, shapes
 from tests.support.window import WAIT_MS, click, send, wait_for
 

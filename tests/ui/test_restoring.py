@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from elbowroom.ui import theme
-from elbowroom.ui.remembered import read_remembered, remembered_path
 from elbowroom.ui.session import State
+from elbowroom.ui.style import theme
+from elbowroom.ui.window_state import read_remembered, remembered_path
 from tests.support.window import send, wait_for
 
 

@@ -10,7 +10,7 @@ from PySide6.QtTest import QTest
 
 from elbowroom.paths import models_folder
 from elbowroom.server.options import ServerOptions
-from elbowroom.server.stored import Stored, read_stored, stored_path, write_stored
+from elbowroom.server.stored_options import StoredServer, read_stored, stored_path, write_stored
 from elbowroom.ui.server.dialog import ServerDialog
 from elbowroom.ui.session import State
 from tests.support.asking import free_port, workers
@@ -21,7 +21,7 @@ from tests.support.window import WAIT_MS, click, send, wait_for
 
 @pytest.fixture
 def window(qtbot, start, endless_model):
-    write_stored(Stored(False, ServerOptions(port=0)))
+    write_stored(StoredServer(False, ServerOptions(port=0)))
     window = start(endless_model)
     window.session.set_values({"max_tokens": 5, "system": "Private", "drafts": False})
     settled(qtbot, window)
@@ -124,7 +124,7 @@ def test_settings_are_checked_then_applied_and_kept(qtbot, window, served):
     key = dialog.key.text()
     with qtbot.waitSignal(dialog.accepted, timeout=WAIT_MS):
         QTest.keyClick(dialog.port, Qt.Key.Key_Return)
-    assert read_stored() == Stored(True, ServerOptions(port=port, key=key, idle_minutes=0.5))
+    assert read_stored() == StoredServer(True, ServerOptions(port=port, key=key, idle_minutes=0.5))
     with client_for(settled(qtbot, window), key) as client:
         assert client.models.list().data[0].id == "endless"
 
@@ -140,7 +140,7 @@ def test_opening_it_to_other_computers_makes_a_key_and_warns(window):
 
 def test_it_stays_off_and_says_why_if_it_cannot_start(qtbot, window):
     with socket.create_server(("127.0.0.1", 0)) as other:
-        write_stored(Stored(False, ServerOptions(port=other.getsockname()[1])))
+        write_stored(StoredServer(False, ServerOptions(port=other.getsockname()[1])))
         for reason in ("Another program listens", "server.json cannot be read"):
             click(window.server.switch)
             assert not settled(qtbot, window)

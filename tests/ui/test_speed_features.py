@@ -1,6 +1,6 @@
 """Reading ahead, tuning and drafted tokens, in the real window."""
 
-from elbowroom.chat.events import Text
+from elbowroom.chat.events import Generated
 from elbowroom.ui.session import State
 from tests.support.window import WAIT_MS, click, send, wait_for
 
@@ -21,7 +21,7 @@ def test_an_attachment_and_the_draft_are_read_before_send(qtbot, start, tiny_mod
     wait_for(qtbot, lambda: pane.composer.draft.attachments)
     pane.composer.box.setPlainText("What do these notes say")
     qtbot.wait(700)
-    wait_for(qtbot, lambda: not pane.read_ahead.background.busy)
+    wait_for(qtbot, lambda: not pane.prefill.background.busy)
     with qtbot.waitSignal(window.session.done, timeout=WAIT_MS) as signal:
         pane.composer.submitted.emit()
     (done,) = signal.args
@@ -43,7 +43,7 @@ def test_the_tune_button(qtbot, start, tiny_model):
 
 def test_the_graph_tells_of_tokens_that_arrived_together(qtbot, start, tiny_model):
     window = loaded_window(qtbot, start, tiny_model)
-    window.session.text.emit(Text("abcde", "", (0.1, *[0.005] * 4), 5, (1, 4, 4, 4, 4)))
+    window.session.text.emit(Generated("abcde", "", (0.1, *[0.005] * 4), 5, (1, 4, 4, 4, 4)))
     monitor = window.inspector.monitor
     wait_for(qtbot, lambda: monitor.latency_graph and monitor.latency_graph.describe(3))
     assert monitor.latency_graph.describe(3).endswith(

@@ -2,10 +2,10 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QFontMetrics, QTextDocumentFragment
 
-from elbowroom.ui import theme
-from elbowroom.ui.colours import DARK, LIGHT
-from elbowroom.ui.icons import icon
-from elbowroom.ui.widgets import tooltip
+from elbowroom.ui.style import theme
+from elbowroom.ui.style.colours import DARK, LIGHT
+from elbowroom.ui.style.icons import icon
+from elbowroom.ui.widgets.controls import tooltip
 
 
 def luminance(name):

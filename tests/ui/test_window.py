@@ -10,15 +10,15 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from elbowroom.buffers import Kind
+from elbowroom.buffers import BufferKind
 from elbowroom.chat.history import History
-from elbowroom.models.library import list_models
+from elbowroom.models.library.collection import list_models
 from elbowroom.paths import models_folder
 from elbowroom.progress import Progress
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.sizes import format_size
-from elbowroom.ui.dialogs import Dialog
 from elbowroom.ui.session import State
+from elbowroom.ui.widgets.dialogs import Dialog
 from tests.support import shapes
 from tests.support.window import click, kill_workers, send, wait_for
 
@@ -45,9 +45,9 @@ def test_the_main_job(qtbot, start, chat_model):
 
     wait_for(qtbot, lambda: monitor.memory_graphs and monitor.latency_graph.isVisible())
     assert len(monitor.latency_graph.curve.points) == done.args[0].reply_tokens - 1
-    weights = next(b.bytes for b in session.loaded.buffers if b.kind is Kind.WEIGHTS)
+    weights = next(b.bytes for b in session.loaded.buffers if b.kind is BufferKind.WEIGHTS)
     graph = monitor.memory_graphs[0]
-    assert graph.areas[Kind.WEIGHTS].points[-1][1] == weights
+    assert graph.areas[BufferKind.WEIGHTS].points[-1][1] == weights
     assert [row[1] for row in graph.figures.rows] == ["weights", *[format_size(weights)] * 2]
 
     click(window.inspector.fit.unload_button)
@@ -83,13 +83,13 @@ def test_a_worker_killed_in_a_load(qtbot, start, endless_model, monkeypatch):
     session = window.session
     session.set_values({"max_tokens": 3})
 
-    def reply(model, settings, question, on_event, cancel):
+    def reply(model, settings, request, on_event, cancel):
         def at_the_first_event(event):
             kill_workers()
             on_event(event)
 
         monkeypatch.delattr(session.runner, "reply")
-        return Runner.reply(session.runner, model, settings, question, at_the_first_event, cancel)
+        return Runner.reply(session.runner, model, settings, request, at_the_first_event, cancel)
 
     monkeypatch.setattr(session.runner, "reply", reply)
     with qtbot.waitSignal(session.failed, timeout=60_000):

@@ -3,8 +3,9 @@
 import io
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 from elbowroom.errors import UserError
@@ -21,6 +22,12 @@ MAX_PDF_PAGES = 1000
 _LIGATURES = str.maketrans(
     dict(zip(map(chr, range(0xFB00, 0xFB05)), ("ff", "fi", "fl", "ffi", "ffl"), strict=True))
 )
+_SAFETY = 0.98
+# A text box lays a whole line out again at each key, in a time that grows faster than the line.
+MOST_CHARACTERS = 200_000
+LONGEST_LINE = 32_000
+LONG_PASTE = 20_000
+PASTED = "Pasted text"
 
 
 @dataclass(frozen=True)
@@ -131,3 +138,53 @@ def _pdf_pages(path: Path) -> Iterator[str]:
         raise UserError(
             f"{path.name} is damaged, or is not a PDF.", "Save or download it again."
         ) from error
+
+
+def shortened(
+    attachments: Sequence[Attachment], room: int, count: Callable[[str], int]
+) -> list[Attachment]:
+    """Short files stay whole, and long ones share the rest of `room`, which is in tokens."""
+
+    def cost(attachment: Attachment) -> int:
+        return count(with_attachments("", [attachment]))
+
+    costs = [cost(attachment) for attachment in attachments]
+    kept = list(attachments)
+    for place, index in enumerate(sorted(range(len(kept)), key=costs.__getitem__)):
+        share, tokens = room // (len(kept) - place), costs[index]
+        length = len(kept[index].text)
+        while tokens > share and length > 1:
+            length = max(1, int(length * share / tokens * _SAFETY))
+            kept[index] = _start_of(attachments[index], length)
+            tokens = cost(kept[index])
+        room -= tokens
+    return kept
+
+
+def _start_of(attachment: Attachment, length: int) -> Attachment:
+    """Its name says that it is a part, to the user and to the model."""
+    text = attachment.text[:length]
+    line_end = text.rfind("\n")
+    if line_end > 0.9 * length:
+        text = text[:line_end]
+    percent = 100 * len(text) // len(attachment.text)
+    part = f"first {percent}%" if percent else f"first {len(text):,} characters"
+    return Attachment(f"{attachment.name} ({part})", text, attachment.encoding)
+
+
+def is_editable(text: str) -> bool:
+    return len(text) <= MOST_CHARACTERS and max(map(len, text.split("\n"))) <= LONGEST_LINE
+
+
+def check_can_attach(paste: str) -> None:
+    if (size := len(paste.encode(errors="replace"))) > MAX_TEXT_BYTES:
+        raise UserError(
+            f"The pasted text is too large: {format_size(size)}.",
+            f"The limit is {format_size(MAX_TEXT_BYTES)}. Paste a part of it.",
+        )
+
+
+def as_attachment(text: str, taken_names: Collection[str]) -> Attachment:
+    names = (PASTED if number == 1 else f"{PASTED} {number}" for number in count(1))
+    name = next(name for name in names if name not in taken_names)
+    return Attachment(name, normalised(storable(text)))

@@ -1,4 +1,4 @@
-"""What happens during a reply, in this order: `Prompted`, any number of `Text`, `Done`."""
+"""What happens during a reply, in this order: `Prompted`, any number of `Generated`, `Done`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,7 +17,7 @@ class Prompted:
 
 
 @dataclass(frozen=True)
-class Text:
+class Generated:
     """Whole characters only. Either text may be empty while more tokens are awaited."""
 
     text: str

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from markdown_it import MarkdownIt
 
 from elbowroom.chat.attachments import code_block
-from elbowroom.chat.history import Chat, History, Message
+from elbowroom.chat.history import Chat, History, StoredMessage
 from elbowroom.chat.history.records import ENDINGS
 
 EXPORT_VERSION = 1
@@ -45,7 +45,7 @@ def as_json(history: History, chat: Chat) -> str:
     return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
 
 
-def _message_parts(message: Message) -> list[str]:
+def _message_parts(message: StoredMessage) -> list[str]:
     speaker = "You" if message.role == "user" else message.details.model or "Assistant"
     parts = [f"## {_literal(speaker)}"]
     for file in message.attachments:
@@ -59,7 +59,7 @@ def _message_parts(message: Message) -> list[str]:
     return parts
 
 
-def _message_fields(message: Message) -> dict[str, object]:
+def _message_fields(message: StoredMessage) -> dict[str, object]:
     fields = {**asdict(message), "created": _moment(message.created)}
     del fields["chat"]
     fields["attachments"] = [{"name": file.name, "text": file.text} for file in message.attachments]

@@ -7,12 +7,11 @@ from itertools import groupby
 from typing import Any
 
 from elbowroom.chat import reasoning
-from elbowroom.chat.prompt_size import last_asked, too_long
+from elbowroom.chat.context_limits import last_asked, reply_room, too_long
 from elbowroom.chat.prompt_tokens import PromptTokens, Vocabulary
-from elbowroom.chat.reply_room import reply_room
 from elbowroom.chat.reply_text import Opening
+from elbowroom.chat.request import GenerationRequest, Turn
 from elbowroom.chat.template import ChatTemplate, TemplateRefusal
-from elbowroom.chat.turns import Question, Turn
 from elbowroom.errors import BadValue
 
 _CHATML = (
@@ -56,9 +55,9 @@ class PromptBuilder:
         self._counts: dict[int, int] = {}
         self._takes = cache(self._probe)
 
-    def build(self, question: Question, context: int) -> Prompt:
-        turns, settings = question.turns, question.settings
-        count = self._tokens.count_raw if question.is_raw else self._count
+    def build(self, request: GenerationRequest, context: int) -> Prompt:
+        turns, settings = request.turns, request.settings
+        count = self._tokens.count_raw if request.is_raw else self._count
 
         def texts(start: int) -> list[str]:
             return [settings.system, *(turn.text for turn in turns[start:])]
@@ -69,33 +68,35 @@ class PromptBuilder:
             is_large = sum(map(len, texts(start))) > _LARGE_CHARACTERS
             if is_large and sum(map(count, texts(start))) > context * 1.05:
                 return None
-            if question.is_raw:
+            if request.is_raw:
                 return self._raw(turns[0].text)
-            return self._prompt(turns[start:], question)
+            return self._prompt(turns[start:], request)
 
         def leaves_room(start: int) -> bool:
             prompt = beginning_at(start)
             room = reply_room(context, settings.max_tokens)
             return prompt is not None and len(prompt.tokens) + room <= context
 
-        starts = [0] if question.is_whole or leaves_room(0) else self._starts(question, context)
+        starts = (
+            [0] if request.keeps_all_messages or leaves_room(0) else self._starts(request, context)
+        )
         start = starts[bisect_left(starts, True, hi=len(starts) - 1, key=leaves_room)]
         prompt = beginning_at(start)
         if prompt is None:
             about = sum(map(count, texts(start)))
-            raise too_long(question, f"takes about {about:,} tokens", about, context, self._trained)
+            raise too_long(request, f"takes about {about:,} tokens", about, context, self._trained)
         if (tokens := len(prompt.tokens)) >= context:
-            raise too_long(question, f"takes {tokens:,} tokens", tokens, context, self._trained)
+            raise too_long(request, f"takes {tokens:,} tokens", tokens, context, self._trained)
         return replace(prompt, turns_left_out=start)
 
-    def _starts(self, question: Question, context: int) -> list[int]:
+    def _starts(self, request: GenerationRequest, context: int) -> list[int]:
         """Where a shortened chat may begin: every third of a context, and at the last message.
 
         They depend only on earlier turns, so the beginning stays put, and cached, for many replies.
         """
-        last = last_asked(question)
+        last = last_asked(request)
         starts, passed = [0], 0
-        for index, turn in enumerate(question.turns[:last]):
+        for index, turn in enumerate(request.turns[:last]):
             if turn.role == "user" and passed >= context // 3:
                 starts.append(index)
                 passed = 0
@@ -114,8 +115,8 @@ class PromptBuilder:
             raise BadValue("The prompt is empty.")
         return Prompt(tokens, Opening(continues=True), (), ())
 
-    def _prompt(self, turns: tuple[Turn, ...], question: Question) -> Prompt:
-        settings = question.settings
+    def _prompt(self, turns: tuple[Turn, ...], request: GenerationRequest) -> Prompt:
+        settings = request.settings
         begun = turns[-1] if turns[-1].role == "assistant" else None
         messages = self._messages(turns[:-1] if begun else turns)
         notes = self._notes
@@ -127,7 +128,7 @@ class PromptBuilder:
             else:
                 messages[0]["content"] = f"{system}\n\n{messages[0]['content']}"
                 notes += ("This model has no system role, so that prompt opens the first message.",)
-        rendered = self._render(messages, settings.reasoning, question.effort)
+        rendered = self._render(messages, settings.reasoning, request.effort)
         opening = Opening(reasoning.left_open(rendered))
         if begun and (begun.text or begun.reasoning):
             rendered, opening = self._continued(rendered, begun)

@@ -14,7 +14,7 @@ _SPACES = " \t\n\r\f\v"
 
 
 @dataclass(frozen=True)
-class Control:
+class ControlToken:
     token: int
     always_matched: bool = False  # the tokenizer finds it even in plain text
     strips_left: bool = False
@@ -28,7 +28,7 @@ class Vocabulary(Protocol):
     eos_text: str
 
     @property
-    def controls(self) -> Mapping[str, Control]: ...
+    def controls(self) -> Mapping[str, ControlToken]: ...
 
     def encode(self, plain_text: str) -> list[int]: ...
 

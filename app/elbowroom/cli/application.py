@@ -1,12 +1,19 @@
 """Run one command, and turn its outcome into an exit status."""
 
-from elbowroom.cli.exit_status import DOES_NOT_FIT, DONE, FAILED, INTERRUPTED, WRONG_USAGE
-from elbowroom.cli.output import note, set_up_streams
+from elbowroom.cli.output import (
+    DOES_NOT_FIT,
+    DONE,
+    FAILED,
+    INTERRUPTED,
+    WRONG_USAGE,
+    note,
+    set_up_streams,
+)
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import BadValue, Cancelled, UserError
 from elbowroom.logs import log_failure, start_logging
 from elbowroom.planning.plan import DoesNotFit
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 
 
 def run(arguments: list[str]) -> int:

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from elbowroom.chat.events import Done, Prompted, Text
-from elbowroom.chat.turns import Question, Turn
+from elbowroom.chat.events import Done, Generated, Prompted
+from elbowroom.chat.request import GenerationRequest, Turn
 from elbowroom.cli.options import (
     JsonOption,
     ModelArgument,
@@ -25,7 +25,7 @@ from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import BadValue, Cancelled, UserError
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Progress
-from elbowroom.runner import Event, Runner, check_can_chat
+from elbowroom.runtime.model_pool import Event, Runner, check_can_chat
 from elbowroom.settings import ChatSettings, LoadSettings
 
 
@@ -78,7 +78,7 @@ class _Terminal:
     json: bool
     _noted: set[str] = field(default_factory=set)
 
-    def answer(self, question: Question, keep: Callable[[Event], None]) -> Done:
+    def answer(self, request: GenerationRequest, keep: Callable[[Event], None]) -> Done:
         with ExitStack() as waiting, cancel_on_interrupt() as cancel:
             on_progress = waiting.enter_context(progress_display())
             line_is_open = False
@@ -92,13 +92,13 @@ class _Terminal:
                     self._note_once(*filter(None, [event.machine.gpu_note]))
                 elif isinstance(event, Prompted):
                     self._note_once(*event.notes, *_left_out(event.turns_left_out))
-                elif isinstance(event, Text):
+                elif isinstance(event, Generated):
                     waiting.close()
                     line_is_open = line_is_open or bool(event.text)
                     self._show(event)
 
             try:
-                done = self.runner.reply(self.model, self.load, question, on_event, cancel)
+                done = self.runner.reply(self.model, self.load, request, on_event, cancel)
             finally:
                 if line_is_open and not self.json:
                     show("")
@@ -108,7 +108,7 @@ class _Terminal:
             note("The reply reached its longest length, or the end of the context.")
         return done
 
-    def _show(self, event: Text) -> None:
+    def _show(self, event: Generated) -> None:
         if sample := self.runner.sample():
             self._note_once(*filter(None, [sample.warning]))
         if self.json:
@@ -138,9 +138,9 @@ class _Unsaved:
         events: list[Event] = []
         asked = (*self.turns, Turn("user", message))
         try:
-            return self.terminal.answer(Question(asked, self.settings), events.append)
+            return self.terminal.answer(GenerationRequest(asked, self.settings), events.append)
         finally:
-            if texts := [event for event in events if isinstance(event, Text)]:
+            if texts := [event for event in events if isinstance(event, Generated)]:
                 text, reasoning = (
                     "".join(t.text for t in texts),
                     "".join(t.reasoning for t in texts),
@@ -163,7 +163,7 @@ class _Saved:
             with Recorder.send(
                 history, self.name, message, model, self.settings, (), self.replaces_system
             ) as recorder:
-                done = self.terminal.answer(recorder.question, recorder.feed)
+                done = self.terminal.answer(recorder.request, recorder.feed)
                 recorder.finish(done)
             history.tidy()
         return done

@@ -15,7 +15,7 @@ from elbowroom.cli.options import (
 )
 from elbowroom.cli.output import progress_display, show, show_json
 from elbowroom.errors import Cancelled, UserError
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import LoadSettings
 
 
@@ -45,9 +45,14 @@ def check(
     **options: Any,
 ) -> None:
     """Test each device's memory and arithmetic, to tell a bad device from a bad model."""
-    from elbowroom.checking.check import check_hardware
-    from elbowroom.checking.export import cause_and_advice, report_json, report_text, save_report
-    from elbowroom.checking.results import Status
+    from elbowroom.hardware_check.export import (
+        cause_and_advice,
+        report_json,
+        report_text,
+        save_report,
+    )
+    from elbowroom.hardware_check.results import DeviceStatus
+    from elbowroom.hardware_check.run import check_hardware
 
     runner: Runner = invocation.obj
     path, values = None, given_values(preset, options)
@@ -70,7 +75,7 @@ def check(
     finally:
         if export:
             save_report(result, export)
-    if result.cancelled and result.status is not Status.FAULTY:
+    if result.cancelled and result.status is not DeviceStatus.FAULTY:
         raise Cancelled
-    if result.status is not Status.PASSED:
+    if result.status is not DeviceStatus.PASSED:
         raise UserError(*cause_and_advice(result))

@@ -17,7 +17,7 @@ from elbowroom.cli.plan import plan
 from elbowroom.cli.serve import serve
 from elbowroom.cli.tune import tune
 from elbowroom.errors import BadValue, UserError
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 
 app = typer.Typer(
     help="Run GGUF language models, and know what fits before it loads. "

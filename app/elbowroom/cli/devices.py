@@ -9,12 +9,12 @@ from elbowroom.cli.options import JsonOption, cancel_on_interrupt, typed_values
 from elbowroom.cli.output import note, show, show_json
 from elbowroom.devices.machine import Gpu, Machine, Speed, Tier, gpu_device, tier_device
 from elbowroom.devices.machine_files import machine_json
-from elbowroom.engine.kept_speeds import forget_timings
-from elbowroom.engine.speeds import with_speeds
-from elbowroom.planning.placement import has_choice
 from elbowroom.planning.tier_notes import forbidden
+from elbowroom.planning.tier_placement import has_choice
 from elbowroom.progress import Cancel
-from elbowroom.runner import Runner
+from elbowroom.runtime.device_speeds import with_speeds
+from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime.speed_cache import forget_timings
 from elbowroom.server.options import LOOPBACK
 from elbowroom.settings import SETTINGS
 from elbowroom.sizes import format_size

@@ -9,12 +9,12 @@ from elbowroom.cli.options import JsonOption, is_starter
 from elbowroom.cli.output import note, show, show_json, show_table
 from elbowroom.cli.pull import pull
 from elbowroom.progress import Cancel
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.sizes import format_size
 
 if TYPE_CHECKING:
-    from elbowroom.models.details import Details
-    from elbowroom.models.library import Model
+    from elbowroom.models.library.collection import LibraryModel
+    from elbowroom.models.library.header_cache import ModelDetails
 
 app = typer.Typer(help="List, find, download and delete models.", no_args_is_help=True)
 
@@ -22,8 +22,8 @@ app = typer.Typer(help="List, find, download and delete models.", no_args_is_hel
 @app.command("list")
 def list_library(invocation: typer.Context, as_json: JsonOption = False) -> None:
     """Print the models on this machine, including those of other apps."""
-    from elbowroom.models.details import DetailsCache
-    from elbowroom.models.library import list_models
+    from elbowroom.models.library.collection import list_models
+    from elbowroom.models.library.header_cache import DetailsCache
 
     listing = list_models()
     cache = DetailsCache(listing.models)
@@ -47,7 +47,7 @@ def list_library(invocation: typer.Context, as_json: JsonOption = False) -> None
 @app.command("add")
 def add(folder: Annotated[Path, typer.Argument(readable=False)]) -> None:
     """Also list the models in this folder, and in those below it."""
-    from elbowroom.models.library import add_folder
+    from elbowroom.models.library.collection import add_folder
 
     add_folder(folder)
     show(f"Added {folder.resolve()}.")
@@ -56,7 +56,7 @@ def add(folder: Annotated[Path, typer.Argument(readable=False)]) -> None:
 @app.command("remove")
 def remove(folder: Annotated[Path, typer.Argument(readable=False)]) -> None:
     """Stop listing a folder that you added, or a file that you opened. Nothing is deleted."""
-    from elbowroom.models.library import take_off_list
+    from elbowroom.models.library.collection import take_off_list
 
     show(f"Took {take_off_list(folder)} off the list. Nothing was deleted.")
 
@@ -67,14 +67,14 @@ def delete(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
     """Delete a model that Elbowroom downloaded. Other apps' files are left alone."""
-    from elbowroom.models import library
-    from elbowroom.models.starter import starter_path
+    from elbowroom.models.hub.starter import starter_path
+    from elbowroom.models.library import collection
 
-    path = library.resolve_model(str(starter_path()) if is_starter(model) else model)
-    library.check_own(path)
+    path = collection.resolve_model(str(starter_path()) if is_starter(model) else model)
+    collection.check_own(path)
     if not yes:
         typer.confirm(f"Delete {path}?", abort=True, err=True)
-    library.delete(path)
+    collection.delete(path)
     show(f"Deleted {path}.")
 
 
@@ -86,7 +86,7 @@ def search(
     if not words:
         _show_catalogue(invocation.obj)
         return
-    from elbowroom.models.hub import Hub
+    from elbowroom.models.hub.client import Hub
 
     with Hub() as hub:
         found = hub.search(" ".join(words), Cancel())
@@ -100,7 +100,7 @@ app.command()(pull)
 
 
 def _show_catalogue(runner: Runner) -> None:
-    from elbowroom.models.catalogue import catalogue
+    from elbowroom.models.hub.catalogue import catalogue
     from elbowroom.planning.recommend import best_entry
 
     best = best_entry(catalogue(), runner.machine())
@@ -111,7 +111,7 @@ def _show_catalogue(runner: Runner) -> None:
     show(f"\nFor this machine: elbowroom models pull {best.name if best else 'starter'}")
 
 
-def _as_row(model: "Model", details: "Details") -> tuple[str, ...]:
+def _as_row(model: "LibraryModel", details: "ModelDetails") -> tuple[str, ...]:
     info = details.info
     return (
         model.name,
@@ -122,7 +122,7 @@ def _as_row(model: "Model", details: "Details") -> tuple[str, ...]:
     )
 
 
-def _as_json(model: "Model", details: "Details") -> dict[str, object]:
+def _as_json(model: "LibraryModel", details: "ModelDetails") -> dict[str, object]:
     fields = ("architecture", "quantisation", "parameters", "trained_context", "can_chat")
     return {
         "name": model.name,

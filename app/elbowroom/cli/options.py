@@ -11,7 +11,7 @@ import typer
 
 from elbowroom.cli.output import progress_display
 from elbowroom.progress import Cancel
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import ChatSettings, LoadSettings, Setting
 
 if TYPE_CHECKING:
@@ -83,10 +83,10 @@ def is_starter(text: str) -> bool:
 
 def find_model(text: str, runner: Runner) -> Path:
     if not is_starter(text):
-        from elbowroom.models.library import resolve_model
+        from elbowroom.models.library.collection import resolve_model
 
         return resolve_model(text)
-    from elbowroom.models.starter import ensure_starter
+    from elbowroom.models.hub.starter import ensure_starter
 
     with progress_display() as on_progress:
         return ensure_starter(runner.import_safetensors, on_progress, Cancel())

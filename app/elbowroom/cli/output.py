@@ -1,4 +1,4 @@
-"""Results go to standard output; progress and notes to standard error."""
+"""Results on standard output, progress and notes on standard error, and the exit status."""
 
 import io
 import json
@@ -17,6 +17,7 @@ from elbowroom.sizes import format_size
 _CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _BAR_WIDTH = 24
 _WIPE_LINE = "\r\x1b[K"
+DONE, FAILED, WRONG_USAGE, DOES_NOT_FIT, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 class _Descriptor(io.RawIOBase):

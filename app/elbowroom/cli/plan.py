@@ -19,12 +19,12 @@ from elbowroom.cli.options import (
 from elbowroom.cli.output import note, progress_display, show, show_json
 from elbowroom.devices.machine import Machine
 from elbowroom.devices.machine_files import built_in_files, read_machine
-from elbowroom.engine.speeds import expectation, stated_expectation
 from elbowroom.errors import BadValue
-from elbowroom.planning.expected import Expected
-from elbowroom.planning.plan import Change, DoesNotFit, Plan, Pool
+from elbowroom.planning.expected_speed import ExpectedSpeed
+from elbowroom.planning.plan import Change, DoesNotFit, MemoryPool, Plan
 from elbowroom.progress import Cancel
-from elbowroom.runner import Runner
+from elbowroom.runtime.device_speeds import expectation, stated_expectation
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB, format_size
 
@@ -104,7 +104,7 @@ def _as_options(change: Change) -> str:
     return " ".join(words)
 
 
-def _resident(pool: Pool, measured: tuple[Buffer, ...]) -> int:
+def _resident(pool: MemoryPool, measured: tuple[Buffer, ...]) -> int:
     return total_bytes(buffer for buffer in measured if buffer.device == pool.device)
 
 
@@ -113,7 +113,7 @@ def _measured_bytes(buffer: Buffer, measured: tuple[Buffer, ...]) -> int:
 
 
 def _as_json(
-    result: Plan, measured: tuple[Buffer, ...] | None, speed: Expected | None
+    result: Plan, measured: tuple[Buffer, ...] | None, speed: ExpectedSpeed | None
 ) -> dict[str, Any]:
     def listed(buffers: tuple[Buffer, ...]) -> list[dict[str, Any]]:
         return [
@@ -122,14 +122,14 @@ def _as_json(
             for buffer in buffers
         ]
 
-    def tier(pool: Pool) -> dict[str, Any]:
+    def tier(pool: MemoryPool) -> dict[str, Any]:
         resident = {} if measured is None else {"resident_bytes": _resident(pool, measured)}
         return {"name": pool.label, "buffers": listed(pool.buffers)} | resident
 
     return {
         "fits": result.fits,
         "verdict": result.verdict,
-        "settings": result.settings.values() | {"gpu_split": result.layout.split},
+        "settings": result.settings.values() | {"gpu_split": result.config.split},
         "buffers": listed(result.buffers),
         "peak_bytes": result.peak_bytes,
         "pools": [
@@ -148,10 +148,10 @@ def _as_json(
 
 
 def _as_text(result: Plan, measured: tuple[Buffer, ...] | None) -> str:
-    model, layout = result.model, result.layout
+    model, config = result.model, result.config
     lines = [
-        f"{model.name} {model.quantisation}: context {layout.context:,}, {layout.kv_type} cache, "
-        f"{layout.gpu_layers}/{model.layers} GPU layers",
+        f"{model.name} {model.quantisation}: context {config.context:,}, {config.kv_type} cache, "
+        f"{config.gpu_layers}/{model.layers} GPU layers",
     ]
     for pool in result.all_pools:
         is_tier = pool in result.tiers

@@ -49,7 +49,7 @@ def import_file(
 ) -> None:
     """Add a preset from a file, and say which settings had no equivalent."""
     from elbowroom.chat.presets import NameTaken
-    from elbowroom.chat.presets.exchange import import_preset
+    from elbowroom.chat.presets.import_export import import_preset
 
     try:
         imported = import_preset(presets(), file, name, replace)
@@ -67,7 +67,7 @@ def export(
     replace: Annotated[bool, typer.Option("--replace", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Write a preset in the form that `presets import` reads."""
-    from elbowroom.chat.presets.exchange import export_preset, exported
+    from elbowroom.chat.presets.import_export import export_preset, exported
 
     preset = presets().get(name)
     if file is None or file == Path("-"):
@@ -98,8 +98,8 @@ def default(
 ) -> None:
     """Choose the preset that a model uses when no --preset is given."""
     from elbowroom.chat.presets import DEFAULT_PRESET
-    from elbowroom.models.library import resolve_model
-    from elbowroom.models.starter import starter_path
+    from elbowroom.models.hub.starter import starter_path
+    from elbowroom.models.library.collection import resolve_model
 
     if clear and name is not None:
         raise BadValue("Give a preset's name or --clear, not both.")

@@ -4,17 +4,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from elbowroom.cli.exit_status import DOES_NOT_FIT, FAILED
 from elbowroom.cli.options import find_model, is_starter
-from elbowroom.cli.output import note, progress_display, show, show_table
+from elbowroom.cli.output import DOES_NOT_FIT, FAILED, note, progress_display, show, show_table
 from elbowroom.errors import UserError
 from elbowroom.progress import Cancel
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import format_size
 
 if TYPE_CHECKING:
-    from elbowroom.models.offers import Offer
+    from elbowroom.models.hub.repository_models import HubModel
 
 
 def pull(
@@ -31,8 +30,8 @@ def pull(
     ] = False,
 ) -> None:
     """Show how a model would fit, then download it. The same command resumes it."""
-    from elbowroom.models import pulls
-    from elbowroom.models.library import list_models
+    from elbowroom.models.hub import pulls
+    from elbowroom.models.library.collection import list_models
 
     if is_starter(model):
         _pull_starter(invocation.obj, dry_run)
@@ -46,7 +45,7 @@ def pull(
 
 
 def _pull_starter(runner: Runner, dry_run: bool) -> None:
-    from elbowroom.models.starter import STARTER
+    from elbowroom.models.hub.starter import STARTER
 
     show(f"{STARTER.repository}, {format_size(STARTER.download_bytes)}, converted after download.")
     if not dry_run:
@@ -54,14 +53,14 @@ def _pull_starter(runner: Runner, dry_run: bool) -> None:
         show(f"{runner.plan(path, LoadSettings()).verdict}.\nSaved starter as {path}")
 
 
-def _checked_offer(runner: Runner, text: str, refuse: bool) -> "Offer":
-    from elbowroom.models.offers import labels, matching
-    from elbowroom.models.reference import parse_reference
-    from elbowroom.planning.preview import Preview
+def _checked_offer(runner: Runner, text: str, refuse: bool) -> "HubModel":
+    from elbowroom.models.hub.reference import parse_reference
+    from elbowroom.models.hub.repository_models import labels, matching
     from elbowroom.planning.recommend import best_offer, usual_offer
+    from elbowroom.runtime.hub_preview import RepositoryPreview
 
     reference, cancel = parse_reference(text), Cancel()
-    preview = Preview(reference, runner.machine(), LoadSettings(), cancel)
+    preview = RepositoryPreview(reference, runner.machine(), LoadSettings(), cancel)
     offers = matching(preview.offers, reference.wanted)
     if reference.wanted and len(offers) > 1:
         raise UserError(

@@ -17,7 +17,7 @@ from elbowroom.cli.options import (
 from elbowroom.cli.output import note, progress_display
 from elbowroom.errors import Cancelled
 from elbowroom.planning.plan import Plan
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.server.options import ServerOptions
 from elbowroom.settings import LoadSettings
 
@@ -66,19 +66,19 @@ def serve(
     chosen = ServerOptions.typed(
         host, port, api_key, allow_origin or (), allow_host or (), idle_minutes
     )
-    from elbowroom.server.listening import Server
-    from elbowroom.server.offer import Offer
+    from elbowroom.server.lifecycle import Server
+    from elbowroom.server.model_registry import ModelRegistry
 
     overrides = given_values(preset, options)
     with Server(chosen) as server:
         first = None if model is None else find_model(model, runner)
-        offer = Offer(lambda: first, lambda _: overrides, alias=model or "")
+        registry = ModelRegistry(lambda: first, lambda _: overrides, alias=model or "")
         if first:
             runner.prepare()
             server.prepare()
-            _load(runner, first, LoadSettings.of(offer.values(first)))
+            _load(runner, first, LoadSettings.of(registry.values(first)))
         with cancel_on_interrupt() as cancel:
-            server.start(runner, offer, _report)
+            server.start(runner, registry, _report)
             if not chosen.is_local:
                 note("Other machines can reach this port, and nothing sent to it is encrypted.")
             note(f"Listening on {server.url}. Ctrl+C stops.")

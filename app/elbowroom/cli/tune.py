@@ -12,7 +12,7 @@ from elbowroom.cli.options import (
     with_settings,
 )
 from elbowroom.cli.output import progress_display, show
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import LoadSettings
 
 
@@ -21,7 +21,7 @@ def tune(
     invocation: typer.Context, model: ModelArgument, preset: PresetOption = None, **options: Any
 ) -> None:
     """Find the fastest settings for this model on this machine, and keep them."""
-    from elbowroom import tuning
+    from elbowroom.runtime import tuning
 
     runner: Runner = invocation.obj
     path, values = model_and_values(model, preset, options, runner)

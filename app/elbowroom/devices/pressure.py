@@ -1,7 +1,8 @@
-"""Decide, from readings, when to warn about memory and when to stop before a freeze."""
+"""Readings of a loaded model's memory, and when to warn or to stop before a freeze."""
 
 from dataclasses import dataclass
 
+from elbowroom.buffers import Buffer
 from elbowroom.sizes import MIB, format_size
 
 LOW_BYTES = 384 * MIB
@@ -60,3 +61,14 @@ class PressureGauge:
         if self._swapping_since is None:
             self._swapping_since = previous.time
         return reading.time - self._swapping_since
+
+
+@dataclass(frozen=True)
+class MemorySample:
+    time: float  # time.monotonic()
+    buffers: tuple[Buffer, ...]  # as the engine has allocated them; overhead from the system
+    resident_bytes: int
+    cache_tokens_used: int
+    cache_tokens_reserved: int  # grows with the chat, up to the planned context
+    warning: str  # memory pressure or swapping, in words; empty if there is none
+    on_tiers: tuple[Buffer, ...] = ()  # where the kernel says that system memory's pages are

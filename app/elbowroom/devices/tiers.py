@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from elbowroom.devices.kernel_files import numbers, processor_fact, text
 from elbowroom.devices.machine import Machine, Tier, ranked
-from elbowroom.devices.nodes import Node, inherited_policy, read_nodes
+from elbowroom.devices.numa_nodes import Node, inherited_policy, read_nodes
+from elbowroom.devices.sysfs import numbers, processor_fact, text
 from elbowroom.sizes import KIB, format_size
 
 _PROCESSORS = "sys/devices/system/cpu"

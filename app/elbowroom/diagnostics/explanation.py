@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
-from elbowroom.buffers import CPU, Buffer, Kind
+from elbowroom.buffers import CPU, Buffer, BufferKind
 from elbowroom.devices.machine import gpu_device
-from elbowroom.diagnostics import signatures
+from elbowroom.diagnostics import engine_errors
 from elbowroom.diagnostics.evidence import Evidence, Step
 from elbowroom.diagnostics.report import Outstanding, Report
 from elbowroom.planning.plan import Plan
@@ -29,7 +29,7 @@ def explain(evidence: Evidence, plan: Plan | None) -> Report:
     report = describe(evidence, plan)
     if evidence.exit_status is None:
         return _silence(report, evidence, plan)
-    if signatures.REMOTE_LOST.search(text):
+    if engine_errors.REMOTE_LOST.search(text):
         return _lost_remote(report, evidence, plan)
     if any(pattern.search(text) for pattern in _OUT_OF_MEMORY):
         return _out_of_memory(report, evidence, plan, text)
@@ -49,7 +49,7 @@ def explain(evidence: Evidence, plan: Plan | None) -> Report:
             advice=("Set Elbowroom up on this machine, so that the engine is built for it.",),
             device=CPU,
         )
-    if signatures.NOT_NUMBERS in text:
+    if engine_errors.NOT_NUMBERS in text:
         return replace(
             report,
             cause="The model produced values that are not numbers, so the reply was stopped.",
@@ -58,7 +58,7 @@ def explain(evidence: Evidence, plan: Plan | None) -> Report:
         )
     has_crashed = evidence.exit_status < 0 or evidence.exit_status >= _WINDOWS_EXCEPTIONS
     is_asked = evidence.exit_status in _ASKED_TO_END
-    has_device_failed = bool(signatures.DEVICE_FAILED.search(text))
+    has_device_failed = bool(engine_errors.DEVICE_FAILED.search(text))
     report = replace(report, is_engine_bug=not (is_asked or has_device_failed))
     if (has_crashed and not is_asked) or has_device_failed:
         return _suspecting_hardware(report, evidence)
@@ -81,40 +81,40 @@ def describe(evidence: Evidence, plan: Plan | None) -> Report:
 
 def _alternatives(plan: Plan | None) -> str:
     """Only settings that would change something."""
-    cache = ["an f16 cache"] if plan and plan.layout.kv_type != "f16" else []
-    gpu = ["0 GPU layers"] if plan and plan.layout.gpu_layers else []
+    cache = ["an f16 cache"] if plan and plan.config.kv_type != "f16" else []
+    gpu = ["0 GPU layers"] if plan and plan.config.gpu_layers else []
     return " or ".join([*cache, *gpu, "another model file"])
 
 
-def memory_advice(plan: Plan | None, device: str, kind: Kind | None) -> tuple[str, ...]:
+def memory_advice(plan: Plan | None, device: str, kind: BufferKind | None) -> tuple[str, ...]:
     others = "Close other programs" + ("." if device == CPU else " that use the GPU.")
     if plan is None:
         return (others,)
-    layout = plan.layout
+    config = plan.config
     advice = []
-    if kind is Kind.COMPUTE and layout.batch_size > 32:
-        advice.append(f"Lower the batch size from {layout.batch_size} to {layout.batch_size // 4}.")
-    if kind is not Kind.WEIGHTS and layout.context > 512:
-        advice.append(f"Lower the context from {layout.context:,} to {layout.context // 2:,}.")
-    if kind in (Kind.CACHE, None) and layout.kv_type == "f16":
+    if kind is BufferKind.COMPUTE and config.batch_size > 32:
+        advice.append(f"Lower the batch size from {config.batch_size} to {config.batch_size // 4}.")
+    if kind is not BufferKind.WEIGHTS and config.context > 512:
+        advice.append(f"Lower the context from {config.context:,} to {config.context // 2:,}.")
+    if kind in (BufferKind.CACHE, None) and config.kv_type == "f16":
         advice.append("Use a q8_0 cache.")
-    if device != CPU and layout.gpu_layers:
-        advice.append(f"Lower GPU layers from {layout.gpu_layers} to {layout.gpu_layers * 3 // 4}.")
-    if kind in (Kind.WEIGHTS, None):
+    if device != CPU and config.gpu_layers:
+        advice.append(f"Lower GPU layers from {config.gpu_layers} to {config.gpu_layers * 3 // 4}.")
+    if kind in (BufferKind.WEIGHTS, None):
         advice.append("Choose a smaller model or quantisation.")
     return (*advice, others)
 
 
 _OUT_OF_MEMORY = (
-    signatures.ALLOCATION,
-    signatures.BUFFER_TYPE,
-    signatures.STAGING,
-    signatures.CACHE,
-    signatures.COMPUTE,
-    signatures.OUTPUT,
-    signatures.SINGLE_BUFFER,
-    signatures.HOST_MEMORY,
-    signatures.GPU_MEMORY,
+    engine_errors.ALLOCATION,
+    engine_errors.BUFFER_TYPE,
+    engine_errors.STAGING,
+    engine_errors.CACHE,
+    engine_errors.COMPUTE,
+    engine_errors.OUTPUT,
+    engine_errors.SINGLE_BUFFER,
+    engine_errors.HOST_MEMORY,
+    engine_errors.GPU_MEMORY,
 )
 
 
@@ -124,7 +124,9 @@ def _out_of_memory(report: Report, evidence: Evidence, plan: Plan | None, text: 
     size = _failed_size(text)
     what = f"the {kind} buffer" if kind else "memory"
     what += f" ({format_size(size)})" if size else ""
-    why = "it is larger than one buffer may be" if signatures.SINGLE_BUFFER.search(text) else None
+    why = (
+        "it is larger than one buffer may be" if engine_errors.SINGLE_BUFFER.search(text) else None
+    )
     return replace(
         report,
         cause=f"{device} could not allocate {what} while {report.stage}: "
@@ -138,32 +140,36 @@ def _out_of_memory(report: Report, evidence: Evidence, plan: Plan | None, text: 
 
 
 def _failed_device(evidence: Evidence, plan: Plan | None, text: str) -> str:
-    named = signatures.ALLOCATION.search(text) or signatures.BUFFER_TYPE.search(text)
+    named = engine_errors.ALLOCATION.search(text) or engine_errors.BUFFER_TYPE.search(text)
     if named:
         return evidence.allocations.devices.get(named["type"], CPU)
-    if not (signatures.GPU_MEMORY.search(text) or signatures.SINGLE_BUFFER.search(text)):
+    if not (engine_errors.GPU_MEMORY.search(text) or engine_errors.SINGLE_BUFFER.search(text)):
         return CPU
     number = re.search(r"(?:on|current) device:? (\d+)", text)
-    used = [index for index, layers in enumerate(plan.layout.split if plan else ()) if layers]
+    used = [index for index, layers in enumerate(plan.config.split if plan else ()) if layers]
     return gpu_device(int(number[1]) if number else next(iter(used), 0))
 
 
-def _failed_kind(step: Step, text: str) -> Kind | None:
+def _failed_kind(step: Step, text: str) -> BufferKind | None:
     for pattern, kind in (
-        (signatures.CACHE, Kind.CACHE),
-        (signatures.COMPUTE, Kind.COMPUTE),
-        (signatures.OUTPUT, Kind.OUTPUT),
+        (engine_errors.CACHE, BufferKind.CACHE),
+        (engine_errors.COMPUTE, BufferKind.COMPUTE),
+        (engine_errors.OUTPUT, BufferKind.OUTPUT),
     ):
         if pattern.search(text):
             return kind
-    by_step = {Step.WEIGHTS: Kind.WEIGHTS, Step.READING: Kind.COMPUTE, Step.REPLYING: Kind.COMPUTE}
+    by_step = {
+        Step.WEIGHTS: BufferKind.WEIGHTS,
+        Step.READING: BufferKind.COMPUTE,
+        Step.REPLYING: BufferKind.COMPUTE,
+    }
     return by_step.get(step)
 
 
 def _failed_size(text: str) -> int | None:
-    if exact := signatures.ALLOCATION.search(text) or signatures.STAGING.search(text):
+    if exact := engine_errors.ALLOCATION.search(text) or engine_errors.STAGING.search(text):
         return int(exact["bytes"])
-    rough = signatures.ROUGH_SIZE.search(text)
+    rough = engine_errors.ROUGH_SIZE.search(text)
     return round(float(rough["mib"]) * MIB) if rough else None
 
 
@@ -222,8 +228,8 @@ def _outstanding(buffers: tuple[Buffer, ...]) -> tuple[Outstanding, ...]:
 
 
 def _setup(plan: Plan) -> str:
-    layout = plan.layout
+    config = plan.config
     return (
-        f"{plan.model.path.name}, context {layout.context:,}, {layout.kv_type} cache, "
-        f"{layout.gpu_layers}/{plan.model.layers} GPU layers, batch {layout.batch_size}"
+        f"{plan.model.path.name}, context {config.context:,}, {config.kv_type} cache, "
+        f"{config.gpu_layers}/{plan.model.layers} GPU layers, batch {config.batch_size}"
     )

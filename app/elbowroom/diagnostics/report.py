@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from elbowroom.buffers import Kind
+from elbowroom.buffers import BufferKind
 from elbowroom.errors import UserError
 from elbowroom.plain_text import counted
 from elbowroom.sizes import format_size
@@ -12,7 +12,7 @@ from elbowroom.sizes import format_size
 @dataclass(frozen=True)
 class Outstanding:
     device: str
-    kind: Kind
+    kind: BufferKind
     count: int
     bytes: int
 
@@ -25,7 +25,7 @@ class Report:
     advice: tuple[str, ...]
     stage: str
     device: str | None = None
-    kind: Kind | None = None
+    kind: BufferKind | None = None
     requested_bytes: int | None = None
     free_bytes: int | None = None
     outstanding: tuple[Outstanding, ...] = ()

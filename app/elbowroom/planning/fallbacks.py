@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from elbowroom.errors import Unsupported
-from elbowroom.planning.footprint import DryRun, Layout, split_layers
+from elbowroom.planning.footprint import DryRun, LoadConfig, split_layers
 from elbowroom.settings import SETTINGS, LoadSettings
 
 _SHORTEST_CONTEXT = 512
@@ -26,29 +26,29 @@ class Fallback:
         )
 
 
-def find_fallback(layout: Layout, dry_run: DryRun) -> Fallback | None:
+def find_fallback(config: LoadConfig, dry_run: DryRun) -> Fallback | None:
     """The smallest change to one setting that gets the layout through a dry run."""
 
     def works(name: str, value: Any) -> bool:
         try:
-            dry_run(_with(layout, name, value))
+            dry_run(_with(config, name, value))
         except Unsupported:
             return False
         return True
 
-    for name, values in _plainer_values(layout):
+    for name, values in _plainer_values(config):
         # A failure may cost a process, so the plainest value says whether the rest are worth it.
         if values and works(name, values[-1]):
             working = next(value for value in values if works(name, value))
-            return Fallback(name, getattr(layout, name), working)
+            return Fallback(name, getattr(config, name), working)
     return None
 
 
 def refusal(
-    model: str, layout: Layout, reason: str, asked: LoadSettings, fallback: Fallback | None
+    model: str, config: LoadConfig, reason: str, asked: LoadSettings, fallback: Fallback | None
 ) -> Unsupported:
     """Names the user's setting that is to blame or, failing that, each one that may be."""
-    suspects = [name for name, values in _plainer_values(layout) if values]
+    suspects = [name for name, values in _plainer_values(config) if values]
     names = [
         n for n in ([fallback.name] if fallback else suspects) if getattr(asked, n) is not None
     ]
@@ -64,15 +64,15 @@ def refusal(
     return Unsupported(f"{cause}: {reason}.", advice)
 
 
-def _plainer_values(layout: Layout) -> Iterator[tuple[str, list[Any]]]:
+def _plainer_values(config: LoadConfig) -> Iterator[tuple[str, list[Any]]]:
     """The likeliest cause first, and each setting's values from the nearest to the plainest."""
-    is_quantised = layout.kv_type != "f16"
+    is_quantised = config.kv_type != "f16"
     yield "kv_type", ["f16"] if is_quantised else []
-    yield "flash_attention", [layout.flash_attention is False]
-    yield "batch_size", _halvings(layout.batch_size, _SMALLEST_BATCH)
-    yield "context", _halvings(layout.context, _SHORTEST_CONTEXT)
-    yield "cpu_experts", [0] if layout.cpu_experts else []
-    yield "gpu_layers", _halvings(layout.gpu_layers, 0)
+    yield "flash_attention", [config.flash_attention is False]
+    yield "batch_size", _halvings(config.batch_size, _SMALLEST_BATCH)
+    yield "context", _halvings(config.context, _SHORTEST_CONTEXT)
+    yield "cpu_experts", [0] if config.cpu_experts else []
+    yield "gpu_layers", _halvings(config.gpu_layers, 0)
 
 
 def _halvings(value: int, least: int) -> list[int]:
@@ -80,10 +80,10 @@ def _halvings(value: int, least: int) -> list[int]:
     return [half, *_halvings(half, least)] if value > least else []
 
 
-def _with(layout: Layout, name: str, value: Any) -> Layout:
+def _with(config: LoadConfig, name: str, value: Any) -> LoadConfig:
     if name == "gpu_layers":
-        return replace(layout, split=split_layers(value, layout.split))
-    return replace(layout, **{name: value})
+        return replace(config, split=split_layers(value, config.split))
+    return replace(config, **{name: value})
 
 
 def _in_words(name: str, value: Any) -> str:

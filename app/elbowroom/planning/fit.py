@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from elbowroom.buffers import Kind, bytes_by_kind
+from elbowroom.buffers import BufferKind, bytes_by_kind
 from elbowroom.devices.machine import Machine
 from elbowroom.errors import Unsupported
-from elbowroom.models.info import ModelInfo
-from elbowroom.planning.check import Checked, check
+from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.fallbacks import find_fallback, refusal
-from elbowroom.planning.footprint import DryRun, Layout, split_layers
-from elbowroom.planning.placement import automatic_threads
-from elbowroom.planning.pools import gpu_limit
+from elbowroom.planning.footprint import DryRun, LoadConfig, split_layers
+from elbowroom.planning.limits import Checked, check
+from elbowroom.planning.memory_pools import gpu_limit
 from elbowroom.planning.search import first_passing
+from elbowroom.planning.tier_placement import automatic_threads
 from elbowroom.settings import KvType, LoadSettings
 
 CONTEXT_STEP = 256  # the engine rounds its cache up to this
@@ -31,8 +31,8 @@ class _Placement(NamedTuple):
 
 
 class _LayoutFails(Exception):
-    def __init__(self, layout: Layout, reason: str) -> None:
-        self.layout, self.reason = layout, reason
+    def __init__(self, config: LoadConfig, reason: str) -> None:
+        self.config, self.reason = config, reason
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,18 @@ class Fitter:
         try:
             found = self._best()
         except _LayoutFails as failure:
-            return self._best_avoiding(failure.layout, failure.reason)
+            return self._best_avoiding(failure.config, failure.reason)
         return self._with_tuning(found) if found.fits else found
 
-    def _best_avoiding(self, layout: Layout, reason: str) -> Checked:
-        fallback = find_fallback(layout, self.dry_run)
+    def _best_avoiding(self, config: LoadConfig, reason: str) -> Checked:
+        fallback = find_fallback(config, self.dry_run)
         if fallback and getattr(self.asked, fallback.name) is None:
             name, value = fallback.name, fallback.working
             # Numbers only fall, but a switch could go back and forth for ever.
             if name != "flash_attention" or self.fallbacks.flash_attention is None:
                 found = replace(self, fallbacks=replace(self.fallbacks, **{name: value})).best()
                 return replace(found, notes=(fallback.note, *found.notes))
-        raise refusal(self.model.path.name, layout, reason, self.asked, fallback)
+        raise refusal(self.model.path.name, config, reason, self.asked, fallback)
 
     @cached_property
     def _fixed(self) -> LoadSettings:
@@ -80,11 +80,11 @@ class Fitter:
         values = {
             name: getattr(self.tuned, name) for name in names if getattr(self._fixed, name) is None
         }
-        if untuned.layout.kv_type != "f16":
+        if untuned.config.kv_type != "f16":
             values.pop("flash_attention", None)  # a quantised cache needs it
-        layout = replace(untuned.layout, **{n: v for n, v in values.items() if v is not None})
+        config = replace(untuned.config, **{n: v for n, v in values.items() if v is not None})
         try:
-            tuned = self._check(layout)
+            tuned = self._check(config)
         except _LayoutFails:
             return untuned
         return tuned if tuned.fits else untuned
@@ -101,7 +101,7 @@ class Fitter:
         for allowed, context in tiers:
             found = self._fastest(allowed, self._context(context), lean)
             if found.fits:
-                return self._stretched(found.layout)
+                return self._stretched(found.config)
             if context == _COMFORTABLE:  # If the shortest fails too, those between need no search.
                 smallest = self._fastest(placements, self._context(_LAST_RESORTS[-1]), lean)
                 if not smallest.fits:
@@ -164,7 +164,7 @@ class Fitter:
         slowest = self._try(placements[last], context, kv_type)
         return slowest if slowest.fits else found
 
-    def _stretched(self, fitting: Layout) -> Checked:
+    def _stretched(self, fitting: LoadConfig) -> Checked:
         """Spend what is left: on a comfortable context, then on a full cache, then on length."""
         placement = _Placement(fitting.gpu_layers, fitting.cpu_experts)
         shortest, longest = fitting.context, self._context(_COMFORTABLE)
@@ -180,12 +180,12 @@ class Fitter:
         lean = self._try(
             placement, contexts[first_passing(len(contexts), is_too_long) - 1], kv_type
         )
-        rich = self._try(placement, lean.layout.context, self._rich_cache)
+        rich = self._try(placement, lean.config.context, self._rich_cache)
         return rich if rich.fits else lean
 
     def _try(self, placement: _Placement, context: int, kv_type: KvType) -> Checked:
         asked = self._fixed
-        layout = Layout(
+        config = LoadConfig(
             context=context,
             kv_type=kv_type,
             split=split_layers(placement.gpu_layers, [gpu_limit(gpu) for gpu in self.machine.gpus]),
@@ -198,34 +198,34 @@ class Fitter:
             drafts=asked.drafts,
             huge_pages=asked.huge_pages is not False,
         )
-        return self._balanced(self._check(layout))
+        return self._balanced(self._check(config))
 
     def _balanced(self, checked: Checked) -> Checked:
         """Layers differ in size, so move them off an overfull GPU for as long as that helps."""
-        while not checked.fits_gpus and len(checked.layout.split) > 1:
+        while not checked.fits_gpus and len(checked.config.split) > 1:
             spare = [pool.spare_bytes for pool in checked.pools[:-1]]
             fullest, emptiest = spare.index(min(spare)), spare.index(max(spare))
-            split = list(checked.layout.split)
+            split = list(checked.config.split)
             if min(spare) >= 0 or sum(spare) < 0:
                 break
             held = bytes_by_kind(checked.pools[fullest].buffers)
-            layer_bytes = (held[Kind.WEIGHTS] + held[Kind.CACHE]) // split[fullest] + 1
+            layer_bytes = (held[BufferKind.WEIGHTS] + held[BufferKind.CACHE]) // split[fullest] + 1
             count = max(1, min(-min(spare), max(spare)) // layer_bytes)
             count = min(count, split[fullest])
             split[fullest] -= count
             split[emptiest] += count
-            moved = self._check(replace(checked.layout, split=tuple(split)))
+            moved = self._check(replace(checked.config, split=tuple(split)))
             if _overflow(moved) >= _overflow(checked):
                 break
             checked = moved
         return checked
 
-    def _check(self, layout: Layout) -> Checked:
+    def _check(self, config: LoadConfig) -> Checked:
         try:
-            footprint = self.dry_run(layout)
+            footprint = self.dry_run(config)
         except Unsupported as error:
-            raise _LayoutFails(layout, error.cause) from None
-        return check(layout, footprint, self.machine, self.asked)
+            raise _LayoutFails(config, error.cause) from None
+        return check(config, footprint, self.machine, self.asked)
 
 
 def _overflow(checked: Checked) -> int:

@@ -10,7 +10,7 @@ from elbowroom.settings import KvType
 
 
 @dataclass(frozen=True)
-class Layout:
+class LoadConfig:
     """The settings that decide memory, with nothing left automatic."""
 
     context: int
@@ -43,7 +43,7 @@ def split_layers(layers: int, rooms: Sequence[int]) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Read:
+class WeightTraffic:
     """Weights of one type that a device reads for each token."""
 
     device: str
@@ -59,7 +59,7 @@ class Footprint:
     largest_pieces: tuple[Buffer, ...] = ()
     # Address space that is mapped and never touched. Only a process limit counts it.
     reserved_bytes: int = 0
-    reads: tuple[Read, ...] = ()
+    reads: tuple[WeightTraffic, ...] = ()
 
     @property
     def uses_processor(self) -> bool:
@@ -67,4 +67,4 @@ class Footprint:
 
 
 # Raises `Unsupported`, with the engine's reason, for a layout that it refuses or crashes on.
-DryRun = Callable[[Layout], Footprint]
+DryRun = Callable[[LoadConfig], Footprint]

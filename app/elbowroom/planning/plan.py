@@ -6,15 +6,15 @@ from typing import Any, Literal
 from elbowroom.buffers import Buffer, total_bytes
 from elbowroom.devices.machine import Machine
 from elbowroom.errors import UserError
-from elbowroom.models.info import ModelInfo
-from elbowroom.planning.footprint import Layout, Read
-from elbowroom.planning.placement import Placement
+from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.planning.footprint import LoadConfig, WeightTraffic
+from elbowroom.planning.tier_placement import Placement
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import format_size
 
 
 @dataclass(frozen=True)
-class Pool:
+class MemoryPool:
     """Memory that runs out as one: a bar in the plan and a graph while running."""
 
     device: str  # "CPU", "GPU 0", "CPU tier 0"
@@ -55,12 +55,12 @@ class Plan:
     machine: Machine
     asked: LoadSettings
     settings: LoadSettings  # `asked`, with what was automatic resolved
-    layout: Layout
+    config: LoadConfig
     buffers: tuple[Buffer, ...]
-    pools: tuple[Pool, ...]  # GPUs first, system memory last
-    tiers: tuple[Pool, ...]  # the parts of system memory, if it has several
+    pools: tuple[MemoryPool, ...]  # GPUs first, system memory last
+    tiers: tuple[MemoryPool, ...]  # the parts of system memory, if it has several
     placement: Placement
-    reads: tuple[Read, ...]
+    reads: tuple[WeightTraffic, ...]
     peak_bytes: int
     spare_bytes: int
     problems: tuple[Problem, ...]
@@ -82,7 +82,7 @@ class Plan:
         return self
 
     @property
-    def all_pools(self) -> tuple[Pool, ...]:
+    def all_pools(self) -> tuple[MemoryPool, ...]:
         return (*self.pools, *self.tiers)
 
     @property

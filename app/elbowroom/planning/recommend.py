@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from elbowroom.devices.machine import Machine
-from elbowroom.models.catalogue import Entry
-from elbowroom.models.file_names import nominal_bits
-from elbowroom.models.offers import Offer
+from elbowroom.models.gguf.file_names import nominal_bits
+from elbowroom.models.hub.catalogue import CatalogueEntry
+from elbowroom.models.hub.repository_models import HubModel
 from elbowroom.planning.plan import Plan
 from elbowroom.sizes import GIB, format_size
 
@@ -29,15 +29,15 @@ class Fit:
     def of(cls, plan: Plan) -> Self:
         if not plan.fits:
             return cls("too large", f"{plan.verdict}.")
-        layout, model = plan.layout, plan.model
+        config, model = plan.config, plan.model
         if not model.can_chat:
             return cls("no chat", f"{plan.verdict}.")
         wanted = min(_ROOMY_CONTEXT, model.trained_context or _ROOMY_CONTEXT)
-        roomy = layout.context >= wanted and layout.kv_type == "f16"
-        words = f"{plan.verdict}, at a context of {layout.context:,} tokens"
-        if not layout.gpu_layers:
+        roomy = config.context >= wanted and config.kv_type == "f16"
+        words = f"{plan.verdict}, at a context of {config.context:,} tokens"
+        if not config.gpu_layers:
             return cls("cpu", f"{words}, on the processor.", roomy)
-        if layout.gpu_layers >= model.layers and not layout.cpu_experts:
+        if config.gpu_layers >= model.layers and not config.cpu_experts:
             return cls("gpu", f"{words}, all on the GPU.", roomy)
         return cls("split", f"{words}, partly on the GPU.", roomy)
 
@@ -69,7 +69,7 @@ def ruled_out(size: int, machine: Machine) -> Fit | None:
     return Fit("too large", words) if size > memory else None
 
 
-def best_offer(offers: Sequence[Offer], fit_of: Callable[[Offer], Fit]) -> Offer | None:
+def best_offer(offers: Sequence[HubModel], fit_of: Callable[[HubModel], Fit]) -> HubModel | None:
     """Four bits, or up to eight where that costs neither speed nor context, or fewer if it must.
 
     Asks for few fits, since each costs a header. None if nothing is known to fit.
@@ -90,22 +90,22 @@ def best_offer(offers: Sequence[Offer], fit_of: Callable[[Offer], Fit]) -> Offer
     return best
 
 
-def usual_offer(offers: Sequence[Offer]) -> Offer:
+def usual_offer(offers: Sequence[HubModel]) -> HubModel:
     """What most people choose: four bits, or the nearest."""
     ladder = _ladder(offers)
     return next((offer for offer in ladder if _bits(offer) >= 4), ladder[-1])
 
 
 def best_entry(
-    entries: Sequence[Entry], machine: Machine, limit: int | None = None
-) -> Entry | None:
+    entries: Sequence[CatalogueEntry], machine: Machine, limit: int | None = None
+) -> CatalogueEntry | None:
     """The most capable that should fit and be quick, judged by size alone. `limit` caps memory."""
     system = min(filter(None, (limit, machine.process_limit_bytes)), default=machine.memory_bytes)
     system = min(system, int(0.9 * machine.available_bytes))
     discrete = sum(gpu.free_bytes for gpu in machine.gpus if not gpu.unified)
     unified = min(system, sum(gpu.free_bytes for gpu in machine.gpus if gpu.unified))
 
-    def suits(entry: Entry) -> bool:
+    def suits(entry: CatalogueEntry) -> bool:
         quick_anywhere = entry.size * entry.active_share <= _QUICK_ON_CPU
         needed: float = 1.15 * entry.size + GIB  # with cache, compute, overhead and headroom
         return needed <= discrete + (system if quick_anywhere else unified)
@@ -113,20 +113,20 @@ def best_entry(
     return next(filter(suits, reversed(entries)), None)
 
 
-def _ladder(offers: Sequence[Offer]) -> list[Offer]:
+def _ladder(offers: Sequence[HubModel]) -> list[HubModel]:
     """The usual quantisation at each number of bits, rising. Above eight, nothing is gained."""
     quantised = [offer for offer in offers if 0 < _bits(offer) <= 8]
-    rungs: dict[int, Offer] = {}
+    rungs: dict[int, HubModel] = {}
     for offer in sorted(quantised, key=_unusualness):
         rungs.setdefault(_bits(offer), offer)
     return [rungs[bits] for bits in sorted(rungs)] or [min(offers, key=lambda offer: offer.size)]
 
 
-def _bits(offer: Offer) -> int:
+def _bits(offer: HubModel) -> int:
     return nominal_bits(offer.quantisation)
 
 
-def _unusualness(offer: Offer) -> tuple[int, int]:
+def _unusualness(offer: HubModel) -> tuple[int, int]:
     endings = [*_USUAL_ENDINGS, ""]
     # Q8_K_XL keeps much of the model at 16 bits.
     if _bits(offer) == 8:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from elbowroom.buffers import Kind, bytes_by_kind
+from elbowroom.buffers import BufferKind, bytes_by_kind
 from elbowroom.devices.machine import Machine
-from elbowroom.planning.check import Checked
-from elbowroom.planning.placement import has_choice, stays_near, wanted_mode
+from elbowroom.planning.limits import Checked
+from elbowroom.planning.tier_placement import has_choice, stays_near, wanted_mode
 from elbowroom.settings import PlacementMode
 from elbowroom.sizes import format_size
 
@@ -28,7 +28,7 @@ def tier_notes(machine: Machine, asked: PlacementMode | None, best: Checked) -> 
     if best.mode == "spill" and best.fits:
         yield from _spills(best)
     if stays_near(best.mode) and (cores := machine.near_cores):
-        if best.layout.threads <= cores:
+        if best.config.threads <= cores:
             yield "The threads stay on one socket, near their memory. Interleaving uses them all."
         else:
             yield f"One socket has {cores} cores, so some threads are far from their memory."
@@ -37,7 +37,7 @@ def tier_notes(machine: Machine, asked: PlacementMode | None, best: Checked) -> 
 def _spills(best: Checked) -> Iterator[str]:
     for pool in best.tiers[1:]:
         sizes = bytes_by_kind(pool.buffers)
-        kinds = (kind for kind in (Kind.WEIGHTS, Kind.CACHE) if sizes[kind])
+        kinds = (kind for kind in (BufferKind.WEIGHTS, BufferKind.CACHE) if sizes[kind])
         if parts := " and ".join(f"{format_size(sizes[kind])} of {kind}" for kind in kinds):
             name = pool.label.lower() if pool.label[1:].islower() else pool.label  # not "ddr"
             yield f"The fastest memory is full, which leaves {parts} in {name}."

@@ -3,44 +3,48 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from elbowroom.buffers import Kind, bytes_by_kind
+from elbowroom.buffers import BufferKind, bytes_by_kind
 from elbowroom.devices.machine import gpu_device
-from elbowroom.planning.changes import changes
-from elbowroom.planning.check import Checked
 from elbowroom.planning.fit import Fitter
-from elbowroom.planning.placement import placement
+from elbowroom.planning.limits import Checked
+from elbowroom.planning.memory_pools import peak_bytes
 from elbowroom.planning.plan import Plan
-from elbowroom.planning.pools import peak_bytes
+from elbowroom.planning.suggested_changes import changes
 from elbowroom.planning.tier_notes import tier_notes
+from elbowroom.planning.tier_placement import placement
 from elbowroom.sizes import format_size
 
-_SUBJECTS = {Kind.WEIGHTS: "weights are", Kind.CACHE: "cache is", Kind.COMPUTE: "compute memory is"}
+_SUBJECTS = {
+    BufferKind.WEIGHTS: "weights are",
+    BufferKind.CACHE: "cache is",
+    BufferKind.COMPUTE: "compute memory is",
+}
 
 
 def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
     best = fitter.best()
-    layout = best.layout
+    config = best.config
     return Plan(
         model=fitter.model,
         machine=fitter.machine,
         asked=fitter.asked,
         settings=replace(
             fitter.asked,
-            context=layout.context,
-            gpu_layers=layout.gpu_layers,
-            kv_type=layout.kv_type,
-            cpu_experts=layout.cpu_experts,
+            context=config.context,
+            gpu_layers=config.gpu_layers,
+            kv_type=config.kv_type,
+            cpu_experts=config.cpu_experts,
             flash_attention=best.footprint.flash_attention,
-            batch_size=layout.batch_size,
-            threads=layout.threads,
-            huge_pages=layout.huge_pages,
+            batch_size=config.batch_size,
+            threads=config.threads,
+            huge_pages=config.huge_pages,
             memory_tiers=best.mode,
         ),
-        layout=layout,
+        config=config,
         buffers=best.footprint.buffers,
         pools=best.pools,
         tiers=best.tiers,
-        placement=placement(fitter.machine, best.mode, layout.threads, best.footprint.buffers),
+        placement=placement(fitter.machine, best.mode, config.threads, best.footprint.buffers),
         reads=best.footprint.reads,
         peak_bytes=peak_bytes(best.footprint, fitter.machine),
         spare_bytes=best.spare_bytes,
@@ -58,22 +62,22 @@ def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
 
 
 def _model_notes(fitter: Fitter, best: Checked) -> Iterator[str]:
-    model, asked, layout = fitter.model, fitter.asked, best.layout
+    model, asked, config = fitter.model, fitter.asked, best.config
     if not model.can_chat:
         yield "This model cannot chat: it has no tokenizer, or does not write text."
-    if 0 < model.trained_context < layout.context:
+    if 0 < model.trained_context < config.context:
         yield (
             f"The model was trained for {model.trained_context:,} tokens. "
             "Replies get worse beyond that."
         )
     if asked.gpu_layers and not fitter.machine.gpus:
         yield "There is no GPU, so every layer runs on the processor."
-    if asked.gpu_layers is None and fitter.machine.gpus and layout.gpu_layers < model.layers:
-        on_processor = model.layers - layout.gpu_layers
+    if asked.gpu_layers is None and fitter.machine.gpus and config.gpu_layers < model.layers:
+        on_processor = model.layers - config.gpu_layers
         yield f"{on_processor} of {model.layers} layers run on the processor, which is slower."
-    if layout.cpu_experts:
-        yield f"The experts of {layout.cpu_experts} layers stay in system memory."
-    if layout.threads > fitter.cores:
+    if config.cpu_experts:
+        yield f"The experts of {config.cpu_experts} layers stay in system memory."
+    if config.threads > fitter.cores:
         yield f"More threads than the {fitter.cores} cores will slow replies a great deal."
 
 
@@ -84,9 +88,9 @@ def _split_notes(fitter: Fitter, best: Checked) -> Iterator[str]:
         device, maximum = gpu_device(index), gpu.max_buffer_bytes
         sizes = bytes_by_kind(best.pools[index].buffers)
         pieces = bytes_by_kind(p for p in footprint.largest_pieces if p.device == device)
-        if best.layout.split[index] == fitter.model.layers:
+        if best.config.split[index] == fitter.model.layers:
             # People compare the whole file with the maximum; its input table is a buffer apart.
-            sizes[Kind.WEIGHTS] = bytes_by_kind(footprint.buffers)[Kind.WEIGHTS]
+            sizes[BufferKind.WEIGHTS] = bytes_by_kind(footprint.buffers)[BufferKind.WEIGHTS]
         for kind, subject in _SUBJECTS.items():
             if maximum and pieces[kind] <= maximum < sizes[kind]:
                 yield (

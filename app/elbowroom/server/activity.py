@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from elbowroom.chat.events import Done
-from elbowroom.runner import Event
+from elbowroom.runtime.model_pool import Event
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from ipaddress import ip_address
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from elbowroom.server.failures import ApiError
+from elbowroom.server.errors import ApiError
+from elbowroom.server.openai.responses import error_response, json_response
 from elbowroom.server.options import ServerOptions, host_name, is_ip_address
-from elbowroom.server.responses import error_response, json_response
 
 
 class Guard:

@@ -7,36 +7,36 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from elbowroom.errors import UserError
-from elbowroom.server.answering import Answer
-from elbowroom.server.arrivals import Arrivals
-from elbowroom.server.bodies import ChatBody, CompletionBody
-from elbowroom.server.desk import Desk
-from elbowroom.server.failures import ApiError, api_error, not_offered
-from elbowroom.server.offer import Offer
-from elbowroom.server.questions import question_for
-from elbowroom.server.responses import (
+from elbowroom.server.body_limits import BodyReader
+from elbowroom.server.errors import ApiError, api_error, not_offered
+from elbowroom.server.model_registry import ModelRegistry
+from elbowroom.server.openai.bodies import ChatBody, CompletionBody
+from elbowroom.server.openai.responses import (
     ChatShape,
     CompletionShape,
     error_response,
     json_response,
     model_entry,
 )
+from elbowroom.server.openai.translation import generation_request
+from elbowroom.server.request_queue import RequestQueue
+from elbowroom.server.streaming import ReplyResponse
 from elbowroom.settings import LoadSettings
 
 
-def application(offer: Offer, desk: Desk) -> FastAPI:
-    router, arrivals = APIRouter(), Arrivals(desk)
+def application(registry: ModelRegistry, queue: RequestQueue) -> FastAPI:
+    router, arrivals = APIRouter(), BodyReader(queue)
 
-    def answer(kind: type[ChatBody | CompletionBody], content: bytes) -> Answer:
+    def answer(kind: type[ChatBody | CompletionBody], content: bytes) -> ReplyResponse:
         body = kind.read(content)
-        model = offer.find(body.model)
-        values = offer.values(model.path)
-        question = question_for(body, values)
+        model = registry.find(body.model)
+        values = registry.values(model.path)
+        request = generation_request(body, values)
         with_usage = bool(body.stream_options.include_usage)
         shape: CompletionShape = ChatShape(model.name, with_usage)
         if isinstance(body, CompletionBody):
             shape = CompletionShape(model.name, with_usage, body.prompt[0] if body.echo else "")
-        return Answer(desk, (model, LoadSettings.of(values), question), shape, body.stream)
+        return ReplyResponse(queue, (model, LoadSettings.of(values), request), shape, body.stream)
 
     @router.post("/chat/completions")
     async def chat(request: Request) -> Response:
@@ -48,12 +48,12 @@ def application(offer: Offer, desk: Desk) -> FastAPI:
 
     @router.get("/models")
     async def models() -> Response:
-        found = await asyncio.to_thread(offer.models)
+        found = await asyncio.to_thread(registry.models)
         return json_response({"object": "list", "data": list(map(model_entry, found))})
 
     @router.get("/models/{name:path}")
     async def model(name: str) -> Response:
-        return json_response(model_entry(await asyncio.to_thread(offer.find, name)))
+        return json_response(model_entry(await asyncio.to_thread(registry.find, name)))
 
     @router.post("/embeddings")
     async def embeddings() -> Response:

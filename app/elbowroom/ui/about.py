@@ -8,16 +8,16 @@ from PySide6.QtGui import QColor, QDesktopServices, QSyntaxHighlighter, QTextCur
 from PySide6.QtWidgets import QApplication, QFormLayout, QLabel, QWidget
 
 from elbowroom import __version__
-from elbowroom.engine.build import EngineBuild
-from elbowroom.engine.supervisor import read_build
 from elbowroom.errors import UserError
+from elbowroom.ipc.engine_build import EngineBuild
 from elbowroom.logs import log_path
 from elbowroom.paths import resources_folder
+from elbowroom.runtime.supervisor import read_build
 from elbowroom.ui.background import Background, shut_down
-from elbowroom.ui.dialogs import FittedDialog, Reader
-from elbowroom.ui.journal import surroundings
-from elbowroom.ui.theme import colours
-from elbowroom.ui.widgets import Label, button, column, row
+from elbowroom.ui.session_log import surroundings
+from elbowroom.ui.style.theme import colours
+from elbowroom.ui.widgets.controls import Label, button, column, row
+from elbowroom.ui.widgets.dialogs import FittedDialog, Reader
 
 _WIDTH = 500
 _STAMP = re.compile(r"[-\d]+ [:,\d]+ \[\d+\]")

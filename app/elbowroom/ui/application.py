@@ -11,7 +11,7 @@ from PySide6.QtGui import QFileOpenEvent, QIcon
 from PySide6.QtWidgets import QApplication
 
 from elbowroom.paths import resources_folder
-from elbowroom.ui.handover import Handover
+from elbowroom.ui.single_instance import SingleInstance
 
 _SLOW_PARTS_DELAY_MS = 50
 _NO_DISPLAY = "There is no display to open a window on. `elbowroom --help` lists the commands."
@@ -34,13 +34,13 @@ def open_window(model: Path | None) -> int:
         return 1
     # Python's own handler would wait for the next event. Chats and settings are already saved.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    handover = Handover()
-    if handover.pass_on(model):
+    single_instance = SingleInstance()
+    if single_instance.pass_on(model):
         return 0
     try:
-        return _run(model, handover)
+        return _run(model, single_instance)
     finally:
-        handover.release()
+        single_instance.release()
 
 
 def create_application() -> Application:
@@ -54,24 +54,24 @@ def create_application() -> Application:
     return application
 
 
-def _run(model: Path | None, handover: Handover) -> int:
+def _run(model: Path | None, single_instance: SingleInstance) -> int:
     # Imported here, since a launch that hands over needs none of it.
     from elbowroom.logs import start_logging
     from elbowroom.ui.background import Bug
-    from elbowroom.ui.journal import Journal
-    from elbowroom.ui.restoring import restored_window
+    from elbowroom.ui.session_log import SessionLog
+    from elbowroom.ui.window_restore import restored_window
 
     start_logging()
     application = create_application()
     window = restored_window(model)
-    Journal(window.session)
+    SessionLog(window.session)
     sys.excepthook = lambda _, error, __: window.session.notice.emit(str(Bug(error)))
     application.file_opened.connect(window.come_forward)
-    handover.asked.connect(window.come_forward)
-    window.closing.connect(handover.stop_listening)
+    single_instance.asked.connect(window.come_forward)
+    window.closing.connect(single_instance.stop_listening)
     window.show()
     window.activateWindow()  # Without a window manager, nothing else gives it the keyboard.
-    handover.listen()
+    single_instance.listen()
     QTimer.singleShot(_SLOW_PARTS_DELAY_MS, window, window.start_slow_parts)
     # What exists by now lasts as long as the window, so collections need not pause over it.
     gc.freeze()

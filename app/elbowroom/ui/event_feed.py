@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QObject, QTimer
 
-from elbowroom.chat.events import Prompted, Text
-from elbowroom.runner import Event
+from elbowroom.chat.events import Generated, Prompted
+from elbowroom.runtime.model_pool import Event
 from elbowroom.ui.background import Background
 
 _INTERVAL_MS = 125
@@ -33,9 +33,9 @@ class EventFeed(QObject):
     def put(self, event: Event) -> None:
         """Called on the runner's thread."""
         self._events.append(event)
-        if isinstance(event, Text) and self._awaits_text:  # The first word waits for no clock.
+        if isinstance(event, Generated) and self._awaits_text:  # The first word waits for no clock.
             self._background.post(self.flush)
-        if isinstance(event, Prompted | Text):
+        if isinstance(event, Prompted | Generated):
             self._awaits_text = isinstance(event, Prompted)
 
     def flush(self) -> None:
@@ -48,8 +48,8 @@ class EventFeed(QObject):
 
 
 def _joined(earlier: Event, later: Event) -> Event:
-    if isinstance(earlier, Text) and isinstance(later, Text):
-        return Text(
+    if isinstance(earlier, Generated) and isinstance(later, Generated):
+        return Generated(
             earlier.text + later.text,
             earlier.reasoning + later.reasoning,
             earlier.latencies + later.latencies,

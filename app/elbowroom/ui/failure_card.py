@@ -6,9 +6,9 @@ from PySide6.QtWidgets import QApplication, QFormLayout, QWidget
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
 from elbowroom.ui.check import open_check
-from elbowroom.ui.points import Points
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets import (
+from elbowroom.ui.widgets.bullet_list import BulletList
+from elbowroom.ui.widgets.controls import (
     Label,
     Mark,
     Scroller,
@@ -30,7 +30,7 @@ class FailureCard(QWidget):
         mark = Mark(20)
         mark.show_icon("warning-circle-fill", "danger")
         self.cause = Label(role="strong", wrap=True).selectable()
-        self.advice = Points()
+        self.advice = BulletList()
         self._rows = QFormLayout(horizontalSpacing=14, verticalSpacing=3)
         self._rows.setContentsMargins(0, 4, 0, 0)
         self.details = frame("", self._rows)

@@ -11,8 +11,8 @@ from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.settings_form import Group, SettingsForm
 from elbowroom.ui.graphs.monitor import Monitor
 from elbowroom.ui.session import Session
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import Scroller, column, row, rule
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import Scroller, column, row, rule
 
 _GRAPHS, _SETTINGS = range(2)
 _GROUPS: dict[Group, str] = {LoadSettings: "Load settings", ChatSettings: "Reply settings"}

@@ -7,9 +7,9 @@ from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu
 
 from elbowroom.settings import ChatSettings, LoadSettings
-from elbowroom.ui import theme
 from elbowroom.ui.focus import next_panel
 from elbowroom.ui.session import State
+from elbowroom.ui.style import theme
 from elbowroom.ui.window import MainWindow
 
 _APPEARANCES: dict[theme.Mode, str] = {

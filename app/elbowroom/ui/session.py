@@ -9,22 +9,22 @@ from typing import Any
 
 from PySide6.QtCore import QObject, Signal
 
-from elbowroom.chat.events import Done, Prompted, Text
-from elbowroom.chat.turns import Question
+from elbowroom.chat.events import Done, Generated, Prompted
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
-from elbowroom.models.info import ModelInfo
-from elbowroom.models.shards import first_shard
+from elbowroom.models.gguf.file_names import first_shard
+from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.plan import DoesNotFit, Plan
 from elbowroom.progress import Cancel, Progress
-from elbowroom.runner import Event, Runner
+from elbowroom.runtime.model_pool import Event, Runner
+from elbowroom.runtime.tuning import tune
 from elbowroom.settings import DEFAULTS, ChatSettings, LoadSettings
-from elbowroom.tuning import tune
 from elbowroom.ui.background import Background, shut_down
 from elbowroom.ui.event_feed import EventFeed
 from elbowroom.validation import validated
 
-_Request = tuple[Path, LoadSettings]
+ModelSpec = tuple[Path, LoadSettings]
 
 
 class State(Enum):
@@ -48,13 +48,13 @@ class Session(QObject):
     load_began = Signal(object)  # Plan
     progress = Signal(object)  # Progress
     prompted = Signal(object)  # Prompted
-    text = Signal(object)  # Text
+    text = Signal(object)  # Generated
     done = Signal(object)  # Done; only in answer to `ask`
     failed = Signal(object)  # UserError; only in answer to `ask`
     notice = Signal(str)
     # The server's replies, for the graphs. They carry no text.
     served_prompt = Signal()
-    served_text = Signal(object)  # Text
+    served_text = Signal(object)  # Generated
     serving_changed = Signal()
     closing = Signal()
 
@@ -71,8 +71,8 @@ class Session(QObject):
         self.failure: UserError | None = None
         self.state = State.EMPTY
         self.serving = False  # another program's request is under way
-        self._loaded_for: _Request | None = None
-        self._running: deque[tuple[_Request, bool]] = deque()  # and whether it is a question
+        self._loaded_for: ModelSpec | None = None
+        self._running: deque[tuple[ModelSpec, bool]] = deque()  # and whether it is a question
         self._loading = False
         self._events = EventFeed(self._pass_on, self)
 
@@ -124,22 +124,20 @@ class Session(QObject):
         self._update_state()
 
     def load(self) -> None:
-        self._run(
-            False, lambda request, cancel: self.runner.load(*request, self._events.put, cancel)
-        )
+        self._run(False, lambda spec, cancel: self.runner.load(*spec, self._events.put, cancel))
 
-    def ask(self, question: Question) -> None:
+    def ask(self, request: GenerationRequest) -> None:
         """Loads if needed, and ends in exactly one of `done` and `failed`, never at once."""
         self._run(
             True,
-            lambda request, cancel: self.runner.reply(*request, question, self._events.put, cancel),
+            lambda spec, cancel: self.runner.reply(*spec, request, self._events.put, cancel),
         )
 
     def tune(self) -> None:
         """Shown as a load. It ends in a notice, with the model unloaded."""
 
-        def work(request: _Request, cancel: Cancel) -> None:
-            summary = tune(self.runner, *request, self._events.put, cancel).summary
+        def work(spec: ModelSpec, cancel: Cancel) -> None:
+            summary = tune(self.runner, *spec, self._events.put, cancel).summary
             self._engine.post(lambda: self.notice.emit(summary))
 
         if not self.busy:
@@ -174,19 +172,19 @@ class Session(QObject):
         self.runner.close()
         shut_down(self)
 
-    def _request(self) -> _Request | None:
+    def _spec(self) -> ModelSpec | None:
         return (self.model, self.load_settings) if self.model else None
 
     def _plan(self) -> None:
-        if not (request := self._request()):
+        if not (spec := self._spec()):
             return
         described = self._planning.relay(self._described)
 
         def work(cancel: Cancel) -> Plan:
             with self._planning_turn:
                 cancel.check()
-                described(request[0], self.runner.describe(request[0]))
-                return self.runner.plan(*request)
+                described(spec[0], self.runner.describe(spec[0]))
+                return self.runner.plan(*spec)
 
         self._planning.start(work, self._planned, self._not_planned)
 
@@ -204,18 +202,18 @@ class Session(QObject):
         self.failure = self.failure or error
         self._planned(None)
 
-    def _run(self, asking: bool, work: Callable[[_Request, Cancel], object]) -> None:
-        if not (request := self._request()):
+    def _run(self, asking: bool, work: Callable[[ModelSpec, Cancel], object]) -> None:
+        if not (spec := self._spec()):
             if asking:
                 error = UserError("No model is chosen.", "Choose one, then send the message again.")
                 self._engine.post(lambda: self.failed.emit(error))
             return
         self.failure = None
         if not self._running:
-            self._loading = not self._is_loaded(request)
-        self._running.append((request, asking))
+            self._loading = not self._is_loaded(spec)
+        self._running.append((spec, asking))
         self._engine.start(
-            lambda cancel: work(request, cancel),
+            lambda cancel: work(spec, cancel),
             self._finished,
             self._finished,
             lambda: self._finished(Done("cancelled")),
@@ -233,14 +231,14 @@ class Session(QObject):
                 self._loading = False
                 self._update_state()
                 self.prompted.emit(event)
-            case Text():
+            case Generated():
                 self.text.emit(event)
 
     def _began_loading(self, plan: Plan) -> None:
         self._loading, self.failure = True, None
         self._loaded_for = self._running[0][0]
         self.load_began.emit(plan)
-        if self._loaded_for == self._request():
+        if self._loaded_for == self._spec():
             self._planning.cancel()
             self._described(self._loaded_for[0], plan.model)
             self._planned(plan)
@@ -248,17 +246,17 @@ class Session(QObject):
 
     def _finished(self, outcome: object) -> None:
         self._events.flush()
-        request, asking = self._running.popleft()
+        spec, asking = self._running.popleft()
         if not self._running:
             self._events.stop()
         if isinstance(outcome, Plan) or (isinstance(outcome, Done) and outcome.prompt_tokens):
-            self._loaded_for = request
-        if isinstance(outcome, DoesNotFit) and request == self._request():
+            self._loaded_for = spec
+        if isinstance(outcome, DoesNotFit) and spec == self._spec():
             self._planning.cancel()
             self._planned(outcome.plan)
         elif isinstance(outcome, EngineFailure if asking else UserError):
             self.failure = outcome
-        if not self._is_loaded(self._request()) and not isinstance(outcome, DoesNotFit):
+        if not self._is_loaded(self._spec()) and not isinstance(outcome, DoesNotFit):
             self._plan()
         self._update_state()
         if asking:
@@ -268,8 +266,8 @@ class Session(QObject):
         self.failure = error
         self._update_state()
 
-    def _is_loaded(self, request: _Request | None) -> bool:
-        return self.loaded is not None and self._loaded_for == request
+    def _is_loaded(self, spec: ModelSpec | None) -> bool:
+        return self.loaded is not None and self._loaded_for == spec
 
     def _update_state(self) -> None:
         if self._running:
@@ -278,7 +276,7 @@ class Session(QObject):
             self.state = State.FAILED
         elif not self.model:
             self.state = State.EMPTY
-        elif self._is_loaded(self._request()):
+        elif self._is_loaded(self._spec()):
             self.state = State.READY
         elif not self.plan:
             self.state = State.PLANNING

@@ -4,10 +4,10 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.progress import Progress
-from elbowroom.ui.icons import Tint
-from elbowroom.ui.progress_bar import ProgressBar
 from elbowroom.ui.session import Session, State
-from elbowroom.ui.widgets import ElidedLabel, Mark, icon_button, row, tooltip
+from elbowroom.ui.style.icons import Tint
+from elbowroom.ui.widgets.controls import ElidedLabel, Mark, icon_button, row, tooltip
+from elbowroom.ui.widgets.progress import ProgressBar
 
 _LOOKS: dict[State, tuple[str, Tint]] = {
     State.EMPTY: ("No model", "muted"),
@@ -25,7 +25,7 @@ _SERVING: tuple[str, Tint] = ("Serving", "accent")
 _NO_CHAT: tuple[str, Tint] = ("Cannot chat", "warning")
 
 
-class Status(QWidget):
+class ModelStatus(QWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session

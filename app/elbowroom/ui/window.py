@@ -11,14 +11,14 @@ from elbowroom.chat.history import History
 from elbowroom.errors import UserError
 from elbowroom.planning.plan import DoesNotFit
 from elbowroom.ui.background import shut_down
-from elbowroom.ui.chat.sidebar import Sidebar
+from elbowroom.ui.chat.sidebar.panel import Sidebar
 from elbowroom.ui.check import open_check
-from elbowroom.ui.dialogs import Dialog
 from elbowroom.ui.focus import next_control
 from elbowroom.ui.inspector import Inspector
 from elbowroom.ui.server.row import ServerRow
 from elbowroom.ui.session import Session, State
-from elbowroom.ui.widgets import button, column, frame
+from elbowroom.ui.widgets.controls import button, column, frame
+from elbowroom.ui.widgets.dialogs import Dialog
 from elbowroom.ui.workspace import Workspace
 
 _NARROW = 1100  # three panels in less would squeeze the chat

@@ -10,12 +10,12 @@ from elbowroom.chat.history import History
 from elbowroom.ui.chat.pane import ChatPane
 from elbowroom.ui.failure_card import FailureCard
 from elbowroom.ui.library.picker import ModelPicker
-from elbowroom.ui.notices import Notices
 from elbowroom.ui.presets.picker import PresetPicker
 from elbowroom.ui.session import Session
-from elbowroom.ui.status import Status
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import column, icon_button, row, rule
+from elbowroom.ui.status import ModelStatus
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import column, icon_button, row, rule
+from elbowroom.ui.widgets.notices import Notices
 
 if TYPE_CHECKING:
     from elbowroom.ui.library.page import LibraryPage
@@ -32,7 +32,7 @@ class Workspace(QFrame):
         self.sidebar_button = icon_button("chats", "Show or hide the chats")
         self.models = ModelPicker(session)
         self.presets = PresetPicker(session)
-        self.status = Status(session)
+        self.status = ModelStatus(session)
         self.inspector_button = icon_button("gauge", "Show or hide the fit and the graphs")
         self.failure = FailureCard(session)
         self.pane = ChatPane(session, history)

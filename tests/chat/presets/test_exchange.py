@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from elbowroom.chat.presets import NameTaken, Preset, Presets
-from elbowroom.chat.presets.exchange import MAX_IMPORT_BYTES, export_preset, import_preset
+from elbowroom.chat.presets.import_export import MAX_IMPORT_BYTES, export_preset, import_preset
 from elbowroom.errors import BadValue, UserError
 from elbowroom.settings import SETTINGS
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from elbowroom.chat.presets import DEFAULT_PRESET, NameTaken, Presets
-from elbowroom.chat.presets.exchange import import_preset
+from elbowroom.chat.presets.import_export import import_preset
 from elbowroom.errors import BadValue, UserError
 from elbowroom.settings import DEFAULTS
 from elbowroom.storage import UnreadableFile

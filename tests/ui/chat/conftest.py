@@ -4,8 +4,8 @@ from PySide6.QtWidgets import QWidget
 from elbowroom.chat.history import History
 from elbowroom.ui.background import shut_down
 from elbowroom.ui.chat.pane import ChatPane
-from elbowroom.ui.chat.sidebar import Sidebar
-from elbowroom.ui.widgets import row
+from elbowroom.ui.chat.sidebar.panel import Sidebar
+from elbowroom.ui.widgets.controls import row
 from tests.support.replay import Replay
 from tests.support.window import discard
 

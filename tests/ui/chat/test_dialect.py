@@ -6,13 +6,13 @@ import re
 import pytest
 from PySide6.QtGui import QFont, QTextCursor, QTextDocument
 
-from elbowroom.ui.chat.blocks import Kind, Style
-from elbowroom.ui.chat.copying import selected_text
-from elbowroom.ui.chat.formats import Formats
-from elbowroom.ui.chat.markdown import parse
-from elbowroom.ui.chat.section import Section
-from elbowroom.ui.chat.stream import MarkdownStream
-from elbowroom.ui.colours import LIGHT
+from elbowroom.ui.chat.markdown.blocks import BlockKind, Style
+from elbowroom.ui.chat.markdown.parsing import parse
+from elbowroom.ui.chat.markdown.stream import MarkdownStream
+from elbowroom.ui.chat.transcript.copying import selected_text
+from elbowroom.ui.chat.transcript.formats import Formats
+from elbowroom.ui.chat.transcript.section import Section
+from elbowroom.ui.style.colours import LIGHT
 
 AS_TYPED = [
     "5*4*3*2 = 120, and 3**2 + 4**2 = 25",
@@ -62,7 +62,7 @@ def styled(source, style):
 def test_markup_in_doubt_is_shown_as_typed(source):
     blocks = blocks_of(source)
     assert "\n".join(text_of(block.runs) for block in blocks) == source
-    assert {(block.kind, block.indent) for block in blocks} == {(Kind.TEXT, 0)}
+    assert {(block.kind, block.indent) for block in blocks} == {(BlockKind.TEXT, 0)}
     assert {run.style for block in blocks for run in block.runs} == {Style.PLAIN}
 
 
@@ -140,7 +140,7 @@ def test_any_depth_of_nesting_is_shown(step):
     source = "".join(f"{step * depth}- w{depth}\n" for depth in range(40)) + "- back\n\nend"
     *deep, back, end = blocks_of(source)
     assert words(" ".join(text_of(block.runs) for block in deep)) == words(source)
-    assert (back.kind, back.indent, end.indent) == (Kind.ITEM, 1, 0)
+    assert (back.kind, back.indent, end.indent) == (BlockKind.ITEM, 1, 0)
 
 
 def words(text):

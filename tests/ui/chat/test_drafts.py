@@ -1,21 +1,21 @@
 import pytest
 
-from elbowroom.chat.draft_file import drafts_path
-from elbowroom.ui.chat.blocks import Action
+from elbowroom.chat.unsent_file import unsent_path
+from elbowroom.ui.chat.markdown.blocks import Action
 from tests.support.chat_driving import reply, send
 from tests.support.chats import exchange
 
 
 def saved():
-    return drafts_path().read_text() if drafts_path().exists() else ""
+    return unsent_path().read_text() if unsent_path().exists() else ""
 
 
 def test_unsent_text_files_and_edits_come_back(qtbot, pane, open_pane, history, tmp_path):
     (tmp_path / "notes.txt").write_text("Café")
     pane.composer.box.set_text("New 😀\n  idea")
     pane.composer.files.add([tmp_path / "notes.txt"])
-    qtbot.waitUntil(lambda: bool(pane.composer.draft.attachments))
-    new, old = pane.composer.draft, exchange(history, "old", "Q", "A")
+    qtbot.waitUntil(lambda: bool(pane.composer.unsent.attachments))
+    new, old = pane.composer.unsent, exchange(history, "old", "Q", "A")
     pane.open_chat(old.chat.id)
     pane.composer.box.set_text("Set aside")
     pane.transcript.requested.emit(Action.EDIT, old.asked)
@@ -23,10 +23,13 @@ def test_unsent_text_files_and_edits_come_back(qtbot, pane, open_pane, history, 
     pane.close()
 
     again = open_pane(pane.session)
-    draft = again.composer.draft
-    assert (draft.text, draft.attachments) == (new.text, new.attachments)
+    unsent = again.composer.unsent
+    assert (unsent.text, unsent.attachments) == (new.text, new.attachments)
     again.open_chat(old.chat.id)
-    assert (again.composer.box.text, again.composer.draft.editing.id) == ("Q, edited", old.asked.id)
+    assert (again.composer.box.text, again.composer.unsent.editing.id) == (
+        "Q, edited",
+        old.asked.id,
+    )
     again.composer.cancel_edit()
     assert again.composer.box.text == "Set aside"
 
@@ -44,8 +47,8 @@ def test_text_is_saved_as_it_is_typed_and_goes_once_sent_or_deleted(qtbot, pane,
 
 @pytest.mark.parametrize("content", ["{", '{"version": 3}', '{"version": 1, "drafts": [7]}'])
 def test_an_unreadable_file_is_reported_and_kept(qtbot, session, open_pane, content):
-    drafts_path().parent.mkdir(parents=True, exist_ok=True)
-    drafts_path().write_text(content)
+    unsent_path().parent.mkdir(parents=True, exist_ok=True)
+    unsent_path().write_text(content)
     with qtbot.waitSignal(session.notice) as notice:
         pane = open_pane(session)
     assert "drafts.json" in notice.args[0]
@@ -75,4 +78,4 @@ def test_attachments_are_saved_without_a_clean_exit(qtbot, pane, open_pane, tmp_
     pane.composer.files.add([tmp_path / "notes.txt"])
     qtbot.waitUntil(lambda: "notes.txt" in saved())
     (tmp_path / "notes.txt").unlink()
-    assert [file.text for file in open_pane(pane.session).composer.draft.attachments] == ["Café"]
+    assert [file.text for file in open_pane(pane.session).composer.unsent.attachments] == ["Café"]

@@ -6,8 +6,8 @@ from PySide6.QtGui import QColor, QImage, QPainter
 from PySide6.QtWidgets import QApplication
 
 from elbowroom.chat.events import Done
-from elbowroom.ui import theme
 from elbowroom.ui.background import shut_down
+from elbowroom.ui.style import theme
 from tests.support.asking import workers
 from tests.support.chat_driving import click, press, reply, send, shown
 from tests.support.chats import piece

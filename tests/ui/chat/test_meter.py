@@ -2,7 +2,7 @@
 
 import pytest
 
-from elbowroom.ui.chat.blocks import Action
+from elbowroom.ui.chat.markdown.blocks import Action
 from tests.support.chat_driving import send
 from tests.support.chats import exchange
 from tests.support.window import wait_for

@@ -14,7 +14,7 @@ from PySide6.QtWidgets import (
 from elbowroom.chat.events import Done
 from elbowroom.chat.history import History, Recorder
 from elbowroom.errors import PromptTooLong
-from elbowroom.ui.dialogs import Dialog
+from elbowroom.ui.widgets.dialogs import Dialog
 from tests.support.chat_driving import click, press, reply, send, shown
 from tests.support.chats import SETTINGS, exchange, piece, texts
 
@@ -216,7 +216,7 @@ def test_the_paper_clip_attaches_several_files(qtbot, pane, tmp_path):
     dialog.setDirectory(str(tmp_path))
     dialog.findChild(QLineEdit, "fileNameEdit").setText('"a.txt" "b.txt"')
     dialog.accept()
-    qtbot.waitUntil(lambda: [file.text for file in pane.composer.draft.attachments] == ["a", "b"])
+    qtbot.waitUntil(lambda: [file.text for file in pane.composer.unsent.attachments] == ["a", "b"])
     assert pane.window().focusWidget() is pane.composer.box
 
 
@@ -224,7 +224,7 @@ def test_an_attachment_shows_its_encoding_unless_it_is_utf_8(qtbot, pane, tmp_pa
     for encoding in ("cp1252", "utf-8"):
         (tmp_path / encoding).write_text("Name;Stadt\nMüller;Köln\nWeiß;Zürich", encoding)
         drop(pane, tmp_path / encoding)
-    qtbot.waitUntil(lambda: len(pane.composer.draft.attachments) == 2)
+    qtbot.waitUntil(lambda: len(pane.composer.unsent.attachments) == 2)
     QApplication.processEvents()  # A layout shows its new widgets at the next turn of the loop.
     labels = [label for label in pane.composer.files.findChildren(QLabel) if not label.isHidden()]
     assert not any("UTF" in label.text() for label in labels)

@@ -4,7 +4,7 @@ from PySide6.QtWidgets import QToolButton
 
 from elbowroom.chat.events import Done
 from elbowroom.errors import PromptTooLong, UserError
-from elbowroom.ui.chat.blocks import Action
+from elbowroom.ui.chat.markdown.blocks import Action
 from tests.support.chat_driving import reply, send
 from tests.support.chats import exchange, piece, texts
 
@@ -102,7 +102,7 @@ def test_a_refusal_to_send_an_unread_file_goes_when_it_is_read(qtbot, pane, tmp_
     pane.composer.files.add([tmp_path / "a.txt"])
     send(pane, "Q")
     assert "still being read" in pane.composer.problem.label.text()
-    qtbot.waitUntil(lambda: bool(pane.composer.draft.attachments))
+    qtbot.waitUntil(lambda: bool(pane.composer.unsent.attachments))
     assert not pane.composer.problem.isVisible()
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elbowroom.ui.chat.room import Need, need_for
+from elbowroom.ui.chat.composer.context_warning import Need, need_for
 from elbowroom.ui.session import State
 from tests.support.window import click, send, wait_for
 
@@ -27,17 +27,17 @@ TOKENS = st.integers(0, 300_000)
         (900, 0, True, 2048, Need("cut", 2048, 0)),
     ],
 )
-def test_what_is_lacking_and_the_context_that_helps(chat, draft, is_cut, trained, need):
-    assert need_for(chat, draft, is_cut, 2048, trained) == need
+def test_what_is_lacking_and_the_context_that_helps(chat, unsent, is_cut, trained, need):
+    assert need_for(chat, unsent, is_cut, 2048, trained) == need
 
 
 @given(TOKENS, TOKENS, st.booleans(), TOKENS, TOKENS)
 def test_an_offer_is_larger_holds_the_message_and_is_within_the_model(
-    chat, draft, is_cut, context, trained
+    chat, unsent, is_cut, context, trained
 ):
-    need = need_for(chat, draft, is_cut, context, trained)
+    need = need_for(chat, unsent, is_cut, context, trained)
     if need and need.larger:
-        assert max(context, draft) < need.larger <= (trained or need.larger)
+        assert max(context, unsent) < need.larger <= (trained or need.larger)
 
 
 def test_a_long_file_is_refused_without_a_load_and_one_click_makes_room(
@@ -97,7 +97,7 @@ def test_an_offer_is_checked_again_and_without_one_the_start_of_a_file_is_kept(
     assert not composer.room.raise_button.isVisible()
     click(composer.room.shorten_button)
     wait_for(qtbot, lambda: 450 < composer.files.tokens <= 512)
-    (kept,) = composer.draft.attachments
+    (kept,) = composer.unsent.attachments
     assert text.startswith(f"{kept.text}\n") and kept.name.startswith("long.txt (first 1")
     assert not composer.room.isVisible()
 

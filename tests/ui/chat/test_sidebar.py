@@ -7,7 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog
 
-from elbowroom.ui.chat.chat_list import heading_for
+from elbowroom.ui.chat.sidebar.chat_list import heading_for
 from tests.support.chat_driving import press, shown
 from tests.support.chats import exchange
 

@@ -5,13 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PySide6.QtGui import QFont, QTextCharFormat, QTextCursor, QTextDocument
 
-from elbowroom.ui.chat import markdown
-from elbowroom.ui.chat.blocks import Kind
-from elbowroom.ui.chat.copying import code_under, selected_text
-from elbowroom.ui.chat.formats import Formats
-from elbowroom.ui.chat.section import Section
-from elbowroom.ui.chat.stream import MarkdownStream
-from elbowroom.ui.colours import LIGHT
+from elbowroom.ui.chat.markdown import parsing
+from elbowroom.ui.chat.markdown.blocks import BlockKind
+from elbowroom.ui.chat.markdown.stream import MarkdownStream
+from elbowroom.ui.chat.transcript.copying import code_under, selected_text
+from elbowroom.ui.chat.transcript.formats import Formats
+from elbowroom.ui.chat.transcript.section import Section
+from elbowroom.ui.style.colours import LIGHT
 
 PARTS = [
     "Plain **bold** and `code` 😀\n",
@@ -66,7 +66,7 @@ def contents(document):
 @given(st.lists(st.sampled_from(PARTS), max_size=8).map("".join), st.integers(1, 9))
 def test_streaming_gives_what_one_parse_gives(text, size):
     blocks, document, _ = streamed(text, size)
-    assert blocks == [placed.block for placed in markdown.parse(text)]
+    assert blocks == [placed.block for placed in parsing.parse(text)]
     assert contents(document) == contents(streamed(text, 10**6)[1])
 
 
@@ -113,7 +113,7 @@ def test_other_line_ends_read_the_same():
 def test_formulas_keep_their_marks():
     formula = r"\(a_1 * b_2 * c\) and $$\{x\}$$"
     ((block,), _, _) = streamed(formula, 3)
-    assert (block.kind, "".join(run.text for run in block.runs)) == (Kind.TEXT, formula)
+    assert (block.kind, "".join(run.text for run in block.runs)) == (BlockKind.TEXT, formula)
 
 
 BITS = [*'  \n*_`[]()<>|#\\$&;:!.-"\xa0', "\n\n", "- ", "1. ", "> ", "```", "    ", "http", "://a"]
@@ -126,7 +126,7 @@ def test_the_short_cut_for_plain_words_gives_what_a_parse_gives(bits):
     source, placed = "", []
     for bit in bits:
         for more in (bit, " and", " so ", "on"):
-            longer = markdown.parse_longer(source + more, source, placed)
-            assert longer == markdown.parse(source + more)
+            longer = parsing.parse_longer(source + more, source, placed)
+            assert longer == parsing.parse(source + more)
         source += bit
-        placed = markdown.parse(source)
+        placed = parsing.parse(source)

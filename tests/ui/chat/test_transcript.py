@@ -4,7 +4,7 @@ from PySide6.QtGui import QColor, QDesktopServices, QImage
 from PySide6.QtWidgets import QApplication
 
 from elbowroom.chat.attachments import Attachment
-from elbowroom.ui import theme
+from elbowroom.ui.style import theme
 from tests.support.chat_driving import click, links, press, reply, send, shown
 from tests.support.chats import exchange, piece, texts
 

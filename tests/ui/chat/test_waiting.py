@@ -1,14 +1,14 @@
 from types import SimpleNamespace
 
 from elbowroom.progress import Progress
-from elbowroom.ui import rate
+from elbowroom.ui.widgets import progress
 from tests.support.window import send, wait_for
 
 
 def test_the_time_left_follows_even_steps_that_are_slow(monkeypatch):
-    measured = rate.Rate()
+    measured = progress.Rate()
     for seconds, done, left in ((0, 0, ""), (20, 100, "3 min left"), (40, 700, "10 s left")):
-        monkeypatch.setattr(rate, "time", SimpleNamespace(monotonic=lambda now=seconds: now))
+        monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda now=seconds: now))
         measured.add(Progress("Reading", done, 1000))
         assert measured.time_left == left
     measured.add(Progress("Checking", 800, 1000))

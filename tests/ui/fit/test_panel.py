@@ -4,15 +4,15 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton
 
 from elbowroom.devices.machine_files import built_in_machines
-from elbowroom.engine.speeds import kept_expectation
+from elbowroom.runtime.device_speeds import kept_expectation
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
-from elbowroom.ui.colours import LIGHT
 from elbowroom.ui.fit.bars import PoolBar
-from elbowroom.ui.remembered import read_remembered
 from elbowroom.ui.session import State
-from elbowroom.ui.status import Status
-from elbowroom.ui.widgets import Mark
+from elbowroom.ui.status import ModelStatus
+from elbowroom.ui.style.colours import LIGHT
+from elbowroom.ui.widgets.controls import Mark
+from elbowroom.ui.window_state import read_remembered
 from tests.support.numa import Node, detected
 from tests.support.window import click, enter, send, wait_for
 
@@ -44,7 +44,7 @@ def test_a_refusal_and_its_one_click_change(qtbot, start, chat_model):
 
 def test_a_model_that_cannot_chat_is_never_green(qtbot, start, embedding_model):
     window = start(embedding_model)
-    panel, status = window.inspector.fit, window.findChild(Status)
+    panel, status = window.inspector.fit, window.findChild(ModelStatus)
     wait_for(qtbot, lambda: window.session.plan)
     assert panel.verdict.text().startswith("Cannot chat") and panel.speed.text() == "\N{EN DASH}"
     click(panel.load_button)
@@ -104,7 +104,7 @@ def test_a_what_if_changes_no_real_load_setting(qtbot, start, endless_model):
     enter(fields["temperature"], "0.25")
     what_if.imagine(other)
     wait_for(qtbot, lambda: what_if.plan)
-    assert (what_if.plan.layout.context, what_if.plan.layout.kv_type) == (65536, "q8_0")
+    assert (what_if.plan.config.context, what_if.plan.config.kv_type) == (65536, "q8_0")
     assert (context.field.text(), fields["kv_type"].currentText()) == ("65,536", "q8_0")
     assert session.load_settings == LoadSettings(context=1024)
 

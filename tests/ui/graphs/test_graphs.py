@@ -6,24 +6,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PySide6.QtWidgets import QToolTip
 
-from elbowroom.buffers import Buffer, Kind
-from elbowroom.devices.live import MemorySample
-from elbowroom.planning.plan import Pool
+from elbowroom.buffers import Buffer, BufferKind
+from elbowroom.devices.pressure import MemorySample
+from elbowroom.planning.plan import MemoryPool
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import GIB, MIB, format_size
-from elbowroom.ui.colours import LIGHT
 from elbowroom.ui.graphs.latency import LatencyGraph
 from elbowroom.ui.graphs.memory import MemoryGraph
 from elbowroom.ui.graphs.monitor import Monitor
 from elbowroom.ui.graphs.records import SPAN_S, LatencyRecord, MemoryRecord
+from elbowroom.ui.style.colours import LIGHT
 
 
 def sample(time, cache_mib, warning=""):
     buffers = (
-        Buffer("CPU", Kind.WEIGHTS, 100 * MIB),
-        Buffer("GPU 0", Kind.WEIGHTS, 400 * MIB),
-        Buffer("GPU 0", Kind.CACHE, cache_mib * MIB),
-        Buffer("GPU 1", Kind.WEIGHTS, 9 * GIB),
+        Buffer("CPU", BufferKind.WEIGHTS, 100 * MIB),
+        Buffer("GPU 0", BufferKind.WEIGHTS, 400 * MIB),
+        Buffer("GPU 0", BufferKind.CACHE, cache_mib * MIB),
+        Buffer("GPU 1", BufferKind.WEIGHTS, 9 * GIB),
     )
     return MemorySample(time, buffers, 0, 256, 1024, warning)
 
@@ -32,10 +32,10 @@ def test_a_pool_stacks_only_its_members(qtbot):
     record = MemoryRecord()
     for time, cache in enumerate((10, 10, 10, 10, 20)):
         record.add(sample(50 + time, cache))
-    planned = (Buffer("GPU 0", Kind.CACHE, 80 * MIB),)
+    planned = (Buffer("GPU 0", BufferKind.CACHE, 80 * MIB),)
     qtbot.addWidget(graph := MemoryGraph())
-    graph.draw(Pool("CPU", "System memory", GIB, "", ("CPU", "GPU 0"), planned), record, True)
-    assert graph.areas[Kind.CACHE].points == [(0, 510 * MIB), (3, 510 * MIB), (4, 520 * MIB)]
+    graph.draw(MemoryPool("CPU", "System memory", GIB, "", ("CPU", "GPU 0"), planned), record, True)
+    assert graph.areas[BufferKind.CACHE].points == [(0, 510 * MIB), (3, 510 * MIB), (4, 520 * MIB)]
     assert [row[2] for row in graph.figures.rows] == ["cache", "20 MiB", "80 MiB"]
     assert graph.describe(2) == "510 MiB at 0:02\nCache: 10 MiB\nWeights: 500 MiB"
     assert graph.describe(9) == ""
@@ -43,20 +43,22 @@ def test_a_pool_stacks_only_its_members(qtbot):
 
 @pytest.mark.parametrize(("limit", "colour"), [(GIB, LIGHT.danger), (20 * GIB, LIGHT.muted)])
 def test_a_limit_is_named_in_red_only_when_it_is_near(qtbot, limit, colour):
-    planned = (Buffer("CPU", Kind.WEIGHTS, 800 * MIB),)
+    planned = (Buffer("CPU", BufferKind.WEIGHTS, 800 * MIB),)
     qtbot.addWidget(graph := MemoryGraph())
-    graph.draw(Pool("CPU", "System memory", limit, "", ("CPU",), planned), MemoryRecord(), False)
+    graph.draw(
+        MemoryPool("CPU", "System memory", limit, "", ("CPU",), planned), MemoryRecord(), False
+    )
     assert graph.limit_caption.color.name() == colour
 
 
 def test_a_tier_shows_the_pages_that_the_kernel_counts(qtbot):
     record, tier = MemoryRecord(), "CPU tier 0"
     for time, held in enumerate((60, 60, 60, 20)):
-        moved = replace(sample(time, 1), on_tiers=(Buffer(tier, Kind.WEIGHTS, held * MIB),))
+        moved = replace(sample(time, 1), on_tiers=(Buffer(tier, BufferKind.WEIGHTS, held * MIB),))
         is_news = record.add(moved)
-    planned = (Buffer(tier, Kind.WEIGHTS, 100 * MIB),)
+    planned = (Buffer(tier, BufferKind.WEIGHTS, 100 * MIB),)
     qtbot.addWidget(graph := MemoryGraph())
-    graph.draw(Pool(tier, "HBM", GIB, "", (tier,), planned), record, True)
+    graph.draw(MemoryPool(tier, "HBM", GIB, "", (tier,), planned), record, True)
     assert is_news and [row[1] for row in graph.figures.rows] == ["weights", "20 MiB", "100 MiB"]
 
 
@@ -103,9 +105,11 @@ def test_memory_pressure_is_said(qtbot, session, monkeypatch):
 
 @pytest.mark.parametrize("limit", [300 * MIB, 640 * MIB, 1700 * MIB, 2 * GIB, 500 * GIB])
 def test_the_limit_is_always_drawn_and_named(qtbot, limit):
-    planned = (Buffer("CPU", Kind.WEIGHTS, 600 * MIB),)
+    planned = (Buffer("CPU", BufferKind.WEIGHTS, 600 * MIB),)
     qtbot.addWidget(graph := MemoryGraph())
-    graph.draw(Pool("CPU", "System memory", limit, "", ("CPU",), planned), MemoryRecord(), False)
+    graph.draw(
+        MemoryPool("CPU", "System memory", limit, "", ("CPU",), planned), MemoryRecord(), False
+    )
     graph.resize(360, 180)
     with qtbot.waitExposed(graph):
         graph.show()
@@ -124,7 +128,7 @@ def test_the_memory_graph_goes_on_while_the_model_is_idle(qtbot, session, tiny_m
     qtbot.waitUntil(
         lambda: bool(monitor.memory_graphs and monitor.memory_graphs[0].isVisible()), timeout=30_000
     )
-    weights, drawn = monitor.memory_graphs[0].areas[Kind.WEIGHTS], set()
+    weights, drawn = monitor.memory_graphs[0].areas[BufferKind.WEIGHTS], set()
     for tick in range(4 * SPAN_S):
         steady = sample(1000 + tick / 2, 10)
         monkeypatch.setattr(session.runner, "sample", lambda steady=steady: steady)

@@ -4,15 +4,15 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QTextDocument
 from PySide6.QtWidgets import QLabel
 
-from elbowroom.models import pulls
-from elbowroom.models.hub_token import saved_token
+from elbowroom.models.hub import pulls
+from elbowroom.models.hub.access_token import saved_token
 from elbowroom.paths import models_folder
-from elbowroom.ui.dialogs import Dialog
-from elbowroom.ui.library import spare_runner
+from elbowroom.ui.library import background_planner
 from elbowroom.ui.library.dialogs import TokenDialog
 from elbowroom.ui.library.page import LibraryPage
 from elbowroom.ui.library.picker import ModelPicker
 from elbowroom.ui.session import Session
+from elbowroom.ui.widgets.dialogs import Dialog
 from tests.support.other_apps import put
 from tests.support.window import discard
 
@@ -78,7 +78,7 @@ def test_fits_follow_the_memory_limit(qtbot, shown, session, chat_model):
 
 
 def test_the_second_runner_ends_when_idle(qtbot, shown, session, tiny_model, monkeypatch):
-    monkeypatch.setattr(spare_runner, "_IDLE_MS", 100)
+    monkeypatch.setattr(background_planner, "_IDLE_MS", 100)
     session.runner.machine()
     before = psutil.Process().children()
     put(models_folder() / "m.gguf", tiny_model)

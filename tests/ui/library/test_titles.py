@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from elbowroom.models.scan import title_of
+from elbowroom.models.library.scan import title_of
 from elbowroom.ui.library.titles import shown_title
 from tests.support.window import wait_for
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from PySide6.QtCore import Qt
 
-from elbowroom.models.catalogue import catalogue
-from elbowroom.models.library import list_models
-from elbowroom.models.starter import _FILES, STARTER
+from elbowroom.models.hub.catalogue import catalogue
+from elbowroom.models.hub.starter import _FILES, STARTER
+from elbowroom.models.library.collection import list_models
 from elbowroom.paths import models_folder
 from elbowroom.sizes import GIB
 from elbowroom.ui.library.picker import ModelPicker

@@ -6,8 +6,8 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit
 
 from elbowroom.chat.presets import Presets
 from elbowroom.settings import DEFAULTS
-from elbowroom.ui.dialogs import Dialog
 from elbowroom.ui.presets.picker import PresetPicker
+from elbowroom.ui.widgets.dialogs import Dialog
 
 # Menus and dialogs ask for things that the offscreen platform lacks.
 pytestmark = pytest.mark.qt_log_ignore("^This plugin does not support", extend=True)

@@ -1,7 +1,7 @@
 """Chats on disk: a tree of messages for each, shared by the window and the command line."""
 
 from elbowroom.chat.history.recorder import Recorder
-from elbowroom.chat.history.records import Chat, Hit, Message
+from elbowroom.chat.history.records import Chat, SearchHit, StoredMessage
 from elbowroom.chat.history.store import UNDO_SECONDS, History
 
-__all__ = ["UNDO_SECONDS", "Chat", "History", "Hit", "Message", "Recorder"]
+__all__ = ["UNDO_SECONDS", "Chat", "History", "Recorder", "SearchHit", "StoredMessage"]

@@ -5,7 +5,7 @@ import re
 import sqlite3
 import time
 
-from elbowroom.chat.history import words
+from elbowroom.chat.history import search_index
 from elbowroom.chat.history.records import Chat
 from elbowroom.chat.names import name_key
 from elbowroom.errors import BadValue, UserError
@@ -47,7 +47,7 @@ def create(connection: sqlite3.Connection, name: str, system: str) -> Chat:
         " RETURNING id",
         (name, _key(name), storable(system), now, now),
     ).fetchone()
-    words.put(connection, chat, None, name)
+    search_index.put(connection, chat, None, name)
     return existing(connection, chat)
 
 
@@ -55,7 +55,7 @@ def set_name(connection: sqlite3.Connection, chat: int, name: str) -> None:
     connection.execute(
         "UPDATE chats SET name = ?, name_key = ? WHERE id = ?", (name, _key(name), chat)
     )
-    words.put(connection, chat, None, name)
+    search_index.put(connection, chat, None, name)
 
 
 def set_system(connection: sqlite3.Connection, chat: int, system: str) -> None:

@@ -2,7 +2,7 @@
 
 import time
 
-from elbowroom.chat.history import messages, words
+from elbowroom.chat.history import messages, search_index
 from elbowroom.chat.history.database import Database
 
 _MESSAGES_A_STEP = 100
@@ -39,7 +39,7 @@ def _erase_some(database: Database, chat: int) -> bool:
         )
         if not blanked.rowcount:
             return False
-        words.remove(connection, chat, None)
+        search_index.remove(connection, chat, None)
         rows = connection.execute(
             "SELECT id FROM messages WHERE chat = ? LIMIT ?", (chat, _MESSAGES_A_STEP)
         ).fetchall()

@@ -9,8 +9,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from elbowroom.chat.attachments import Attachment
-from elbowroom.chat.history import words
-from elbowroom.chat.history.records import Details, Message
+from elbowroom.chat.history import search_index
+from elbowroom.chat.history.records import ReplyDetails, StoredMessage
 from elbowroom.plain_text import storable
 
 _COLUMNS = (
@@ -24,11 +24,11 @@ _PATH = """WITH RECURSIVE path (id) AS (
 _INDEXED_ATTACHMENT_CHARACTERS = 100_000
 
 
-def one(connection: sqlite3.Connection, message: int) -> Message | None:
+def one(connection: sqlite3.Connection, message: int) -> StoredMessage | None:
     return next(iter(select(connection, "WHERE id = ?", message)), None)
 
 
-def select(connection: sqlite3.Connection, rest: str, *values: object) -> list[Message]:
+def select(connection: sqlite3.Connection, rest: str, *values: object) -> list[StoredMessage]:
     rows = connection.execute(f"SELECT {_COLUMNS} FROM messages {rest}", values)
     return [_message(connection, row) for row in rows.fetchall()]
 
@@ -38,11 +38,11 @@ def path(connection: sqlite3.Connection, last: int | None) -> list[int]:
     return sorted(number for (number,) in connection.execute(_PATH, (last,)))
 
 
-def thread(connection: sqlite3.Connection, last: int | None) -> list[Message]:
+def thread(connection: sqlite3.Connection, last: int | None) -> list[StoredMessage]:
     return select(connection, f"WHERE id IN ({_PATH}) ORDER BY id", last)
 
 
-def versions(connection: sqlite3.Connection, message: Message) -> list[int]:
+def versions(connection: sqlite3.Connection, message: StoredMessage) -> list[int]:
     rows = connection.execute(
         "SELECT id FROM messages WHERE chat = ? AND parent IS ? ORDER BY id",
         (message.chat, message.parent),
@@ -61,7 +61,7 @@ def newest_below(connection: sqlite3.Connection, chat: int, message: int) -> int
     return int(newest)
 
 
-def add(connection: sqlite3.Connection, message: Message) -> Message:
+def add(connection: sqlite3.Connection, message: StoredMessage) -> StoredMessage:
     """Store it under a new number, as the end of its chat's branch in use."""
     now = time.time()
     files = [[storable(file.name), storable(file.text)] for file in message.attachments]
@@ -84,7 +84,7 @@ def add(connection: sqlite3.Connection, message: Message) -> Message:
     return added
 
 
-def save(connection: sqlite3.Connection, message: Message) -> None:
+def save(connection: sqlite3.Connection, message: StoredMessage) -> None:
     """Write a message whole, in place of its pieces. Does nothing if it has been erased."""
     writing = message.ending == "writing"
     text = storable(message.text)
@@ -107,7 +107,9 @@ def save(connection: sqlite3.Connection, message: Message) -> None:
     connection.execute("UPDATE chats SET leaf = leaf WHERE id = ?", (message.chat,))
     if not writing:
         files = (f"{f.name} {f.text[:_INDEXED_ATTACHMENT_CHARACTERS]}" for f in message.attachments)
-        words.put(connection, message.chat, message.id, " ".join([text, *map(storable, files)]))
+        search_index.put(
+            connection, message.chat, message.id, " ".join([text, *map(storable, files)])
+        )
 
 
 def extend(connection: sqlite3.Connection, message: int, text: str, reasoning: str) -> None:
@@ -120,10 +122,10 @@ def extend(connection: sqlite3.Connection, message: int, text: str, reasoning: s
 def erase(connection: sqlite3.Connection, chat: int, numbers: Iterable[int]) -> None:
     for number in numbers:
         connection.execute("DELETE FROM messages WHERE id = ?", (number,))
-        words.remove(connection, chat, number)
+        search_index.remove(connection, chat, number)
 
 
-def _message(connection: sqlite3.Connection, row: tuple[Any, ...]) -> Message:
+def _message(connection: sqlite3.Connection, row: tuple[Any, ...]) -> StoredMessage:
     number, chat, parent, role, created, text, reasoning, files, ending, details, writer = row
     if writer:
         pieces = connection.execute(
@@ -135,14 +137,16 @@ def _message(connection: sqlite3.Connection, row: tuple[Any, ...]) -> Message:
             ending = "interrupted"
     try:
         attachments = tuple(Attachment(*file) for file in json.loads(files)) if files else ()
-        made = _details(json.loads(details)) if details else Details()
+        made = _details(json.loads(details)) if details else ReplyDetails()
     except (ValueError, TypeError, KeyError) as error:
         raise sqlite3.DatabaseError(f"message {number} cannot be read") from error
-    return Message(number, chat, parent, role, created, text, reasoning, attachments, ending, made)
+    return StoredMessage(
+        number, chat, parent, role, created, text, reasoning, attachments, ending, made
+    )
 
 
-def _details(stored: dict[str, Any]) -> Details:
-    return replace(Details(**stored), notes=tuple(stored["notes"]))
+def _details(stored: dict[str, Any]) -> ReplyDetails:
+    return replace(ReplyDetails(**stored), notes=tuple(stored["notes"]))
 
 
 def _started(pid: int) -> float | None:

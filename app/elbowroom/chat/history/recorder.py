@@ -8,12 +8,12 @@ from threading import Event, Lock, Thread
 from typing import Self
 
 from elbowroom.chat.attachments import Attachment
-from elbowroom.chat.events import Done, Prompted, Text
-from elbowroom.chat.history import chats, messages, words
-from elbowroom.chat.history.questions import turns_of
-from elbowroom.chat.history.records import Chat, Details, Ending, Message
+from elbowroom.chat.events import Done, Generated, Prompted
+from elbowroom.chat.history import chats, messages, search_index
+from elbowroom.chat.history.records import Chat, Ending, ReplyDetails, StoredMessage
+from elbowroom.chat.history.requests import turns_of
 from elbowroom.chat.history.store import History
-from elbowroom.chat.turns import Question
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import UserError
 from elbowroom.settings import ChatSettings
 
@@ -21,7 +21,7 @@ _SAVE_EVERY_S = 0.5
 
 
 class Recorder:
-    """Start with `send`, `resend`, `regenerate` or `resume`, then ask the model `question`:
+    """Start with `send`, `resend`, `regenerate` or `resume`, then ask the model `request`:
 
         with Recorder.send(history, "notes", text, model_name, settings) as recorder:
             recorder.finish(runner.reply(model, load, recorder.question, recorder.feed, cancel))
@@ -36,8 +36,8 @@ class Recorder:
         connection: sqlite3.Connection,
         chat: Chat,
         settings: ChatSettings,
-        reply: Message,
-        asked: Message | None = None,
+        reply: StoredMessage,
+        asked: StoredMessage | None = None,
     ) -> None:
         self.chat = chat
         self.asked = asked and messages.add(connection, asked)
@@ -47,14 +47,14 @@ class Recorder:
             connection, replace(reply, parent=self.asked.id) if self.asked else reply
         )
         turns, self._turn_starts = turns_of(messages.thread(connection, self._begun.id))
-        self.question = Question(turns, replace(settings, system=chat.system), chat.id)
+        self.request = GenerationRequest(turns, replace(settings, system=chat.system), chat.id)
         self._details = reply.details
         self._ending: Ending = "writing"
         self._created_chat = False
         self._former_system = chat.system
         self._accepted = False
         self._settled = False
-        self._pieces: list[Text] = []
+        self._pieces: list[Generated] = []
         self._saved_pieces: int | None = None  # None until the details have been saved too
         self._saving = Lock()
         self._save_error: UserError | None = None
@@ -89,33 +89,41 @@ class Recorder:
             if replace_system:
                 chats.set_system(connection, found.id, settings.system)
                 found = chats.existing(connection, found.id)
-            asked = Message(0, found.id, found.leaf, "user", 0, text, "", tuple(attachments))
+            asked = StoredMessage(0, found.id, found.leaf, "user", 0, text, "", tuple(attachments))
             recorder = cls(history, connection, found, settings, _blank(asked, model), asked)
             recorder._created_chat = old is None
             recorder._former_system = (old or found).system
             return recorder
 
     @classmethod
-    def resend(cls, history: History, edited: Message, model: str, settings: ChatSettings) -> Self:
+    def resend(
+        cls, history: History, edited: StoredMessage, model: str, settings: ChatSettings
+    ) -> Self:
         """Answer a changed copy of the user's message, on a new branch."""
         return cls._branch(history, settings, _blank(edited, model), edited)
 
     @classmethod
     def regenerate(
-        cls, history: History, reply: Message, model: str, settings: ChatSettings
+        cls, history: History, reply: StoredMessage, model: str, settings: ChatSettings
     ) -> Self:
         """Write another version of a reply."""
         return cls._branch(history, settings, _blank(reply, model))
 
     @classmethod
-    def resume(cls, history: History, reply: Message, model: str, settings: ChatSettings) -> Self:
+    def resume(
+        cls, history: History, reply: StoredMessage, model: str, settings: ChatSettings
+    ) -> Self:
         """Write a version that starts with all of this reply and goes on."""
-        details = Details(model, reasoning_s=reply.details.reasoning_s)
+        details = ReplyDetails(model, reasoning_s=reply.details.reasoning_s)
         return cls._branch(history, settings, replace(reply, ending="writing", details=details))
 
     @classmethod
     def _branch(
-        cls, history: History, settings: ChatSettings, reply: Message, asked: Message | None = None
+        cls,
+        history: History,
+        settings: ChatSettings,
+        reply: StoredMessage,
+        asked: StoredMessage | None = None,
     ) -> Self:
         with history.database.writing() as connection:
             chat = chats.existing(connection, reply.chat)
@@ -139,7 +147,7 @@ class Recorder:
         return self._begun.id
 
     @property
-    def reply(self) -> Message:
+    def reply(self) -> StoredMessage:
         """As it stands, saved or not."""
         return self._with(self._pieces)
 
@@ -148,7 +156,7 @@ class Recorder:
 
         Raises once saving has failed: the reply should then stop, as no more could be kept.
         """
-        if isinstance(event, Text):
+        if isinstance(event, Generated):
             self._pieces.append(event)
         elif isinstance(event, Prompted):
             left_out = min(event.turns_left_out, len(self._turn_starts) - 1)
@@ -217,7 +225,7 @@ class Recorder:
         self.withdrawn = may_withdraw and not self._accepted
         self.settle()
 
-    def _with(self, pieces: list[Text]) -> Message:
+    def _with(self, pieces: list[Generated]) -> StoredMessage:
         return replace(
             self._begun,
             text=self._begun.text + "".join(piece.text for piece in pieces),
@@ -271,10 +279,17 @@ class Recorder:
         if self._created_chat:
             gone = connection.execute("DELETE FROM chats WHERE id = ? AND leaf IS NULL", (chat,))
             if gone.rowcount:
-                words.remove(connection, chat, None)
+                search_index.remove(connection, chat, None)
 
 
-def _blank(beside: Message, model: str) -> Message:
-    return Message(
-        0, beside.chat, beside.parent, "assistant", 0, "", ending="writing", details=Details(model)
+def _blank(beside: StoredMessage, model: str) -> StoredMessage:
+    return StoredMessage(
+        0,
+        beside.chat,
+        beside.parent,
+        "assistant",
+        0,
+        "",
+        ending="writing",
+        details=ReplyDetails(model),
     )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.events import Finish
-from elbowroom.chat.turns import Role
+from elbowroom.chat.request import Role
 
 # "interrupted" means that the program was killed, or could not save, in mid-reply.
 Ending = Finish | Literal["writing", "failed", "interrupted", "edited"]
@@ -33,7 +33,7 @@ class Chat:
 
 
 @dataclass(frozen=True)
-class Details:
+class ReplyDetails:
     """How a reply was made."""
 
     model: str = ""
@@ -48,7 +48,7 @@ class Details:
 
 
 @dataclass(frozen=True)
-class Message:
+class StoredMessage:
     id: int
     chat: int
     parent: int | None
@@ -58,11 +58,11 @@ class Message:
     reasoning: str = ""
     attachments: tuple[Attachment, ...] = ()
     ending: Ending | None = None  # None for the user's messages
-    details: Details = Details()
+    details: ReplyDetails = ReplyDetails()
 
 
 @dataclass(frozen=True)
-class Hit:
+class SearchHit:
     """A chat that a search found, with its newest matching message unless only the name did."""
 
     chat: Chat

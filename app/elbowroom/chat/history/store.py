@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from elbowroom.chat.history import chats, messages, words
+from elbowroom.chat.history import chats, messages, search_index
 from elbowroom.chat.history.database import Database
 from elbowroom.chat.history.erasing import erase_chats
-from elbowroom.chat.history.records import Chat, Details, Hit, Message
-from elbowroom.chat.states import keep_states_of, mark_deleted
+from elbowroom.chat.history.records import Chat, ReplyDetails, SearchHit, StoredMessage
+from elbowroom.chat.prompt_cache_files import keep_states_of, mark_deleted
 from elbowroom.errors import BadValue
 from elbowroom.paths import data_folder
 
@@ -53,7 +53,7 @@ class History:
         with self.database.connection() as connection:
             return chats.named(connection, name)
 
-    def thread(self, last: int | None) -> list[Message]:
+    def thread(self, last: int | None) -> list[StoredMessage]:
         """The messages up to `last`, oldest first. A chat's `leaf` gives its branch in use."""
         with self.database.reading() as connection:
             return messages.thread(connection, last)
@@ -63,24 +63,24 @@ class History:
         with self.database.connection() as connection:
             return messages.path(connection, last)
 
-    def message(self, message: int) -> Message | None:
+    def message(self, message: int) -> StoredMessage | None:
         with self.database.reading() as connection:
             return messages.one(connection, message)
 
-    def tree(self, chat: int) -> list[Message]:
+    def tree(self, chat: int) -> list[StoredMessage]:
         """The messages of every branch, oldest first."""
         with self.database.reading() as connection:
             return messages.select(connection, "WHERE chat = ? ORDER BY id", chat)
 
-    def versions(self, message: Message) -> list[int]:
+    def versions(self, message: StoredMessage) -> list[int]:
         """This message and its alternatives, oldest first."""
         with self.database.connection() as connection:
             return messages.versions(connection, message)
 
-    def search(self, typed: str) -> list[Hit]:
+    def search(self, typed: str) -> list[SearchHit]:
         """The newest chats whose name, or one message, has words that start with those typed."""
         with self.database.reading() as connection:
-            matches = words.newest_matches(connection, typed)
+            matches = search_index.newest_matches(connection, typed)
             found = chats.select(
                 connection,
                 "AND id IN (SELECT value FROM json_each(?)) ORDER BY updated DESC LIMIT ?",
@@ -90,8 +90,8 @@ class History:
             hits = []
             for chat in found:
                 message = messages.one(connection, matches[chat.id] or 0)
-                excerpt = words.excerpt(message.text, typed) if message else ""
-                hits.append(Hit(chat, matches[chat.id], excerpt))
+                excerpt = search_index.excerpt(message.text, typed) if message else ""
+                hits.append(SearchHit(chat, matches[chat.id], excerpt))
             return hits
 
     def switch_to(self, chat: int, message: int) -> None:
@@ -100,9 +100,9 @@ class History:
             if messages.one(connection, message):
                 chats.set_leaf(connection, chat, messages.newest_below(connection, chat, message))
 
-    def edit_reply(self, reply: Message, text: str) -> Message:
+    def edit_reply(self, reply: StoredMessage, text: str) -> StoredMessage:
         """Add the user's wording as a new version of a reply."""
-        details = Details(reply.details.model, reasoning_s=reply.details.reasoning_s)
+        details = ReplyDetails(reply.details.model, reasoning_s=reply.details.reasoning_s)
         with self.database.writing() as connection:
             chats.existing(connection, reply.chat)
             edited = replace(reply, text=text, ending="edited", details=details)

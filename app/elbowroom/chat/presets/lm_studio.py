@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from elbowroom.chat.presets.draft import Draft
+from elbowroom.chat.presets.preset import ParsedPreset
 from elbowroom.errors import UserError
 from elbowroom.settings import SETTINGS
 
@@ -60,9 +60,9 @@ def is_lm_studio(content: dict[str, Any]) -> bool:
     return any(section in content for section in _FIELD_SECTIONS + _TABLE_SECTIONS)
 
 
-def read_lm_studio(content: dict[str, Any]) -> Draft:
+def read_lm_studio(content: dict[str, Any]) -> ParsedPreset:
     """The keys of `content` are in lower case."""
-    draft = Draft()
+    draft = ParsedPreset()
     cache_types: dict[str, str] = {}
     # Of two batch sizes, the physical one sizes the compute buffer, so it comes last and counts.
     for key, given in sorted(_fields(content), key=lambda field: field[0] == _PHYSICAL_BATCH):
@@ -103,7 +103,7 @@ def _unboxed(key: str, value: object) -> tuple[bool, object]:
     return (True, value.get("value")) if value["checked"] else (False, None)
 
 
-def _take_cache_type(draft: Draft, cache_types: dict[str, str]) -> None:
+def _take_cache_type(draft: ParsedPreset, cache_types: dict[str, str]) -> None:
     """LM Studio has a type for keys and one for values. Elbowroom has one for both."""
     types = set(cache_types.values()) | ({"f16"} if len(cache_types) == 1 else set())
     if len(types) == 1 and types <= set(SETTINGS["kv_type"].choices):

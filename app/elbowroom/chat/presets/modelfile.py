@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from elbowroom.chat.presets.draft import Draft
+from elbowroom.chat.presets.preset import ParsedPreset
 from elbowroom.errors import UserError
 from elbowroom.plain_text import without_trailing_spaces
 
@@ -33,8 +33,8 @@ _QUOTED_WITH_COMMENT = re.compile(r'("[^"]*"|"""[^"]*""")\s+#[^"]*')
 _Lines = Iterator[tuple[int, str]]
 
 
-def read_modelfile(text: str) -> Draft:
-    draft = Draft()
+def read_modelfile(text: str) -> ParsedPreset:
+    draft = ParsedPreset()
     stops: list[str] = []
     lines = enumerate(text.split("\n"), 1)
     for number, line in lines:

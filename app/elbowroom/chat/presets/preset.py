@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +18,15 @@ from elbowroom.validation import validated
 DEFAULT_PRESET = "Balanced"
 FORMAT_VERSION = 1
 MAX_NAME_LENGTH = 100
+# How llama.cpp, and so Ollama and LM Studio, spell "automatic" and "off" as numbers.
+_SPECIAL: dict[str, dict[str, int | None]] = {
+    "context": {"0": None},
+    "gpu_layers": {"-1": None},
+    "max_tokens": {"-2": None, "-1": None, "0": None},
+    "seed": {"-1": None, str(2**32 - 1): None},
+    "threads": {"-1": None, "0": None},
+    "top_k": {"-1": 0},
+}
 
 
 @dataclass(frozen=True)
@@ -86,3 +95,15 @@ def read_preset(path: Path, built_in: bool = False) -> Preset | None:
     name = content.pop("name", None)
     with checking_values(path):
         return Preset.of(name if isinstance(name, str) else "", content, built_in)
+
+
+@dataclass
+class ParsedPreset:
+    name: str = ""
+    values: dict[str, object] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)  # where the file gives each value
+    left_out: list[str] = field(default_factory=list)
+
+    def take(self, setting: str, value: object, source: str) -> None:
+        self.values[setting] = _SPECIAL.get(setting, {}).get(str(value).strip(), value)
+        self.sources[setting] = source

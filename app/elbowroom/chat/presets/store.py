@@ -28,7 +28,7 @@ class NameTaken(UserError):
 
 
 @dataclass(frozen=True)
-class Listing:
+class PresetListing:
     presets: tuple[Preset, ...]  # the default, the other built-in ones, then the user's
     problems: tuple[UnreadableFile, ...]
 
@@ -40,11 +40,11 @@ class Presets:
         self.folder = config_folder() / "presets"
         self._defaults_file = config_folder() / "model-presets.json"
 
-    def listing(self) -> Listing:
+    def listing(self) -> PresetListing:
         found, problems = self._scan()
         default = name_key(DEFAULT_PRESET)
         order = sorted(found, key=lambda key: (key != default, not found[key][0].built_in, key))
-        return Listing(tuple(found[key][0] for key in order), tuple(problems))
+        return PresetListing(tuple(found[key][0] for key in order), tuple(problems))
 
     def find(self, name: str) -> Preset | None:
         """Raises `UnreadableFile` if the file for this name is there but cannot be read."""

@@ -4,13 +4,13 @@ from PySide6.QtCore import QRect, Qt
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QApplication, QBoxLayout, QStackedWidget, QWidget
 
-from elbowroom.ui.chat.composer import Composer
-from elbowroom.ui.chat.message_box import dropped_files
-from elbowroom.ui.chat.reading_view import COLUMN_WIDTH, MARGIN
+from elbowroom.ui.chat.composer.message_box import dropped_files
+from elbowroom.ui.chat.composer.panel import Composer
 from elbowroom.ui.chat.system_bar import SystemBar
-from elbowroom.ui.chat.transcript_controls import InteractiveTranscript
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import Label, centred, column, icon_button
+from elbowroom.ui.chat.transcript.controls import InteractiveTranscript
+from elbowroom.ui.chat.transcript.reading_view import COLUMN_WIDTH, MARGIN
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import Label, centred, column, icon_button
 
 _SCROLL_BAR_WIDTH = 10
 

@@ -9,23 +9,23 @@ from functools import partial
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QCloseEvent, QKeyEvent
 
-from elbowroom.chat.events import Text
-from elbowroom.chat.history import History, Message, Recorder
+from elbowroom.chat.events import Generated
+from elbowroom.chat.history import History, Recorder, StoredMessage
 from elbowroom.chat.history.database import HistoryUnavailable
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
 from elbowroom.settings import ChatSettings
 from elbowroom.ui.background import Background
-from elbowroom.ui.chat.blocks import Action
-from elbowroom.ui.chat.chat_tokens import ChatTokens
-from elbowroom.ui.chat.composer import Composer
+from elbowroom.ui.chat.composer.context_meter import ChatTokens
+from elbowroom.ui.chat.composer.panel import Composer
+from elbowroom.ui.chat.composer.prefill import TypingPrefill
+from elbowroom.ui.chat.composer.unsent_keeper import UnsentKeeper
+from elbowroom.ui.chat.markdown.blocks import Action
 from elbowroom.ui.chat.page import ChatPage
-from elbowroom.ui.chat.read_ahead import ReadAhead
 from elbowroom.ui.chat.replies import Replies, StillWriting
-from elbowroom.ui.chat.transcript import Fetched
-from elbowroom.ui.chat.transcript_controls import InteractiveTranscript
-from elbowroom.ui.chat.unsent import UnsentMessages
-from elbowroom.ui.chat.waiting import Waiting
+from elbowroom.ui.chat.transcript.controls import InteractiveTranscript
+from elbowroom.ui.chat.transcript.view import Fetched
+from elbowroom.ui.chat.transcript.waiting import Waiting
 from elbowroom.ui.session import Session
 
 _POLL_MS = 1000
@@ -42,8 +42,8 @@ class ChatPane(ChatPage):
         self.session, self._history = session, history
         self.chat_id: int | None = None
         self._system: str | None = None
-        self._leaf: Message | None = None
-        self._unsent = UnsentMessages(self.composer, history, self)
+        self._leaf: StoredMessage | None = None
+        self._unsent = UnsentKeeper(self.composer, history, self)
         self._revision: int | None = None
         self._metered_at = 0.0
         self._background = Background(self)
@@ -71,13 +71,13 @@ class ChatPane(ChatPage):
         self._unsent.store.failed.connect(session.notice)
         for changed in (self.chat_changed, self.history_changed):
             changed.connect(self._unsent.store.autosave.soon)
-        self.read_ahead = ReadAhead(
-            session, history, lambda: (self.chat_id, self.composer.draft), self
+        self.prefill = TypingPrefill(
+            session, history, lambda: (self.chat_id, self.composer.unsent), self
         )
         for changed in (self.composer.box.textChanged, self.composer.files.changed):
-            changed.connect(self.read_ahead.soon)
-        self.chat_changed.connect(self.read_ahead.start_afresh)
-        self.history_changed.connect(self.read_ahead.start_afresh)
+            changed.connect(self.prefill.soon)
+        self.chat_changed.connect(self.prefill.start_afresh)
+        self.history_changed.connect(self.prefill.start_afresh)
         self.system_bar.changed.connect(self._set_system)
         session.values_changed.connect(self._show_system)
         self._tokens = ChatTokens(session, history, self)
@@ -137,7 +137,7 @@ class ChatPane(ChatPage):
             super().keyPressEvent(event)
         elif self.session.busy:
             self.session.stop()
-        elif self.composer.draft.editing:
+        elif self.composer.unsent.editing:
             self.composer.cancel_edit()
         else:
             self.setFocus()
@@ -145,7 +145,7 @@ class ChatPane(ChatPage):
     def closeEvent(self, event: QCloseEvent) -> None:
         self._poll.stop()
         self._next_turn.stop()
-        self.read_ahead.background.close()
+        self.prefill.background.close()
         self.replies.close()
         self._unsent.store.autosave.close()
         super().closeEvent(event)
@@ -162,10 +162,10 @@ class ChatPane(ChatPage):
             self.chat_changed.emit()
 
     def _submit(self) -> None:
-        draft = self.composer.draft
-        if draft.editing and draft.editing.role == "assistant":
+        unsent = self.composer.unsent
+        if unsent.editing and unsent.editing.role == "assistant":
             with self._reported():
-                self._history.edit_reply(draft.editing, draft.text_to_send)
+                self._history.edit_reply(unsent.editing, unsent.text_to_send)
                 self.composer.cancel_edit()
                 self.refresh()
         else:
@@ -177,10 +177,10 @@ class ChatPane(ChatPage):
     def _send_next(self) -> bool:
         """Whether a message was sent. One that cannot be goes back to its box."""
         while self._unsent.queued and not self.replies.running:
-            chat, draft = self._unsent.queued[0]
-            text, files = draft.text_to_send, draft.attachments
-            if draft.editing:
-                edited = replace(draft.editing, text=text, attachments=files)
+            chat, unsent = self._unsent.queued[0]
+            text, files = unsent.text_to_send, unsent.attachments
+            if unsent.editing:
+                edited = replace(unsent.editing, text=text, attachments=files)
                 begin = partial(Recorder.resend, self._history, edited)
             else:
                 begin = partial(Recorder.send, self._history, chat, text, attachments=files)
@@ -206,7 +206,7 @@ class ChatPane(ChatPage):
         self.transcript.choose(None)
         self.setFocus()
 
-    def _perform(self, action: Action, message: Message) -> None:
+    def _perform(self, action: Action, message: StoredMessage) -> None:
         if action == Action.EDIT:
             self.composer.edit(message)
         elif action in (Action.REGENERATE, Action.CONTINUE):
@@ -230,7 +230,7 @@ class ChatPane(ChatPage):
     def _count_tokens(self) -> None:
         system = self.session.chat_settings.system if self._system is None else self._system
         with self._reported():
-            editing = self.composer.draft.editing  # which takes the place of all that follows it
+            editing = self.composer.unsent.editing  # which takes the place of all that follows it
             last = self._message(editing.parent or 0) if editing else self._leaf
             self._tokens.count(last, system, self.composer.context())
 
@@ -238,7 +238,7 @@ class ChatPane(ChatPage):
         if recorder := self.replies.running:
             self.transcript.show_wait(recorder.reply_id, words)
 
-    def _grew(self, reply: int, text: Text) -> None:
+    def _grew(self, reply: int, text: Generated) -> None:
         self.transcript.extend(reply, text.text, text.reasoning)
         now = time.monotonic()
         if now - self._metered_at > _METER_EVERY_S and self.transcript.path[-1:] == [reply]:
@@ -272,7 +272,7 @@ class ChatPane(ChatPage):
                 self.refresh()
             self.replies.save_unsaved()
 
-    def _message(self, number: int) -> Message | None:
+    def _message(self, number: int) -> StoredMessage | None:
         return self.replies.latest(number) or self._history.message(number)
 
     def _fetch(self, number: int) -> Fetched | None:
@@ -304,8 +304,8 @@ class ChatPane(ChatPage):
 
 def _warm_up(_: object) -> None:
     """After the window is up, and before the first reply would wait for these imports."""
-    from elbowroom.ui.chat.markdown import parse
-    from elbowroom.ui.chat.syntax import coloured
+    from elbowroom.ui.chat.markdown.parsing import parse
+    from elbowroom.ui.chat.markdown.syntax import coloured
 
     parse("*Warm* `up`")
     coloured("python", ["pass"], dark=False)

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from PySide6.QtCore import QObject, Signal
 
-from elbowroom.chat.events import Done, Prompted, Text
-from elbowroom.chat.history import Message, Recorder
+from elbowroom.chat.events import Done, Generated, Prompted
+from elbowroom.chat.history import Recorder, StoredMessage
 from elbowroom.errors import UserError
 from elbowroom.settings import ChatSettings
 from elbowroom.ui.background import Background
@@ -24,7 +24,7 @@ class StillWriting(UserError):
 
 class Replies(QObject):
     accepted = Signal()
-    grew = Signal(int, object)  # the reply's number, Text
+    grew = Signal(int, object)  # the reply's number, Generated
     ended = Signal(object, object)  # Recorder, and the UserError if it failed
     not_saved = Signal(object)  # UserError
     saved_late = Signal()
@@ -51,10 +51,10 @@ class Replies(QObject):
         self.save_unsaved()
         name = session.info.name if session.info else session.model.stem
         self.running = recorder = begin(name, session.chat_settings)
-        session.ask(recorder.question)
+        session.ask(recorder.request)
         return recorder
 
-    def latest(self, message: int) -> Message | None:
+    def latest(self, message: int) -> StoredMessage | None:
         """A reply of which the disk may not have everything."""
         recorders = filter(None, [self.running, *self._unsaved])
         return next(
@@ -87,7 +87,7 @@ class Replies(QObject):
         with suppress(UserError):
             self.save_unsaved()
 
-    def _heard(self, event: Prompted | Text) -> None:
+    def _heard(self, event: Prompted | Generated) -> None:
         if not (recorder := self.running):
             return
         try:
@@ -95,7 +95,7 @@ class Replies(QObject):
         except UserError as error:
             self._session.stop()
             self.not_saved.emit(error)
-        if isinstance(event, Text):
+        if isinstance(event, Generated):
             self.grew.emit(recorder.reply_id, event)
         else:
             self.accepted.emit()

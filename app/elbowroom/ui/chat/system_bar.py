@@ -3,9 +3,9 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.ui.dialogs import Dialog
-from elbowroom.ui.text_box import TextBox
-from elbowroom.ui.widgets import ElidedLabel, button, icon_button, row
+from elbowroom.ui.widgets.controls import ElidedLabel, button, icon_button, row
+from elbowroom.ui.widgets.dialogs import Dialog
+from elbowroom.ui.widgets.text_box import TextBox
 
 _EDITOR_HEIGHT = 220
 

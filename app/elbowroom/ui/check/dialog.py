@@ -5,19 +5,19 @@ from pathlib import Path
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtWidgets import QComboBox, QDialog, QWidget
 
-from elbowroom.checking import wording
-from elbowroom.checking.check import check_hardware
-from elbowroom.checking.export import save_report
-from elbowroom.checking.results import Result, Status
 from elbowroom.errors import UserError
+from elbowroom.hardware_check import summary
+from elbowroom.hardware_check.export import save_report
+from elbowroom.hardware_check.results import CheckResult, DeviceStatus
+from elbowroom.hardware_check.run import check_hardware
 from elbowroom.progress import Progress
 from elbowroom.ui.background import Background
 from elbowroom.ui.check.findings import ICONS, Findings
 from elbowroom.ui.check.heat_map import HeatMap
-from elbowroom.ui.file_dialog import ask_where_to_save
-from elbowroom.ui.progress_bar import ProgressBar
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets import Label, Mark, button, column, row, rule
+from elbowroom.ui.widgets.controls import Label, Mark, button, column, row, rule
+from elbowroom.ui.widgets.file_dialog import ask_where_to_save
+from elbowroom.ui.widgets.progress import ProgressBar
 
 _SIZE = QSize(900, 560)
 _STEPS = 1000
@@ -35,7 +35,7 @@ class CheckDialog(QDialog):
     def __init__(self, parent: QWidget, session: Session) -> None:
         super().__init__(parent)
         self.setWindowTitle("Hardware check")
-        self.found: Result | None = None
+        self.found: CheckResult | None = None
         self._session = session
         self._work = Background(self, "serial")
         self._mark = Mark(24)
@@ -85,7 +85,7 @@ class CheckDialog(QDialog):
             ),
             self._ended,
             self._failed,
-            lambda: self._ended(Result(cancelled=True)),
+            lambda: self._ended(CheckResult(cancelled=True)),
         )
         self._show_running()
         self.open()
@@ -105,28 +105,30 @@ class CheckDialog(QDialog):
     def _show_running(self) -> None:
         self._mark.show_icon("cpu", "accent")
         self.heading.setText("Checking the hardware")
-        self._update(Progress("Starting the engine", 0, 1), Result())
+        self._update(Progress("Starting the engine", 0, 1), CheckResult())
         self._show(None)
         self.note.show_text("The model is unloaded meanwhile. Your next message loads it again.")
         self.note.setVisible(self._session.model is not None)
 
-    def _update(self, progress: Progress, result: Result) -> None:
+    def _update(self, progress: Progress, result: CheckResult) -> None:
         self.detail.setText(f"{progress.label}…")
         self.bar.setValue(round(progress.fraction * _STEPS))
         self._show_devices(result)
 
-    def _show_devices(self, result: Result) -> None:
+    def _show_devices(self, result: CheckResult) -> None:
         self.heat_map.show_devices(result.devices)
         self.key.setVisible(bool(result.devices))
 
-    def _ended(self, result: Result) -> None:
+    def _ended(self, result: CheckResult) -> None:
         self._show_devices(result)
-        self._conclude(result.status, wording.headline(result), wording.extent(result), result)
+        self._conclude(result.status, summary.headline(result), summary.extent(result), result)
 
     def _failed(self, error: UserError) -> None:
-        self._conclude(Status.UNTESTED, error.cause, error.advice, None)
+        self._conclude(DeviceStatus.UNTESTED, error.cause, error.advice, None)
 
-    def _conclude(self, status: Status, heading: str, detail: str, result: Result | None) -> None:
+    def _conclude(
+        self, status: DeviceStatus, heading: str, detail: str, result: CheckResult | None
+    ) -> None:
         if self.busy:  # it was closed and opened again before the last check had ended
             return
         self._mark.show_icon(*ICONS[status])
@@ -137,7 +139,7 @@ class CheckDialog(QDialog):
         self._show(result)
         self._session.replan()  # its model is no longer loaded
 
-    def _show(self, result: Result | None) -> None:
+    def _show(self, result: CheckResult | None) -> None:
         self.found = result
         self.findings.show_result(result)
         self.bar.setVisible(self.busy)

@@ -14,11 +14,11 @@ from PySide6.QtWidgets import (
     QTableWidgetItem,
 )
 
-from elbowroom.checking.results import DeviceResult, Tally
-from elbowroom.checking.wording import PURPOSES
-from elbowroom.diagnostics.findings import Trial
-from elbowroom.ui.theme import colours, set_role
-from elbowroom.ui.widgets import tooltip
+from elbowroom.diagnostics.hardware_findings import DeviceTest
+from elbowroom.hardware_check.results import DeviceResult, Tally
+from elbowroom.hardware_check.summary import PURPOSES
+from elbowroom.ui.style.theme import colours, set_role
+from elbowroom.ui.widgets.controls import tooltip
 
 _TALLY = Qt.ItemDataRole.UserRole
 _MOST_ROWS = 5  # in view
@@ -28,7 +28,7 @@ _GAP, _RADIUS = 2, 6
 
 class HeatMap(QTableWidget):
     def __init__(self) -> None:
-        super().__init__(0, len(Trial))
+        super().__init__(0, len(DeviceTest))
         set_role(self, "bare")
         self.setAccessibleName("Failures for each device and test")
         self.setItemDelegate(_Cell(self))
@@ -45,7 +45,7 @@ class HeatMap(QTableWidget):
         self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
         self.verticalHeader().setDefaultSectionSize(2 * self.fontMetrics().height() + 14)
-        for column, trial in enumerate(Trial):
+        for column, trial in enumerate(DeviceTest):
             heading = QTableWidgetItem("\n".join(trial.rsplit(" ", 1)))
             heading.setToolTip(tooltip(PURPOSES[trial]))
             self.setHorizontalHeaderItem(column, heading)
@@ -55,7 +55,7 @@ class HeatMap(QTableWidget):
         self.setRowCount(len(devices))
         self.setVerticalHeaderLabels([device.device for device in devices])
         for row, device in enumerate(devices):
-            for column, trial in enumerate(Trial):
+            for column, trial in enumerate(DeviceTest):
                 if not (item := self.item(row, column)):
                     self.setItem(row, column, item := QTableWidgetItem())
                 tally = device.tests.get(trial, Tally())

@@ -4,15 +4,18 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QPainter, QPainterPath, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.buffers import bytes_by_kind
-from elbowroom.planning.plan import Pool
+from elbowroom.buffers import Buffer, bytes_by_kind, shown_kinds
+from elbowroom.planning.plan import MemoryPool
 from elbowroom.sizes import format_size
-from elbowroom.ui import theme
-from elbowroom.ui.colours import KIND_COLOURS
-from elbowroom.ui.widgets import ElidedLabel, Label, column, row, tooltip
+from elbowroom.ui.style import theme
+from elbowroom.ui.style.colours import KIND_COLOURS
+from elbowroom.ui.widgets.controls import ElidedLabel, Label, column, row, tooltip
 
 _BAR_HEIGHT = 10
 _LIMIT_REACH = 3  # how far the limit's mark stands out of the bar
+_DOT = 7
+_DOT_ROOM = _DOT + 3
+_WIDEST_GAP = 14
 
 
 class PoolBar(QWidget):
@@ -24,7 +27,7 @@ class PoolBar(QWidget):
         self.setLayout(column(row(self._name, self._amount), self._bar, spacing=2))
         self._amount.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
 
-    def show_pool(self, pool: Pool) -> None:
+    def show_pool(self, pool: MemoryPool) -> None:
         amount = f"{format_size(pool.needed_bytes)} of {format_size(pool.limit_bytes)}"
         self._name.setText(pool.label)
         self._amount.setText(amount)
@@ -42,7 +45,7 @@ class PoolBar(QWidget):
 class _Bar(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.pool: Pool | None = None
+        self.pool: MemoryPool | None = None
         self.setFixedHeight(_BAR_HEIGHT + 2 * _LIMIT_REACH)
 
     def paintEvent(self, _: QPaintEvent) -> None:
@@ -75,3 +78,29 @@ class _Bar(QWidget):
                 painter.fillPath(over, QBrush(QColor(colours.danger), Qt.BrushStyle.BDiagPattern))
                 painter.setPen(QPen(QColor(colours.danger), 2))
                 painter.drawLine(QPointF(limit, 0), QPointF(limit, self.height()))
+
+
+class Legend(Label):
+    def __init__(self) -> None:
+        super().__init__(" ", "caption")
+        self.show_kinds(())
+
+    def show_kinds(self, buffers: tuple[Buffer, ...]) -> None:
+        self._kinds = shown_kinds(buffers)
+        self.setAccessibleName("Legend: " + ", ".join(self._kinds))
+        self.update()
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        widths = [_DOT_ROOM + self.fontMetrics().horizontalAdvance(kind) for kind in self._kinds]
+        gap = min(_WIDEST_GAP, (self.width() - sum(widths)) / (len(widths) - 1))
+        left, height = 0.0, self.height()
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            for kind, width in zip(self._kinds, widths, strict=True):
+                painter.setPen(Qt.PenStyle.NoPen)
+                painter.setBrush(QColor(KIND_COLOURS[kind]))
+                painter.drawEllipse(QRectF(left, (height - _DOT + 1) / 2, _DOT, _DOT))
+                painter.setPen(QColor(theme.colours().muted))
+                area = QRectF(left + _DOT_ROOM, 0, width, height)
+                painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, kind)
+                left += width + gap

@@ -4,9 +4,9 @@ from functools import partial
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from elbowroom.engine.kept_speeds import Timing
-from elbowroom.engine.speeds import due_timings
 from elbowroom.planning.plan import Plan
+from elbowroom.runtime.device_speeds import due_timings
+from elbowroom.runtime.speed_cache import Timing
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session
 

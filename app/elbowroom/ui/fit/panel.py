@@ -5,20 +5,19 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QSizePolicy, QWidget
 
-from elbowroom.engine.speeds import kept_expectation, stated_expectation
 from elbowroom.planning.plan import Change, DoesNotFit, Plan
-from elbowroom.ui.fit.bars import PoolBar
+from elbowroom.runtime.device_speeds import kept_expectation, stated_expectation
+from elbowroom.ui.fit.bars import Legend, PoolBar
 from elbowroom.ui.fit.forecast import Forecast
-from elbowroom.ui.fit.legend import Legend
 from elbowroom.ui.fit.machine_picker import MachinePicker
 from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.fields import LineField
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS, SettingSlider
-from elbowroom.ui.icons import Tint
-from elbowroom.ui.points import Points, with_whole_sizes
 from elbowroom.ui.session import Session, State
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import Label, Mark, button, clear, column, frame, row, tooltip
+from elbowroom.ui.style.icons import Tint
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.bullet_list import BulletList, with_whole_sizes
+from elbowroom.ui.widgets.controls import Label, Mark, button, clear, column, frame, row, tooltip
 
 _IN_USE = (State.READY, State.GENERATING)
 _WHAT_IF = "A what-if: load settings that you change now are dropped when you go back."
@@ -40,7 +39,7 @@ class FitPanel(QWidget):
         self._changes: tuple[Change, ...] = ()
         self._change_column = column(spacing=6)
         self._refusal = frame("danger-card", column(self.problems, self._change_column, margin=10))
-        self.notes = Points("caption")
+        self.notes = BulletList("caption")
         self.sliders = {name: SettingSlider(session, what_if, name) for name in SLIDER_SETTINGS}
         self.machines = MachinePicker(session, what_if)
         self.unload_button = button("Unload", session.unload)

@@ -12,9 +12,9 @@ from elbowroom.settings import DEFAULTS, SETTINGS
 from elbowroom.sizes import GIB, MIB
 from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.session import Session
-from elbowroom.ui.text_box import TextBox
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import Label, tooltip
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import Label, tooltip
+from elbowroom.ui.widgets.text_box import TextBox
 
 _EMPTY_THE_LINE = QKeySequence.StandardKey.DeleteCompleteLine
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}

@@ -1,8 +1,8 @@
 """Which settings apply to a model on a machine, and what the automatic ones come to."""
 
-from elbowroom.models.info import ModelInfo
-from elbowroom.planning.placement import has_choice
+from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.plan import Plan
+from elbowroom.planning.tier_placement import has_choice
 from elbowroom.settings import SETTINGS, LoadSettings
 
 

@@ -9,7 +9,7 @@ from elbowroom.ui.form.fields import Field, LineField, TextField, as_text, field
 from elbowroom.ui.form.relevance import applies, resolved
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS
 from elbowroom.ui.session import Session, State
-from elbowroom.ui.widgets import ElidedLabel, Label, button, column, frame, row, tooltip
+from elbowroom.ui.widgets.controls import ElidedLabel, Label, button, column, frame, row, tooltip
 
 Group = type[LoadSettings | ChatSettings]
 

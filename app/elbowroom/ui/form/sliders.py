@@ -3,15 +3,15 @@
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QSlider, QWidget
 
-from elbowroom.models.info import ModelInfo
+from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.plan import Plan
 from elbowroom.settings import SETTINGS
 from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.fields import LineField, as_text, describe
 from elbowroom.ui.form.relevance import applies, resolved
 from elbowroom.ui.session import Session
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import Label, ToolButton, column, row, tooltip
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import Label, ToolButton, column, row, tooltip
 
 SLIDER_SETTINGS = ("context", "gpu_layers")
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 
-from elbowroom.ui import theme
-from elbowroom.ui.widgets import Label
+from elbowroom.ui.style import theme
+from elbowroom.ui.widgets.controls import Label
 
 _UNDERLINE_ROOM = 5
 

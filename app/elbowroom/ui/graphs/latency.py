@@ -3,11 +3,11 @@
 import numpy as np
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
-from elbowroom.ui import theme
 from elbowroom.ui.graphs.figures import Figures
 from elbowroom.ui.graphs.plot import Plot
 from elbowroom.ui.graphs.records import NOT_MEASURED, LatencyRecord, format_duration, round_up
-from elbowroom.ui.widgets import Label, column, row
+from elbowroom.ui.style import theme
+from elbowroom.ui.widgets.controls import Label, column, row
 
 _MOST_POINTS = 512
 _TALLEST_SPIKE = 4  # times p95; anything slower is cut off at the top

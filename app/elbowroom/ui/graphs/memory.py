@@ -5,11 +5,9 @@ import math
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.buffers import Kind, bytes_by_kind, shown_kinds
-from elbowroom.planning.plan import Pool
+from elbowroom.buffers import BufferKind, bytes_by_kind, shown_kinds
+from elbowroom.planning.plan import MemoryPool
 from elbowroom.sizes import GIB, MIB, format_size
-from elbowroom.ui import theme
-from elbowroom.ui.colours import KIND_COLOURS
 from elbowroom.ui.graphs.figures import Figures
 from elbowroom.ui.graphs.plot import Plot, Ticks
 from elbowroom.ui.graphs.records import (
@@ -21,7 +19,9 @@ from elbowroom.ui.graphs.records import (
     measured,
     round_up,
 )
-from elbowroom.ui.widgets import ElidedLabel, column, row
+from elbowroom.ui.style import theme
+from elbowroom.ui.style.colours import KIND_COLOURS
+from elbowroom.ui.widgets.controls import ElidedLabel, column, row
 
 # A limit further above the plan than this would flatten the graph, so the axis breaks below it.
 _FARTHEST_LIMIT = 3
@@ -31,7 +31,7 @@ _CAPTION_SHARE = 0.2  # of the height, in the lowest graph
 class MemoryGraph(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self._pool: Pool | None = None
+        self._pool: MemoryPool | None = None
         self._record = MemoryRecord()
         self._is_far = False
         self._title = ElidedLabel(role="strong")
@@ -40,7 +40,9 @@ class MemoryGraph(QWidget):
         self.plot = Plot(self.describe)
         self.plot.setMinimumHeight(96)
         # Each area reaches down to the axis, so the highest is drawn first.
-        self.areas = {kind: self.plot.add_curve(KIND_COLOURS[kind]) for kind in reversed(Kind)}
+        self.areas = {
+            kind: self.plot.add_curve(KIND_COLOURS[kind]) for kind in reversed(BufferKind)
+        }
         self._planned, self.limit, self._break = (self.plot.add_curve() for _ in range(3))
         self._planned_caption = self.plot.add_caption((0, 1))
         self.limit_caption = self.plot.add_caption((1, 1))
@@ -51,12 +53,12 @@ class MemoryGraph(QWidget):
         theme.current().changed.connect(self._recolour)
         self._recolour()
 
-    def draw(self, pool: Pool, record: MemoryRecord, live: bool) -> None:
+    def draw(self, pool: MemoryPool, record: MemoryRecord, live: bool) -> None:
         new_pool, self._pool, self._record = pool != self._pool, pool, record
         sizes = [measured(sample, pool) for sample in record.samples]
         times = [sample.time - record.start for sample in record.samples]
         tops = [0] * len(sizes)
-        for kind in Kind:
+        for kind in BufferKind:
             tops = [top + each[kind] for top, each in zip(tops, sizes, strict=True)]
             self.areas[kind].show_points(zip(times, tops, strict=True))
         across = _time_ticks(times[-1] if sizes else 0)
@@ -73,7 +75,7 @@ class MemoryGraph(QWidget):
         total = f"{format_size(sum(sizes.values()))} at {format_clock(seconds)}"
         return "\n".join([total, *reversed(lines)])
 
-    def _place_lines(self, pool: Pool, left: float, right: float, top: float) -> None:
+    def _place_lines(self, pool: MemoryPool, left: float, right: float, top: float) -> None:
         needed, limit = pool.needed_bytes, min(pool.limit_bytes, top)
         is_far = self._is_far = pool.limit_bytes > top
         self._planned.show_points([(left, needed), (right, needed)])
@@ -94,8 +96,8 @@ class MemoryGraph(QWidget):
         self._title.setText(pool.label)
         self.plot.setAccessibleName(f"Graph of memory per buffer: {pool.label}")
 
-    def _show_figures(self, pool: Pool, now: dict[Kind, int] | None) -> None:
-        def cells(sizes: dict[Kind, int] | None) -> list[str]:
+    def _show_figures(self, pool: MemoryPool, now: dict[BufferKind, int] | None) -> None:
+        def cells(sizes: dict[BufferKind, int] | None) -> list[str]:
             return [format_size(sizes[k]) if sizes and sizes[k] else NOT_MEASURED for k in kinds]
 
         planned, kinds = bytes_by_kind(pool.buffers), shown_kinds(pool.buffers)
@@ -124,7 +126,7 @@ def _time_ticks(latest: float) -> Ticks:
     return [(time, format_clock(time)) for time in (end - span, end - span / 2, end)]
 
 
-def _size_ticks(pool: Pool, highest: int) -> Ticks:
+def _size_ticks(pool: MemoryPool, highest: int) -> Ticks:
     most = max(pool.needed_bytes, highest, MIB)
     if pool.limit_bytes <= _FARTHEST_LIMIT * most:
         most = max(most, pool.limit_bytes)

@@ -7,16 +7,16 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
-from elbowroom.chat.events import Text
-from elbowroom.devices.live import MemorySample
-from elbowroom.engine.speeds import kept_expectation
-from elbowroom.planning.plan import Plan, Pool
+from elbowroom.chat.events import Generated
+from elbowroom.devices.pressure import MemorySample
+from elbowroom.planning.plan import MemoryPool, Plan
+from elbowroom.runtime.device_speeds import kept_expectation
 from elbowroom.sizes import MIB
 from elbowroom.ui.background import Background
 from elbowroom.ui.graphs.records import LatencyRecord, MemoryRecord
-from elbowroom.ui.progress_bar import ProgressBar
 from elbowroom.ui.session import Session, State
-from elbowroom.ui.widgets import ElidedLabel, Label, Scroller, column, frame, row, tooltip
+from elbowroom.ui.widgets.controls import ElidedLabel, Label, Scroller, column, frame, row, tooltip
+from elbowroom.ui.widgets.progress import ProgressBar
 
 if TYPE_CHECKING:
     from elbowroom.ui.graphs.latency import LatencyGraph
@@ -113,7 +113,7 @@ class Monitor(QWidget):
         self.latency = LatencyRecord()
         self._latency_is_stale = True
 
-    def _add_latencies(self, text: Text) -> None:
+    def _add_latencies(self, text: Generated) -> None:
         self.latency.add(text.latencies)
         self.latency.together.extend(text.together or [1] * len(text.latencies))
         self._latency_is_stale = True
@@ -198,7 +198,7 @@ class Monitor(QWidget):
         self.warning.setText(sample.warning if sample else "")
         self._warning_card.setVisible(bool(self.warning.text()))
 
-    def _pools_in_use(self, plan: Plan) -> list[Pool]:
+    def _pools_in_use(self, plan: Plan) -> list[MemoryPool]:
         """A tier that pages have strayed into is shown too."""
         latest = self.memory.samples[-1].on_tiers if self.memory.samples else ()
         holding = {buffer.device for buffer in latest if buffer.bytes > _STRAY_BYTES}

@@ -8,8 +8,8 @@ from PySide6.QtCore import QEvent, QPointF, Qt
 from PySide6.QtGui import QColor, QFont, QGuiApplication, QMouseEvent, QPainterPath, QPen, QPolygonF
 from PySide6.QtWidgets import QGraphicsItem, QGraphicsPathItem, QToolTip, QWidget
 
-from elbowroom.ui import theme
-from elbowroom.ui.widgets import column, tooltip
+from elbowroom.ui.style import theme
+from elbowroom.ui.widgets.controls import column, tooltip
 
 Ticks = list[tuple[float, str]]
 

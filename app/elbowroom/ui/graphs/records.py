@@ -6,9 +6,9 @@ from bisect import bisect_right, insort
 from collections import deque
 from collections.abc import Iterable
 
-from elbowroom.buffers import Buffer, Kind, bytes_by_kind
-from elbowroom.devices.live import MemorySample
-from elbowroom.planning.plan import Pool
+from elbowroom.buffers import Buffer, BufferKind, bytes_by_kind
+from elbowroom.devices.pressure import MemorySample
+from elbowroom.planning.plan import MemoryPool
 from elbowroom.sizes import MIB
 
 SPAN_S = 300  # of memory history
@@ -16,7 +16,7 @@ FIRST_SPAN_S = 10
 NOT_MEASURED = "\N{EN DASH}"
 
 
-def measured(sample: MemorySample, pool: Pool) -> dict[Kind, int]:
+def measured(sample: MemorySample, pool: MemoryPool) -> dict[BufferKind, int]:
     return bytes_by_kind(buffer for buffer in _all(sample) if buffer.device in pool.members)
 
 

@@ -2,11 +2,11 @@
 
 from PySide6.QtWidgets import QLineEdit, QWidget
 
-from elbowroom.models.hub_token import hub_endpoint, save_token
-from elbowroom.ui.dialogs import NameDialog
-from elbowroom.ui.file_dialog import ask_for_file
+from elbowroom.models.hub.access_token import hub_endpoint, save_token
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets import button
+from elbowroom.ui.widgets.controls import button
+from elbowroom.ui.widgets.dialogs import NameDialog
+from elbowroom.ui.widgets.file_dialog import ask_for_file
 
 
 def ask_for_model(parent: QWidget, session: Session) -> None:

@@ -3,9 +3,9 @@
 from PySide6.QtWidgets import QFrame, QWidget
 
 from elbowroom.ui.library.downloads import Downloads, Transfer
-from elbowroom.ui.progress_bar import ProgressBar
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import ElidedLabel, Label, button, column, row
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import ElidedLabel, Label, button, column, row
+from elbowroom.ui.widgets.progress import ProgressBar
 
 _STEPS = 1000
 

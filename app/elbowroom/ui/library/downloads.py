@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import QObject, Signal
 
 from elbowroom.errors import UserError
-from elbowroom.models.catalogue import Entry
-from elbowroom.models.shards import model_stem
-from elbowroom.models.starter import STARTER, ensure_starter, starter_path
+from elbowroom.models.gguf.file_names import model_stem
+from elbowroom.models.hub.catalogue import CatalogueEntry
+from elbowroom.models.hub.starter import STARTER, ensure_starter, starter_path
 from elbowroom.progress import Cancel, OnProgress, Progress
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import format_size
 from elbowroom.ui.background import Background
-from elbowroom.ui.library.spare_runner import SpareRunner
-from elbowroom.ui.rate import Rate
+from elbowroom.ui.library.background_planner import SpareRunner
 from elbowroom.ui.session import Session
+from elbowroom.ui.widgets.progress import Rate
 
 if TYPE_CHECKING:
-    from elbowroom.models.offers import Offer
+    from elbowroom.models.hub.repository_models import HubModel
 
 # The HTTP client is imported inside each job: on the UI thread it would be felt.
 
@@ -32,7 +32,7 @@ class Transfer:
     key: str
     title: str
     resume: Callable[[], None]
-    offer: "Offer | None" = None
+    offer: "HubModel | None" = None
     progress: Progress = field(default_factory=lambda: Progress("Connecting", 0, 0))
     error: UserError | None = None
     cancel: Cancel | None = None  # while it runs
@@ -73,12 +73,12 @@ class Downloads(QObject):
     def restore(self) -> None:
         """Lists what earlier runs left unfinished. Nothing resumes unasked."""
 
-        def work(_: Cancel) -> "list[tuple[Offer, int]]":
-            from elbowroom.models.pulls import arrived_bytes, unfinished
+        def work(_: Cancel) -> "list[tuple[HubModel, int]]":
+            from elbowroom.models.hub.pulls import arrived_bytes, unfinished
 
             return [(offer, arrived_bytes(offer)) for offer in unfinished()]
 
-        def show(found: "list[tuple[Offer, int]]") -> None:
+        def show(found: "list[tuple[HubModel, int]]") -> None:
             for offer, arrived in found:
                 transfer = self._transfer_of(offer)
                 transfer.progress = Progress("", arrived, offer.size, "bytes")
@@ -93,22 +93,22 @@ class Downloads(QObject):
         transfer = Transfer(str(starter_path()), STARTER.name, self.get_starter)
         self._run(transfer, partial(ensure_starter, self._session.runner.import_safetensors))
 
-    def get_offer(self, offer: "Offer") -> None:
+    def get_offer(self, offer: "HubModel") -> None:
         def work(on_progress: OnProgress, cancel: Cancel) -> Path:
-            from elbowroom.models.pulls import pull
+            from elbowroom.models.hub.pulls import pull
 
             return pull(offer, on_progress, cancel)
 
         self._run(self._transfer_of(offer), work)
 
-    def get_entry(self, entry: Entry, settings: LoadSettings) -> None:
+    def get_entry(self, entry: CatalogueEntry, settings: LoadSettings) -> None:
         """The catalogue's advice rests on size alone, so the real check comes first."""
         key = transfer_key(entry.repository, entry.file)
         transfer = Transfer(key, model_stem(entry.file), partial(self.get_entry, entry, settings))
         transfer.advance(Progress("Checking the fit", 0, 0))
         machine = self._session.runner.machine
 
-        def checked(offer: "Offer") -> None:
+        def checked(offer: "HubModel") -> None:
             paused, transfer.cancel = transfer.cancel and transfer.cancel.is_set(), None
             if paused:
                 self.changed.emit()
@@ -116,8 +116,8 @@ class Downloads(QObject):
                 del self.transfers[key]
                 self.get_offer(offer)
 
-        def work(runner: Runner, cancel: Cancel) -> "Offer":
-            from elbowroom.planning.preview import checked_entry
+        def work(runner: Runner, cancel: Cancel) -> "HubModel":
+            from elbowroom.runtime.hub_preview import checked_entry
 
             return checked_entry(entry, machine(), settings, runner.plan, cancel)
 
@@ -134,7 +134,7 @@ class Downloads(QObject):
         """Of a transfer that is not running. Deletes what has arrived."""
 
         def work(cancel: Cancel) -> None:
-            from elbowroom.models import pulls
+            from elbowroom.models.hub import pulls
 
             if transfer.offer:
                 pulls.discard(transfer.offer, lambda _: None, cancel)
@@ -145,7 +145,7 @@ class Downloads(QObject):
         self._jobs.start(work, failed=lambda error: self._session.notice.emit(str(error)))
         self.changed.emit()
 
-    def _transfer_of(self, offer: "Offer") -> Transfer:
+    def _transfer_of(self, offer: "HubModel") -> Transfer:
         key = transfer_key(offer.repository, offer.names[0])
         return Transfer(key, offer.title, partial(self.get_offer, offer), offer)
 

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QWidget
 
 from elbowroom.devices.machine import Machine
 from elbowroom.errors import UserError
-from elbowroom.models.catalogue import Entry, catalogue
-from elbowroom.models.reference import Reference, parse_reference
+from elbowroom.models.hub.catalogue import CatalogueEntry, catalogue
+from elbowroom.models.hub.reference import Reference, parse_reference
 from elbowroom.planning.recommend import best_entry
 from elbowroom.progress import Cancel
 from elbowroom.sizes import format_size
@@ -19,13 +19,13 @@ from elbowroom.ui.library.dialogs import TokenDialog
 from elbowroom.ui.library.model_rows import SearchField
 from elbowroom.ui.library.repository import RepositoryView
 from elbowroom.ui.library.rows import Row, RowList
-from elbowroom.ui.library.shelf import shelf_of
+from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets import Label, button, column, row
+from elbowroom.ui.widgets.controls import Label, button, column, row
 
 
 @dataclass(frozen=True)
-class Result:
+class SearchResult:
     reference: Reference
     row: Row
 
@@ -37,12 +37,14 @@ class HubBrowser(QWidget):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._session, self._shelf = session, shelf_of(session)
+        self._session, self._library = session, library_of(session)
         self._searches = Background(self, "latest")
         self._machine = Background(self, "latest")
-        self._best: Entry | None = None
+        self._best: CatalogueEntry | None = None
         self._searched = ""
-        self.results: RowList[Result] = RowList("Models to download", lambda result: result.row)
+        self.results: RowList[SearchResult] = RowList(
+            "Models to download", lambda result: result.row
+        )
         self.search = SearchField(
             "Search Hugging Face, or paste a repository or link", self.results
         )
@@ -72,7 +74,7 @@ class HubBrowser(QWidget):
         self._machine.start(lambda _: self._session.runner.machine(), self._recommend)
 
     def _recommend(self, machine: Machine) -> None:
-        self._best = best_entry(catalogue(), machine, self._shelf.fit_settings.memory_limit)
+        self._best = best_entry(catalogue(), machine, self._library.fit_settings.memory_limit)
         self._typed()
 
     def _typed(self) -> None:
@@ -84,13 +86,13 @@ class HubBrowser(QWidget):
             self._caption.setText("Good places to start")
             self.results.show_items(results, best)
 
-    def _from_catalogue(self, entry: Entry) -> Result:
+    def _from_catalogue(self, entry: CatalogueEntry) -> SearchResult:
         detail = f"{entry.maker} · {entry.licence} · {entry.about}"
         badge = "Best for this machine" if entry == self._best else ""
         shown = Row(
             entry.title, detail, format_size(entry.size), badge=badge, hint=entry.repository
         )
-        return Result(Reference(entry.repository, entry.file), shown)
+        return SearchResult(Reference(entry.repository, entry.file), shown)
 
     def _entered(self) -> None:
         if self.search.text().strip() == self._searched and self.results.current:
@@ -116,7 +118,7 @@ class HubBrowser(QWidget):
             lambda error: self._show_results("", [], str(error)),
         )
 
-    def _show_results(self, words: str, results: list[Result], placeholder: str) -> None:
+    def _show_results(self, words: str, results: list[SearchResult], placeholder: str) -> None:
         self._searches.cancel()
         self._searched = words
         self._caption.setText("Repositories, the most downloaded first" if results else "")
@@ -147,8 +149,8 @@ class HubBrowser(QWidget):
         dialog.open()
 
 
-def _search_hub(words: str, cancel: Cancel) -> list[Result]:
-    from elbowroom.models.hub import Hub
+def _search_hub(words: str, cancel: Cancel) -> list[SearchResult]:
+    from elbowroom.models.hub.client import Hub
 
     with Hub() as hub:
         found = hub.search(words, cancel)
@@ -156,5 +158,5 @@ def _search_hub(words: str, cancel: Cancel) -> list[Result]:
     for repository in found:
         owner, _, name = repository.name.rpartition("/")
         row = Row(name, owner, f"{repository.downloads:,} downloads", hint=repository.name)
-        results.append(Result(Reference(repository.name), row))
+        results.append(SearchResult(Reference(repository.name), row))
     return results

@@ -7,20 +7,28 @@ from PySide6.QtCore import Qt, QUrl, Signal
 from PySide6.QtGui import QDesktopServices, QKeySequence, QShortcut
 from PySide6.QtWidgets import QComboBox, QMenu, QWidget
 
-from elbowroom.models import library
-from elbowroom.models.library import Model
-from elbowroom.models.places import Source
+from elbowroom.models.library import collection
+from elbowroom.models.library.collection import LibraryModel
+from elbowroom.models.library.folders import SourceApp
 from elbowroom.sizes import format_size
-from elbowroom.ui.dialogs import Dialog
-from elbowroom.ui.file_dialog import ask_for_folder
 from elbowroom.ui.library.dialogs import ask_for_model
 from elbowroom.ui.library.model_rows import SearchField, model_row, narrowed
 from elbowroom.ui.library.rows import RowList
-from elbowroom.ui.library.shelf import shelf_of
+from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets import ElidedLabel, Label, button, column, frame, row, without_mnemonic
+from elbowroom.ui.widgets.controls import (
+    ElidedLabel,
+    Label,
+    button,
+    column,
+    frame,
+    row,
+    without_mnemonic,
+)
+from elbowroom.ui.widgets.dialogs import Dialog
+from elbowroom.ui.widgets.file_dialog import ask_for_folder
 
-_ORDERS: dict[str, Callable[[Model], int]] = {
+_ORDERS: dict[str, Callable[[LibraryModel], int]] = {
     "By name": lambda _: 0,
     "Newest first": lambda model: -model.modified_ns,
     "Largest first": lambda model: -model.size,
@@ -36,8 +44,8 @@ class Installed(QWidget):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._session, self._shelf = session, shelf_of(session)
-        self.rows = RowList("Models on this machine", partial(model_row, self._shelf, session))
+        self._session, self._library = session, library_of(session)
+        self.rows = RowList("Models on this machine", partial(model_row, self._library, session))
         self.search = SearchField("Search your models", self.rows)
         self.order = QComboBox()
         self.order.setAccessibleName("Order")
@@ -55,8 +63,8 @@ class Installed(QWidget):
         self.rows.moved.connect(self._show_current)
         self.rows.entered_row.connect(self._choose)
         self.folders.aboutToShow.connect(self._fill_folders)
-        self._shelf.listed.connect(self._list)
-        self._shelf.learned.connect(self._show_current)
+        self._library.listed.connect(self._list)
+        self._library.learned.connect(self._show_current)
         delete = QShortcut(QKeySequence.StandardKey.Delete, self.rows)
         delete.setContext(Qt.ShortcutContext.WidgetShortcut)
         delete.activated.connect(self._remove)
@@ -75,12 +83,16 @@ class Installed(QWidget):
         self.setLayout(column(tools, self.problems, self.rows, self._footer, spacing=10))
 
     def _list(self) -> None:
-        shelf, before = self._shelf, self.rows.current
-        models = narrowed(shelf, shelf.models, self.search.text())
+        library, before = self._library, self.rows.current
+        models = narrowed(library, library.models, self.search.text())
         models.sort(key=_ORDERS[self.order.currentText()])
-        self.problems.show_text("\n".join(shelf.listing.problems) if shelf.listing else "")
+        self.problems.show_text("\n".join(library.listing.problems) if library.listing else "")
         self.rows.placeholder = (
-            "No model matches." if shelf.models else _NOTHING_YET if shelf.listing else "Looking…"
+            "No model matches."
+            if library.models
+            else _NOTHING_YET
+            if library.listing
+            else "Looking…"
         )
         path = before.path if before else self._session.model
         self.rows.show_items(models, next((m for m in models if m.path == path), None))
@@ -90,11 +102,11 @@ class Installed(QWidget):
         model = self.rows.current
         self._footer.setVisible(model is not None)
         if model:
-            fit = self._shelf.fit(model) if self.isVisible() else None
+            fit = self._library.fit(model) if self.isVisible() else None
             self.verdict.setText(fit.explanation if fit else "Checking the fit…")
             self._path.setText(str(model.path))
-            self.remove.setText("Delete…" if model.source == Source.OWN else "Take off the list")
-            self.remove.setVisible(model.source in (Source.OWN, Source.OPENED))
+            self.remove.setText("Delete…" if model.source == SourceApp.OWN else "Take off the list")
+            self.remove.setVisible(model.source in (SourceApp.OWN, SourceApp.OPENED))
 
     def _choose(self) -> None:
         if model := self.rows.current:
@@ -107,15 +119,15 @@ class Installed(QWidget):
 
     def _remove(self) -> None:
         model = self.rows.current
-        if model and model.source == Source.OPENED:
-            self._shelf.change(partial(library.forget, model.path))
-        elif model and model.source == Source.OWN:
+        if model and model.source == SourceApp.OPENED:
+            self._library.change(partial(collection.forget, model.path))
+        elif model and model.source == SourceApp.OWN:
             text = f"Its file is deleted from the disk, which frees {format_size(model.size)}."
             delete = partial(self._delete, model)
-            question = f"Delete {self._shelf.title(model)}?"
+            question = f"Delete {self._library.title(model)}?"
             Dialog(self, question, text, "Delete", delete, "danger").open()
 
-    def _delete(self, model: Model) -> None:
+    def _delete(self, model: LibraryModel) -> None:
         session = self._session
         loaded = session.loaded
 
@@ -123,30 +135,30 @@ class Installed(QWidget):
             # Its room is not freed while it is mapped, and Windows would refuse.
             if loaded and loaded.model.path == model.path:
                 session.runner.unload()
-            library.delete(model.path)
+            collection.delete(model.path)
 
         def deleted() -> None:
             session.choose_model(None if session.model == model.path else session.model)
 
         if session.model == model.path:
             session.stop()  # A load that is under way would keep the file open.
-        self._shelf.change(work, deleted)
+        self._library.change(work, deleted)
 
     def _fill_folders(self) -> None:
-        shelf = self._shelf
+        library = self._library
         self.folders.clear()
         self.folders.addAction(
             "Add a folder…",
             lambda: ask_for_folder(
                 self,
                 "Add a folder of models",
-                lambda path: shelf.change(partial(library.add_folder, path)),
+                lambda path: library.change(partial(collection.add_folder, path)),
             ),
         )
         self.folders.addAction("Open a GGUF file…", lambda: ask_for_model(self, self._session))
         self.folders.addSeparator()
-        for folder in shelf.listing.folders if shelf.listing else ():
+        for folder in library.listing.folders if library.listing else ():
             self.folders.addAction(
                 without_mnemonic(f"Stop looking in {folder}"),
-                partial(shelf.change, partial(library.remove_folder, folder)),
+                partial(library.change, partial(collection.remove_folder, folder)),
             )

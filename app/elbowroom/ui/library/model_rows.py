@@ -7,14 +7,14 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QLineEdit
 
-from elbowroom.models.details import format_parameters
-from elbowroom.models.library import Model
+from elbowroom.models.library.collection import LibraryModel
+from elbowroom.models.library.header_cache import format_parameters
 from elbowroom.planning.recommend import Fit
 from elbowroom.sizes import format_size
-from elbowroom.ui.icons import icon
 from elbowroom.ui.library.rows import Row, RowList, Tone
-from elbowroom.ui.library.shelf import Shelf
+from elbowroom.ui.library.state import LibraryState
 from elbowroom.ui.session import Session
+from elbowroom.ui.style.icons import icon
 
 _STEPS: dict[int, int] = {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}
 
@@ -25,8 +25,10 @@ def tone_of(fit: Fit | None) -> Tone:
     return "danger" if fit.is_refusal else "good" if fit.kind in ("gpu", "cpu") else "warning"
 
 
-def model_row(shelf: Shelf, session: Session, model: Model, brief: bool = False) -> Row:
-    details, fit = shelf.details.get(model.path), shelf.fit(model)
+def model_row(
+    library: LibraryState, session: Session, model: LibraryModel, brief: bool = False
+) -> Row:
+    details, fit = library.details.get(model.path), library.fit(model)
     facts = [format_size(model.size)]
     if info := details and details.info:
         facts.append(info.quantisation)
@@ -35,7 +37,7 @@ def model_row(shelf: Shelf, session: Session, model: Model, brief: bool = False)
             facts.append(f"{info.trained_context:,} context" if info.trained_context else "")
         facts.append("" if info.can_chat else "cannot chat")
     return Row(
-        shelf.title(model),
+        library.title(model),
         " · ".join(filter(None, [*facts, model.source])),
         fit.label if fit else "Checking…",
         tone_of(fit),
@@ -44,13 +46,15 @@ def model_row(shelf: Shelf, session: Session, model: Model, brief: bool = False)
     )
 
 
-def narrowed(shelf: Shelf, models: Sequence[Model], text: str) -> list[Model]:
+def narrowed(
+    library: LibraryState, models: Sequence[LibraryModel], text: str
+) -> list[LibraryModel]:
     """Those whose name, source or quantisation holds every word."""
 
-    def words_of(model: Model) -> str:
-        info = (details := shelf.details.get(model.path)) and details.info
+    def words_of(model: LibraryModel) -> str:
+        info = (details := library.details.get(model.path)) and details.info
         quantisation = info.quantisation if info else ""
-        return f"{shelf.title(model)} {model.name} {model.source} {quantisation}"
+        return f"{library.title(model)} {model.name} {model.source} {quantisation}"
 
     words = text.casefold().split()
     return [m for m in models if all(word in words_of(m).casefold() for word in words)]

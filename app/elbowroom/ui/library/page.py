@@ -9,10 +9,10 @@ from elbowroom.sizes import format_size
 from elbowroom.ui.library.download_list import DownloadList
 from elbowroom.ui.library.hub_browser import HubBrowser
 from elbowroom.ui.library.installed import Installed
-from elbowroom.ui.library.shelf import shelf_of
+from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import Label, centred, column, row, rule
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import Label, centred, column, row, rule
 
 _WIDEST = 920
 
@@ -23,9 +23,9 @@ class LibraryPage(QFrame):
     def __init__(self, session: Session) -> None:
         super().__init__()
         set_role(self, "page")
-        self._shelf = shelf_of(session)
+        self._library = library_of(session)
         self.installed, self.hub = Installed(session), HubBrowser(session)
-        self.downloads = DownloadList(self._shelf.downloads, self)
+        self.downloads = DownloadList(self._library.downloads, self)
         self._total = Label(role="muted")
         self._tabs, self._pages = QTabBar(), QStackedWidget()
         self._tabs.setAccessibleName("Models")
@@ -42,7 +42,7 @@ class LibraryPage(QFrame):
         self.setLayout(centred(content, _WIDEST, margin=22))
         self.setFocusProxy(self.installed)
         self._tabs.currentChanged.connect(self._turn_to)
-        self._shelf.listed.connect(self._show_total)
+        self._library.listed.connect(self._show_total)
 
     def show_hub(self) -> None:
         self._tabs.setCurrentIndex(self._pages.indexOf(self.hub))
@@ -50,15 +50,15 @@ class LibraryPage(QFrame):
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
-        self._shelf.refresh()
-        self._shelf.downloads.restore()
+        self._library.refresh()
+        self._library.downloads.restore()
 
     def _turn_to(self, index: int) -> None:
         self._pages.setCurrentIndex(index)
         self.setFocusProxy(self.hub if index else self.installed)
 
     def _show_total(self) -> None:
-        models = self._shelf.models
+        models = self._library.models
         count = counted(len(models), "model")
         size = format_size(sum(model.size for model in models))
         self._total.setText(f"{count} · {size}" if models else "")

@@ -6,15 +6,15 @@ from PySide6.QtCore import QRect, QSize, Qt, Signal
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QPushButton, QSizePolicy
 
-from elbowroom.models.scan import is_ollama_blob, title_of
-from elbowroom.ui.icons import icon
+from elbowroom.models.library.scan import is_ollama_blob, title_of
 from elbowroom.ui.library.titles import shown_title
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets import tooltip
+from elbowroom.ui.style.icons import icon
+from elbowroom.ui.widgets.controls import tooltip
 
 if TYPE_CHECKING:
-    from elbowroom.ui.library.picker_list import ModelPopup
-    from elbowroom.ui.library.shelf import Shelf
+    from elbowroom.ui.library.picker_popup import ModelPopup
+    from elbowroom.ui.library.state import LibraryState
 
 _WIDEST = 340
 _INSET, _CARET = 12, 12
@@ -26,7 +26,7 @@ class ModelPicker(QPushButton):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
-        self._shelf: Shelf | None = None
+        self._library: LibraryState | None = None
         self.title = ""
         self.popup: ModelPopup | None = None
         self.setAutoDefault(True)
@@ -37,7 +37,7 @@ class ModelPicker(QPushButton):
         self._show_model()
 
     def open_list(self) -> None:
-        from elbowroom.ui.library.picker_list import ModelPopup
+        from elbowroom.ui.library.picker_popup import ModelPopup
 
         self.popup = self.popup or ModelPopup(self, self._session)
         self.popup.drop_down()
@@ -66,20 +66,20 @@ class ModelPicker(QPushButton):
 
     def _show_model(self) -> None:
         path, info = self._session.model, self._session.info
-        if info and not self._shelf:
-            from elbowroom.ui.library.shelf import shelf_of
+        if info and not self._library:
+            from elbowroom.ui.library.state import library_of
 
             # From here on, each model that is opened joins the library.
-            self._shelf = shelf_of(self._session)
-            self._shelf.listed.connect(self._show_model)
+            self._library = library_of(self._session)
+            self._library.listed.connect(self._show_model)
         if path is None:
             self.title = "Choose a model"
         elif is_ollama_blob(path):
-            models = self._shelf.models if self._shelf else []
+            models = self._library.models if self._library else []
             titles = (model.title for model in models if model.path == path)
             self.title = next(titles, info.name if info else "Ollama model")
-            if self._shelf and not self._shelf.listing:
-                self._shelf.refresh()
+            if self._library and not self._library.listing:
+                self._library.refresh()
         else:
             self.title = shown_title(title_of(path), path, info)
         self.setAccessibleName(f"Model: {self.title}" if path else self.title)

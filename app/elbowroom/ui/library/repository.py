@@ -9,25 +9,33 @@ from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.errors import UserError
-from elbowroom.models.file_names import nominal_bits
-from elbowroom.models.library import Model
-from elbowroom.models.offers import Offer, matching
-from elbowroom.models.reference import Reference
+from elbowroom.models.gguf.file_names import nominal_bits
+from elbowroom.models.hub.reference import Reference
+from elbowroom.models.hub.repository_models import HubModel, matching
+from elbowroom.models.library.collection import LibraryModel
 from elbowroom.paths import models_folder
 from elbowroom.planning.recommend import Fit, best_offer, usual_offer
 from elbowroom.progress import Cancel
-from elbowroom.runner import Runner
+from elbowroom.runtime.model_pool import Runner
 from elbowroom.sizes import format_size
 from elbowroom.ui.library.downloads import transfer_key
 from elbowroom.ui.library.model_rows import tone_of
 from elbowroom.ui.library.rows import Row, RowList
-from elbowroom.ui.library.shelf import shelf_of
+from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import ElidedLabel, Label, button, column, frame, icon_button, row
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import (
+    ElidedLabel,
+    Label,
+    button,
+    column,
+    frame,
+    icon_button,
+    row,
+)
 
 if TYPE_CHECKING:
-    from elbowroom.planning.preview import Preview
+    from elbowroom.runtime.hub_preview import RepositoryPreview
 
 T = TypeVar("T")
 
@@ -52,12 +60,12 @@ class RepositoryView(QWidget):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._session, self._shelf = session, shelf_of(session)
+        self._session, self._library = session, library_of(session)
         self._reference = Reference("")
-        self._preview: Preview | None = None
+        self._preview: RepositoryPreview | None = None
         self._job: Cancel | None = None
-        self._suggested: Offer | None = None  # selected by us, until the user moves
-        self.best: Offer | None = None
+        self._suggested: HubModel | None = None  # selected by us, until the user moves
+        self.best: HubModel | None = None
         self.title = ElidedLabel(role="heading")
         self.offers = RowList("Quantisations", self._row_of)
         self.verdict = Label(wrap=True)
@@ -71,8 +79,8 @@ class RepositoryView(QWidget):
         self.setFocusProxy(self.offers)
         self.offers.moved.connect(self._update)
         self.offers.entered_row.connect(self.action.click)
-        self._shelf.listed.connect(self._update)
-        self._shelf.downloads.changed.connect(self._update)
+        self._library.listed.connect(self._update)
+        self._library.downloads.changed.connect(self._update)
         back = QShortcut(QKeySequence.StandardKey.Back, self)
         back.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
         back.activated.connect(self._leave)
@@ -83,12 +91,12 @@ class RepositoryView(QWidget):
         self.reload()
 
     def reload(self) -> None:
-        reference, settings = self._reference, self._shelf.fit_settings
+        reference, settings = self._reference, self._library.fit_settings
 
-        def work(_: Runner, cancel: Cancel) -> "tuple[Preview, list[Offer]]":
-            from elbowroom.planning.preview import Preview
+        def work(_: Runner, cancel: Cancel) -> "tuple[RepositoryPreview, list[HubModel]]":
+            from elbowroom.runtime.hub_preview import RepositoryPreview
 
-            preview = Preview(reference, self._session.runner.machine(), settings, cancel)
+            preview = RepositoryPreview(reference, self._session.runner.machine(), settings, cancel)
             return preview, matching(preview.offers, reference.wanted)
 
         self._clear("Listing its files…")
@@ -111,17 +119,17 @@ class RepositoryView(QWidget):
                 self._job = None
                 then(outcome)
 
-        job = self._job = self._shelf.spare.use(
+        job = self._job = self._library.spare.use(
             work, partial(finish, done), partial(finish, self._failed)
         )
 
-    def _listed(self, preview: "Preview", wanted: list[Offer]) -> None:
+    def _listed(self, preview: "RepositoryPreview", wanted: list[HubModel]) -> None:
         usual = usual_offer(wanted)
 
-        def work(runner: Runner, cancel: Cancel) -> Offer | None:
-            def fit_of(offer: Offer) -> Fit:
+        def work(runner: Runner, cancel: Cancel) -> HubModel | None:
+            def fit_of(offer: HubModel) -> Fit:
                 fit = preview.fit(offer, runner.plan, cancel)
-                self._shelf.spare.post(self._update)
+                self._library.spare.post(self._update)
                 return fit
 
             fit_of(usual)
@@ -132,14 +140,14 @@ class RepositoryView(QWidget):
         self._start(work, self._found_best)
         self.offers.show_items(preview.offers, usual)
 
-    def _found_best(self, best: Offer | None) -> None:
+    def _found_best(self, best: HubModel | None) -> None:
         self.best = best
         if best and self.offers.current == self._suggested:
             self.offers.select(best)
         self._update()
 
     def _failed(self, error: UserError) -> None:
-        from elbowroom.models.connection import NeedsToken
+        from elbowroom.models.hub.connection import NeedsToken
 
         self._clear("")
         self.verdict.setText(str(error))
@@ -176,7 +184,7 @@ class RepositoryView(QWidget):
         self._token.hide()
         self._footer.show()
 
-    def _row_of(self, offer: Offer) -> Row:
+    def _row_of(self, offer: HubModel) -> Row:
         fit = self._preview.fits.get(offer) if self._preview else None
         bits = nominal_bits(offer.quantisation)
         facts = (
@@ -195,14 +203,14 @@ class RepositoryView(QWidget):
             hint=offer.names[0],
         )
 
-    def _downloaded(self, offer: Offer) -> Model | None:
+    def _downloaded(self, offer: HubModel) -> LibraryModel | None:
         path = models_folder() / offer.repository / offer.names[0]
-        same_size = (model for model in self._shelf.models if model.size == offer.size)
+        same_size = (model for model in self._library.models if model.size == offer.size)
         return next((model for model in same_size if model.path == path), None)
 
-    def _is_downloading(self, offer: Offer) -> bool:
+    def _is_downloading(self, offer: HubModel) -> bool:
         key = transfer_key(offer.repository, offer.names[0])
-        transfer = self._shelf.downloads.transfers.get(key)
+        transfer = self._library.downloads.transfers.get(key)
         return bool(transfer and transfer.cancel)
 
     def _act(self) -> None:
@@ -212,4 +220,4 @@ class RepositoryView(QWidget):
             self._session.choose_model(model.path)
             self.model_chosen.emit()
         else:
-            self._shelf.downloads.get_offer(offer)
+            self._library.downloads.get_offer(offer)

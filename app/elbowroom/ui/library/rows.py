@@ -16,8 +16,8 @@ from PySide6.QtCore import (
 from PySide6.QtGui import QColor, QFont, QFontMetrics, QKeyEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from elbowroom.ui.theme import colours, set_role
-from elbowroom.ui.widgets import tooltip
+from elbowroom.ui.style.theme import colours, set_role
+from elbowroom.ui.widgets.controls import tooltip
 
 T = TypeVar("T")
 Index = QModelIndex | QPersistentModelIndex

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from elbowroom.models.info import ModelInfo
-from elbowroom.models.scan import title_of
-from elbowroom.models.shards import model_stem
+from elbowroom.models.gguf.file_names import model_stem
+from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.models.library.scan import title_of
 
 
 def shown_title(title: str, path: Path, info: ModelInfo | None) -> str:

@@ -8,9 +8,9 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
 from elbowroom.devices.machine import Machine
-from elbowroom.models.catalogue import Entry, catalogue
-from elbowroom.models.library import Model
-from elbowroom.models.starter import STARTER, starter_path
+from elbowroom.models.hub.catalogue import CatalogueEntry, catalogue
+from elbowroom.models.hub.starter import STARTER, starter_path
+from elbowroom.models.library.collection import LibraryModel
 from elbowroom.planning.recommend import best_entry
 from elbowroom.sizes import format_size
 from elbowroom.ui.background import Background
@@ -19,10 +19,10 @@ from elbowroom.ui.library.download_list import DownloadList
 from elbowroom.ui.library.downloads import transfer_key
 from elbowroom.ui.library.model_rows import model_row
 from elbowroom.ui.library.rows import RowList
-from elbowroom.ui.library.shelf import shelf_of
+from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import Label, button, centred, column, frame, row, tooltip
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import Label, button, centred, column, frame, row, tooltip
 
 _WIDEST = 560
 _ROWS = 4
@@ -33,32 +33,32 @@ class Welcome(QScrollArea):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._session, self._shelf = session, shelf_of(session)
+        self._session, self._library = session, library_of(session)
         self._background = Background(self, "latest")
-        self._entry: Entry | None = None
+        self._entry: CatalogueEntry | None = None
         self._lead = Label("Choose a model to start.", "muted", wrap=True)
         self.found = RowList(
-            "Models on this machine", partial(model_row, self._shelf, session, brief=True)
+            "Models on this machine", partial(model_row, self._library, session, brief=True)
         )
         self._found_card = frame("card", column(self.found, margin=5))
         self.recommended = Suggestion("Best for this machine", self._get_recommended)
         self.starter = Suggestion(
-            "Quick start: the starter model", self._shelf.downloads.get_starter
+            "Quick start: the starter model", self._library.downloads.get_starter
         )
         self.starter.describe(
             "SmolLM2 360M", "Tiny and simple, and runs on anything.", STARTER.download_bytes
         )
         self.starter.button.setAccessibleName("Download the starter")
-        self.downloads = DownloadList(self._shelf.downloads, self)
+        self.downloads = DownloadList(self._library.downloads, self)
         self.open_button = button(
             "Open a GGUF file…", lambda: ask_for_model(self, session), "", "folder-open"
         )
         self._lay_out()
         self.found.clicked.connect(self._choose)
         self.found.entered_row.connect(self._choose)
-        self._shelf.listed.connect(self._listed)
-        self._shelf.learned.connect(self._listed)
-        self._shelf.downloads.changed.connect(self._show_choices)
+        self._library.listed.connect(self._listed)
+        self._library.learned.connect(self._listed)
+        self._library.downloads.changed.connect(self._show_choices)
         self._show_choices()
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -85,12 +85,12 @@ class Welcome(QScrollArea):
 
     def _look_around(self) -> None:
         if self.isVisible() and not self._session.model:
-            self._shelf.refresh()
+            self._library.refresh()
 
     def _listed(self) -> None:
         if self._session.model:
             return
-        models = sorted(filter(self._can_chat, self._shelf.models), key=lambda m: -m.modified_ns)
+        models = sorted(filter(self._can_chat, self._library.models), key=lambda m: -m.modified_ns)
         self.found.show_items(models, self.found.current)
         self.found.setFixedHeight(self.found.row_height * min(len(models), _ROWS))
         if not (models or self._entry or self._background.busy):
@@ -100,22 +100,22 @@ class Welcome(QScrollArea):
         if models and self.hasFocus():
             self.found.setFocus()
 
-    def _can_chat(self, model: Model) -> bool:
-        details = self._shelf.details.get(model.path)
+    def _can_chat(self, model: LibraryModel) -> bool:
+        details = self._library.details.get(model.path)
         return details is None or bool(details.info and details.info.can_chat)
 
     def _recommend(self, machine: Machine) -> None:
         entry = self._entry = best_entry(
-            catalogue(), machine, self._shelf.fit_settings.memory_limit
+            catalogue(), machine, self._library.fit_settings.memory_limit
         )
         if entry:
             self.recommended.describe(entry.title, entry.about, entry.size)
             self.recommended.setToolTip(tooltip(f"{entry.repository}, {entry.licence}"))
         self._show_choices()
-        self._shelf.downloads.restore()
+        self._library.downloads.restore()
 
     def _show_choices(self) -> None:
-        found, entry, transfers = self.found.items, self._entry, self._shelf.downloads.transfers
+        found, entry, transfers = self.found.items, self._entry, self._library.downloads.transfers
         self._lead.setText(
             "These models are already on this machine. Choose one to start."
             if found
@@ -133,7 +133,7 @@ class Welcome(QScrollArea):
 
     def _get_recommended(self) -> None:
         if self._entry:
-            self._shelf.downloads.get_entry(self._entry, self._shelf.fit_settings)
+            self._library.downloads.get_entry(self._entry, self._library.fit_settings)
 
     def _choose(self) -> None:
         if model := self.found.current:

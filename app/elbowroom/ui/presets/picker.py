@@ -9,16 +9,16 @@ from PySide6.QtGui import QAction, QPainter, QPaintEvent
 from PySide6.QtWidgets import QMenu, QPushButton, QStyleOptionButton
 
 from elbowroom.chat.presets import Preset, Presets
-from elbowroom.chat.presets.exchange import export_preset, import_preset
+from elbowroom.chat.presets.import_export import export_preset, import_preset
 from elbowroom.errors import UserError
 from elbowroom.plain_text import counted
-from elbowroom.ui.dialogs import Dialog, NameDialog
-from elbowroom.ui.file_dialog import ask_for_file, ask_where_to_save
-from elbowroom.ui.icons import icon
 from elbowroom.ui.presets.selection import Selection
 from elbowroom.ui.session import Session
-from elbowroom.ui.theme import set_role
-from elbowroom.ui.widgets import tooltip, without_mnemonic
+from elbowroom.ui.style.icons import icon
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import tooltip, without_mnemonic
+from elbowroom.ui.widgets.dialogs import Dialog, NameDialog
+from elbowroom.ui.widgets.file_dialog import ask_for_file, ask_where_to_save
 
 _NAME_WIDTH = 150
 _MENU_NAME_WIDTH = 320

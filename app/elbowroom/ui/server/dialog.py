@@ -16,10 +16,18 @@ from PySide6.QtWidgets import (
 
 from elbowroom.errors import BadValue, UserError
 from elbowroom.server.options import LOOPBACK, ServerOptions
-from elbowroom.ui.dialogs import FittedDialog
 from elbowroom.ui.server.hosting import Hosting
-from elbowroom.ui.server.switch import Switch
-from elbowroom.ui.widgets import ElidedLabel, Label, button, column, frame, icon_button, row
+from elbowroom.ui.server.row import Switch
+from elbowroom.ui.widgets.controls import (
+    ElidedLabel,
+    Label,
+    button,
+    column,
+    frame,
+    icon_button,
+    row,
+)
+from elbowroom.ui.widgets.dialogs import FittedDialog
 
 N = TypeVar("N", int, float)
 

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Signal
 
-from elbowroom.chat.events import Prompted, Text
+from elbowroom.chat.events import Generated, Prompted
 from elbowroom.errors import UserError
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Cancel
 from elbowroom.server.activity import Activity, Began, Ended, Unloaded
 from elbowroom.server.options import ServerOptions
-from elbowroom.server.stored import Stored, read_stored, write_stored
+from elbowroom.server.stored_options import StoredServer, read_stored, write_stored
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session, State
 
 if TYPE_CHECKING:
-    from elbowroom.server.listening import Server
+    from elbowroom.server.lifecycle import Server
 
 _YOURS_IS_NEXT = (
     "Another program is using the model, and you are next. Turn the server off to go now."
@@ -71,7 +71,7 @@ class Hosting(QObject):
             try:
                 self._turn(is_on)
             finally:
-                write_stored(Stored(bool(self._server), wanted))
+                write_stored(StoredServer(bool(self._server), wanted))
 
         self._background.start(work, self._settle, self._settle)
         self.changed.emit()
@@ -87,13 +87,13 @@ class Hosting(QObject):
                 self._background.post(self._follow_runner)
 
     def _started(self) -> "Server":
-        from elbowroom.server.listening import Server
-        from elbowroom.server.offer import Offer
+        from elbowroom.server.lifecycle import Server
+        from elbowroom.server.model_registry import ModelRegistry
 
         session, server = self._session, Server(self.options)
         try:
-            offer = Offer(lambda: session.model, self._overrides)
-            server.start(session.runner, offer, self._background.relay(self._heard))
+            registry = ModelRegistry(lambda: session.model, self._overrides)
+            server.start(session.runner, registry, self._background.relay(self._heard))
         except BaseException:
             server.close()
             raise
@@ -125,7 +125,7 @@ class Hosting(QObject):
                 ):
                     self._follow_runner()
                 session.served_prompt.emit()
-            case Text():
+            case Generated():
                 session.served_text.emit(activity)
             case Ended():
                 self._ended(activity)

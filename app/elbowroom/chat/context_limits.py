@@ -1,0 +1,74 @@
+"""The room kept for a reply, and the early refusal of text that no context could hold."""
+
+from dataclasses import replace
+
+from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.errors import BadValue, PromptTooLong
+
+_MOST_CHARACTERS_A_TOKEN = 32  # far above any real text
+_USUAL_CHARACTERS_A_TOKEN = 4
+_TURN_CHARACTERS = 2 * _MOST_CHARACTERS_A_TOKEN  # even an empty turn takes tokens
+MOST_REPLY_ROOM = 1024
+
+
+def bounded(request: GenerationRequest, context: int, trained: int = 0) -> GenerationRequest:
+    """Without the oldest turns and reasoning, where no context of this size could reach them."""
+    turns, most = request.turns, context * _MOST_CHARACTERS_A_TOKEN
+    last = 0 if request.keeps_all_messages else last_asked(request)
+    size = len(request.settings.system) + sum(len(turn.text) for turn in turns[last:])
+    if request.keeps_all_messages:
+        size += sum(len(turn.reasoning) for turn in turns)
+    if size > most:
+        about = size // _USUAL_CHARACTERS_A_TOKEN
+        raise too_long(request, f"has {size:,} characters", about, context, trained)
+    if request.keeps_all_messages:
+        return request
+    # Most templates omit earlier reasoning, so its length must not cost a turn its place.
+    kept, room = [], most
+    for turn in reversed(turns[_first_in_reach(turns, last, most) :]):
+        kept.append(replace(turn, reasoning=turn.reasoning[:room]))
+        room -= len(kept[-1].reasoning)
+    return replace(request, turns=tuple(reversed(kept)))
+
+
+def _first_in_reach(turns: tuple[Turn, ...], last: int, most: int) -> int:
+    """It moves in large steps, since a new first turn costs the prompt cache."""
+    sizes = [len(turn.text) + _TURN_CHARACTERS for turn in turns]
+    left, step = sum(sizes), most // 4
+    passed = step
+    for index, turn in enumerate(turns[:last]):
+        if passed >= step and (turn.role == "user" or not index):
+            if left <= most + step:
+                return index
+            passed = 0
+        passed += sizes[index]
+        left -= sizes[index]
+    return last
+
+
+def last_asked(request: GenerationRequest) -> int:
+    asked = [index for index, turn in enumerate(request.turns) if turn.role == "user"]
+    if not asked:
+        raise BadValue("There is no message to answer.")
+    return asked[-1]
+
+
+def too_long(
+    request: GenerationRequest, needs: str, tokens: int, context: int, trained: int
+) -> PromptTooLong:
+    """`trained` is the model's own context length, or 0 if its file does not say."""
+    advice = "Shorten it, or raise the context."
+    if 0 < trained <= tokens:
+        advice = f"This model reads {trained:,} tokens at most. Shorten it, or use another model."
+    subject = "This message is too long: with the system prompt it"
+    if request.keeps_all_messages:
+        subject = "The prompt is too long: it"
+    return PromptTooLong(
+        f"{subject} {needs}, and the context holds {context:,} tokens, reply included.",
+        advice,
+        tokens,
+    )
+
+
+def reply_room(context: int, max_tokens: int | None) -> int:
+    return min(max_tokens or MOST_REPLY_ROOM, MOST_REPLY_ROOM, context // 4)

@@ -1,0 +1,1 @@
+"""Find TeX formulas in a reply, and typeset them."""

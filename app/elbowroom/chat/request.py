@@ -1,0 +1,30 @@
+"""What the model is asked to answer."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from elbowroom.settings import ChatSettings
+
+Role = Literal["user", "assistant"]
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: Role | Literal["system"]  # the latter for instructions that come later in a chat
+    text: str  # with attachments already written in
+    reasoning: str = ""
+
+
+@dataclass(frozen=True)
+class GenerationRequest:
+    """If the last turn is the assistant's, the reply continues it."""
+
+    turns: tuple[Turn, ...]
+    settings: ChatSettings
+    chat: int | None = None  # a saved chat's number, under which the model's state is kept
+    is_private: bool = False  # nothing of it may be written to disk
+    keeps_all_messages: bool = False  # refuse it rather than leave turns out
+    is_raw: bool = False  # its one turn is the prompt itself, control tokens and all
+    schema: str | None = None  # from `schemas.enforceable`
+    logit_bias: tuple[tuple[int, float], ...] = ()
+    effort: str | None = None  # of reasoning, for templates that have levels

@@ -1,1 +1,0 @@
-"""The hardware check: tell a bad device from a bad model."""

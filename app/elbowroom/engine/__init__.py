@@ -1,1 +1,0 @@
-"""The engine process, its supervisor, and the messages between them."""

@@ -1,1 +1,0 @@
-"""The engine process. Nothing outside this package loads llama.cpp."""

@@ -1,0 +1,1 @@
+"""The hardware check: tell a faulty device from a damaged model."""

@@ -1,0 +1,128 @@
+"""Test a model: its files, then whether its logits repeat."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from elbowroom.buffers import CPU
+from elbowroom.diagnostics.report import EngineFailure
+from elbowroom.errors import BadModel, UserError
+from elbowroom.hardware_check.logits import Logits
+from elbowroom.hardware_check.results import FileResult, FileState, ModelResult
+from elbowroom.models.gguf.file_names import first_shard, shard_paths
+from elbowroom.models.library.checksums import Origin, known_checksum, remember, sha256_of
+from elbowroom.planning.plan import Plan
+from elbowroom.progress import Cancel, OnProgress, Progress
+from elbowroom.runtime.model_pool import Event, Runner
+from elbowroom.settings import LoadSettings
+
+# Weights that are damaged as they load give the same wrong logits until the next load.
+_LOADS = 2
+_LEAST_RUNS = 2  # for each load
+_ITERATIONS_IN_RUN = 50  # a prompt takes about as long as so many iterations
+_FILES_SHARE = 0.2
+
+
+class ModelCheck:
+    def __init__(self, runner: Runner, path: Path, on_progress: OnProgress, cancel: Cancel) -> None:
+        self._runner, self._path = runner, first_shard(path)
+        self._on_progress, self._cancel = on_progress, cancel
+        self.result = ModelResult(self._path.name)
+
+    def run(self, settings: LoadSettings, iterations: int | None, seconds: float) -> None:
+        """The model is unloaded afterwards."""
+        try:
+            self._verify_files()
+            if not self._runner.describe(self._path).can_chat:
+                self.result = replace(self.result, can_chat=False)
+            elif iterations:
+                self._repeat(settings, iterations / _ITERATIONS_IN_RUN / _LOADS, math.inf)
+            else:
+                self._repeat(settings, math.inf, seconds / _LOADS)
+        except UserError as error:
+            if isinstance(error, EngineFailure) and error.report.suspects_hardware:
+                self.result = replace(self.result, failure=error.cause)
+            else:
+                is_rejected = isinstance(error, BadModel)
+                self.result = replace(self.result, problem=str(error), is_rejected=is_rejected)
+        finally:
+            self._runner.unload()
+
+    def _verify_files(self) -> None:
+        paths = shard_paths(self._path)
+        for number, path in enumerate(paths):
+
+            def on_read(done: int, number: int = number, path: Path = path) -> None:
+                fraction = (number + done / max(done, path.stat().st_size)) / len(paths)
+                self._on_progress(Progress("Reading the model's file", _FILES_SHARE * fraction, 1))
+
+            files = (*self.result.files, verify_file(path, on_read))
+            self.result = replace(self.result, files=files)
+
+    def _repeat(self, settings: LoadSettings, runs: float, seconds: float) -> None:
+        first: Plan | None = None
+        for load in range(_LOADS):
+            started, done = time.monotonic(), 0
+            plan = self._load(settings, load)
+            on_gpu = any(buffer.device != CPU for buffer in plan.buffers)
+            if first is None:
+                first, logits = plan, Logits(on_gpu)
+                settings = replace(plan.settings, flash_attention=plan.config.flash_attention)
+            elif plan.config != first.config:
+                return  # free memory has changed, and with it the split between GPUs
+            read = partial(self._runner.fixed_logits, self._path, plan.asked, _ignore, self._cancel)
+            readings = _readings(read, on_gpu)
+            while (fraction := _fraction(done, runs, time.monotonic() - started, seconds)) < 1:
+                self._show("Repeating a prompt", load + fraction)
+                self.result = replace(self.result, logits=logits.add(load, next(readings)))
+                done += 1
+            self._runner.unload()
+
+    def _load(self, settings: LoadSettings, load: int) -> Plan:
+        def on_event(_: Event) -> None:
+            self._show("Loading the model", load)
+
+        return self._runner.load(self._path, settings, on_event, self._cancel)
+
+    def _show(self, label: str, loads: float) -> None:
+        self._on_progress(Progress(label, _FILES_SHARE + (1 - _FILES_SHARE) * loads / _LOADS, 1))
+
+
+def _readings(read: Callable[[], bytes], on_gpu: bool) -> Iterator[bytes]:
+    if on_gpu:
+        # Where buffers lie decides which steps a GPU fuses, and the first pass can move them.
+        first, second = read(), read()
+        yield from (first, second) if first == second else (second,)
+    while True:
+        yield read()
+
+
+def _fraction(done: int, runs: float, elapsed: float, seconds: float) -> float:
+    return min(done / _LEAST_RUNS, max(done / runs, elapsed / seconds))
+
+
+def _ignore(_: Event) -> None:
+    pass
+
+
+def verify_file(path: Path, on_read: Callable[[int], None]) -> FileResult:
+    """A file that has no checksum gets one, for the next check."""
+    try:
+        known, found = known_checksum(path), sha256_of(path, on_read)
+        if known is None:
+            remember(path, Origin.CHECK, found)
+            return FileResult(path.name, FileState.UNKNOWN, found)
+        if found == known.sha256:
+            state = FileState.INTACT
+        elif sha256_of(path, on_read, from_disk=True) != found:
+            state = FileState.UNSTEADY
+        else:
+            state = FileState.DAMAGED if known.binds(path) else FileState.REWRITTEN
+    except OSError as error:
+        raise UserError(f"{path.name} cannot be read: {error.strerror}.") from None
+    if state is FileState.REWRITTEN:
+        remember(path, Origin.CHECK, found)
+    return FileResult(path.name, state, found, known.sha256, known.origin)

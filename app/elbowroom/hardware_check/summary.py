@@ -1,0 +1,183 @@
+"""The check's findings in words, for the window and for the text of the report."""
+
+from dataclasses import dataclass
+
+from elbowroom.diagnostics.hardware_findings import DeviceTest, Difference, Mismatch
+from elbowroom.hardware_check.results import (
+    CheckResult,
+    DeviceResult,
+    DeviceStatus,
+    FileResult,
+    FileState,
+    LogitsResult,
+    ModelResult,
+    Tally,
+)
+from elbowroom.models.library.checksums import Origin
+from elbowroom.plain_text import counted
+from elbowroom.sizes import MIB, format_size
+
+_USUAL_CACHE_BYTES = 128 * MIB  # the largest of a GPU, for a device that does not tell its own
+_EXAMPLES, _DIFFERENCES = 3, 3
+_ORIGINS = {
+    Origin.DOWNLOAD: "the checksum that the hub gave",
+    Origin.IMPORT: "its checksum from when it was converted",
+    Origin.NAME: "the checksum in its name",
+    Origin.CHECK: "its checksum from an earlier check",
+}
+PURPOSES = {
+    DeviceTest.LOADING: "Fill the memory with weights and patterns, and read each block back",
+    DeviceTest.TRANSFER: "Write a new pattern, and read it back",
+    DeviceTest.STORAGE: "Read back what was written earlier",
+    DeviceTest.FRESH: "Send new weights, and multiply by them at once",
+    DeviceTest.F32: "Multiply one token by stored F32 weights",
+    DeviceTest.F16: "Multiply one token by stored F16 weights",
+    DeviceTest.Q8_0: "Multiply one token by stored Q8_0 weights",
+    DeviceTest.Q4_0: "Multiply one token by stored Q4_0 weights",
+    DeviceTest.Q4_K: "Multiply two tokens by stored Q4_K weights",
+    DeviceTest.F16_BATCH: "Multiply many tokens by stored F16 weights",
+    DeviceTest.Q8_0_BATCH: "Multiply many tokens by stored Q8_0 weights",
+    DeviceTest.TOGETHER: "Multiply many tokens while every other device does too",
+}
+
+
+@dataclass(frozen=True)
+class ReportSection:
+    title: str
+    status: DeviceStatus
+    lines: tuple[str, ...]
+
+
+def headline(result: CheckResult) -> str:
+    said = [
+        f"{device.title} has a {device.fault} fault."
+        for device in result.devices
+        if device.status is DeviceStatus.FAULTY
+    ]
+    if result.model and result.model.status is DeviceStatus.FAULTY:
+        said.append(_model_fault(result.model))
+    if said:
+        return " ".join(said)
+    if result.cancelled:
+        return "The check was stopped. It had found no fault."
+    if result.status is DeviceStatus.PASSED:
+        return "No fault was found."
+    missed = [device.title for device in result.devices if device.status is DeviceStatus.UNTESTED]
+    if result.driver_fault:
+        missed.append(f"the GPUs, whose driver {result.driver_fault}")
+    if result.model and result.model.status is DeviceStatus.UNTESTED:
+        missed.append(result.model.name)
+    return f"Not checked to the end: {', '.join(missed)}. What was checked showed no fault."
+
+
+def extent(result: CheckResult) -> str:
+    devices = [device for device in result.devices if device.runs]
+    compared = format_size(sum(device.moved_bytes for device in devices))
+    multiplied = format_size(sum(device.multiplied_bytes for device in devices))
+    return (
+        f"{counted(sum(device.runs for device in devices), 'run')} on "
+        f"{counted(len(devices), 'device')} in {result.seconds:,.0f} s: {compared} read back, "
+        f"and {multiplied} of weights multiplied. {result.engine_note}"
+    ).strip()
+
+
+def sections(result: CheckResult) -> list[ReportSection]:
+    found = [ReportSection(each.title, each.status, _device_lines(each)) for each in result.devices]
+    if model := result.model:
+        found.append(ReportSection(model.name, model.status, _model_lines(model)))
+    return found
+
+
+def cell(tally: Tally | None) -> str:
+    return f"{tally.failures:,}/{tally.runs:,}" if tally else "-"
+
+
+def _model_fault(model: ModelResult) -> str:
+    if model.has_file(FileState.DAMAGED):
+        return "The model's file is damaged."
+    if model.has_file(FileState.UNSTEADY):
+        return "The model's file reads differently each time."
+    if model.is_rejected:
+        return "The engine cannot read the model's file."
+    return "The model's logits do not repeat." if model.logits.failures else "The model failed."
+
+
+def _device_lines(device: DeviceResult) -> tuple[str, ...]:
+    lines = []
+    if device.runs:
+        lines.append(
+            f"{device.failures:,} of {counted(device.runs, 'run')} failed, in "
+            f"{counted(device.iterations, 'iteration')} over {format_size(device.memory_bytes)} "
+            "of its memory."
+        )
+    for symptom, times in sorted(device.symptoms.items(), key=lambda item: -item[1]):
+        lines.append(f"{symptom.fault.capitalize()}, {counted(times, 'time')}: {symptom}.")
+    if device.flipped_bits:
+        lines.append(f"{device.flipped_bits:,} of the {device.failures:,} look like a flipped bit.")
+    examples = [(trial, tally.first) for trial, tally in device.tests.items() if tally.first]
+    examples.sort(key=lambda example: not example[1].is_product)
+    lines += [_example(*example) for example in examples if example[1].differences][:_EXAMPLES]
+    if 0 < device.weight_bytes <= (device.cache_bytes or _USUAL_CACHE_BYTES):
+        lines.append(
+            f"With only {format_size(device.weight_bytes)} of weights, they may have stayed in its "
+            "caches, which leaves its memory less tested."
+        )
+    facts = "; ".join(f"{label}: {value}" for label, value in device.facts)
+    return tuple(filter(None, (*lines, device.problem, facts))) or ("It was not tested.",)
+
+
+def _example(trial: DeviceTest, mismatch: Mismatch) -> str:
+    say = _column if mismatch.is_product else _byte
+    wrong = f"{mismatch.wrong:,} of {mismatch.compared:,} "
+    wrong += "columns" if mismatch.is_product else "bytes"
+    shown = "; ".join(map(say, mismatch.differences[:_DIFFERENCES]))
+    correlation = (
+        "" if mismatch.correlation is None else f" Correlation {mismatch.correlation:.8g}."
+    )
+    return f"{trial}, first failure: {wrong} wrong; {shown}.{correlation}"
+
+
+def _column(difference: Difference) -> str:
+    found, expected = difference.found, difference.expected
+    return f"column {difference.place} is {found:.9g}, not {expected:.9g} ({found - expected:+.6g})"
+
+
+def _byte(difference: Difference) -> str:
+    found, expected = int(difference.found), int(difference.expected)
+    return f"byte {difference.place} is {found:08b}, not {expected:08b}"
+
+
+def _model_lines(model: ModelResult) -> tuple[str, ...]:
+    lines = [
+        f"{file.name if len(model.files) > 1 else 'The file'} {_file_words(file)}"
+        for file in model.files
+    ]
+    if not model.can_chat:
+        lines.append("It cannot chat, so no prompt was repeated.")
+    if model.logits.runs > 1:
+        lines.append(_logits_words(model.logits))
+    return tuple(filter(None, (*lines, model.failure, model.problem))) or ("It was not tested.",)
+
+
+def _file_words(file: FileResult) -> str:
+    known = _ORIGINS[file.origin] if file.origin else ""
+    kept = f"Its SHA-256, {file.sha256}, is kept for the next check."
+    return {
+        FileState.INTACT: f"matches {known}.",
+        FileState.DAMAGED: f"does not match {known}: its SHA-256 is {file.sha256}, "
+        f"not {file.known_sha256}.",
+        FileState.UNSTEADY: "gave two checksums in two readings: the disk or memory is at fault.",
+        FileState.UNKNOWN: f"has no known checksum, so it was not verified. {kept}",
+        FileState.REWRITTEN: f"has been written over, and no longer has {known}. {kept}",
+    }[file.state]
+
+
+def _logits_words(logits: LogitsResult) -> str:
+    runs = f"{logits.runs:,} readings of one prompt, over {counted(logits.loads, 'load')}"
+    if not logits.differing:
+        return f"The logits were the same, bit for bit, in {runs}."
+    size = f"by up to {logits.largest_difference:.3g} (correlation {logits.lowest_correlation:.8g})"
+    if logits.is_rounding:
+        return f"The logits varied in all {runs}, {size}. That is how some GPUs round: no fault."
+    cause = " Each load repeated itself, so weights were damaged as they loaded." * logits.by_load
+    return f"The logits differed in {logits.differing:,} of {runs}, {size}.{cause}"

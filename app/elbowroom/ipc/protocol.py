@@ -1,0 +1,155 @@
+"""What the supervisor asks of the worker, and what comes back besides events.
+
+Messages are pickled dataclasses: both ends are this program, and the worker starts sooner and
+smaller without a validation library.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from elbowroom.chat.events import Done
+from elbowroom.chat.request import GenerationRequest
+from elbowroom.devices.machine import Gpu, Speed
+from elbowroom.errors import UserError
+from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.planning.footprint import Footprint, LoadConfig
+from elbowroom.planning.tier_placement import UNPLACED, Placement
+
+T = TypeVar("T")
+
+
+class WorkerRequest(Generic[T]):
+    """Answered by one `Answer` that holds a T, or by one `Refusal`."""
+
+
+@dataclass(frozen=True)
+class ReadGpus(WorkerRequest[tuple[Gpu, ...]]):
+    """This machine's own, or those that `remote` lends."""
+
+    remote: str | None = None
+
+
+@dataclass(frozen=True)
+class Describe(WorkerRequest[ModelInfo]):
+    path: Path
+
+
+@dataclass(frozen=True)
+class CountTokens(WorkerRequest[int]):
+    path: Path
+    text: str
+
+
+@dataclass(frozen=True)
+class CountPrompt(WorkerRequest[int]):
+    """Gives the tokens of the prompt that the question would make in this context."""
+
+    path: Path
+    request: GenerationRequest
+    context: int
+
+
+@dataclass(frozen=True)
+class TryTemplate(WorkerRequest[str]):
+    """Gives what is wrong with the model's chat template, if anything."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class DryRun(WorkerRequest[Footprint]):
+    """A dry run. `absent` numbers the GPUs that must be stood in for."""
+
+    path: Path
+    config: LoadConfig
+    gpus: tuple[Gpu, ...]
+    absent: frozenset[int]
+
+
+@dataclass(frozen=True)
+class TimeDevice(WorkerRequest[Speed]):
+    """`gpu` numbers one of this machine's own; None is the processor."""
+
+    gpu: int | None
+    threads: int
+    bytes: int  # of weights, read in each pass
+    types: tuple[str, ...]
+    placement: Placement = UNPLACED
+    huge_pages: bool = True
+    repacks: bool = True  # lays the weights out for the processor
+
+
+@dataclass(frozen=True)
+class Load(WorkerRequest[str]):
+    """Gives the system's reason if it forbade the placement."""
+
+    path: Path
+    config: LoadConfig
+    gpus: tuple[Gpu, ...]
+    grow_cache: bool
+    placement: Placement = UNPLACED
+
+
+@dataclass(frozen=True)
+class Generate(WorkerRequest[Done]):
+    request: GenerationRequest
+
+
+@dataclass(frozen=True)
+class Prefill(WorkerRequest[int]):
+    """The question's last turn is a message that is still being written. Gives the tokens held."""
+
+    request: GenerationRequest
+
+
+@dataclass(frozen=True)
+class Throughput:
+    depth: int
+    read_token_s: float
+    first_token_s: float  # one token written into an empty context
+    deep_token_s: float  # and one at that depth
+
+
+@dataclass(frozen=True)
+class TimeThroughput(WorkerRequest[Throughput]):
+    pass
+
+
+@dataclass(frozen=True)
+class Import(WorkerRequest[None]):
+    folder: Path
+    target: Path
+
+
+@dataclass(frozen=True)
+class ServeRpc(WorkerRequest[None]):
+    """Lends devices until the process ends."""
+
+    address: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Cancels the latest request."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: object
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The worker is still sound."""
+
+    error: UserError
+
+
+class CheckRequest(WorkerRequest[T]):
+    pass
+
+
+@dataclass(frozen=True)
+class ReadLogits(CheckRequest[bytes]):
+    """Of the loaded model, for a fixed prompt read from an empty context."""

@@ -1,0 +1,102 @@
+"""Start the engine's back ends, and say which of them run."""
+
+import os
+import sys
+from contextlib import suppress
+from ctypes import CDLL, c_char_p, c_size_t, c_void_p
+from functools import cache
+from pathlib import Path
+
+from elbowroom.devices import sysfs
+from elbowroom.errors import UserError
+from elbowroom.ipc.engine_build import EngineBuild, bindings_version
+from elbowroom.ipc.launch import NO_GPU_VARIABLE, driver_fault, gpu_is_off
+from elbowroom.llamacpp.backend_libraries import module, started
+from elbowroom.llamacpp.bindings import FOLDER, VARIANT, backend, function, llama, text
+from elbowroom.llamacpp.log import EngineFault
+
+_GPU_BACKENDS = ("cuda", "hip", "metal", "vulkan")
+_NAMES = {"MTL": "Metal"}
+VULKAN_LOADER = "vulkan-1.dll" if sys.platform == "win32" else "libvulkan.so.1"
+_DRIVER_NOTE = (
+    "The graphics driver {}, so models run on the processor. "
+    "To use the GPU, update or reinstall its driver, then start Elbowroom again."
+)
+
+_GPU_MAKERS = {"0x1002", "0x10de", "0x8086"}  # AMD, NVIDIA and Intel, as PCI numbers them
+
+_register = function("ggml_backend_register", None, c_void_p)
+_count = function("ggml_backend_reg_count", c_size_t)
+_registry = function("ggml_backend_reg_get", c_void_p, c_size_t)
+_commit = function("ggml_commit", c_char_p)
+
+
+def will_start_driver() -> bool:
+    return not gpu_is_off() and any(map(_is_built, _GPU_BACKENDS))
+
+
+@cache
+def start() -> None:
+    if VARIANT:
+        names = (*(() if gpu_is_off() else _GPU_BACKENDS), "blas", "rpc")
+        for path in filter(None, (*(module(FOLDER, name) for name in names), VARIANT)):
+            _register(started(path))
+    # With none, the engine would look for some in the current folder.
+    if not _count():
+        raise EngineFault(f"the engine has no back end in {FOLDER}")
+    llama.llama_backend_init()
+
+
+def describe(has_gpu: bool) -> EngineBuild:
+    found = (text(backend.reg_name(_registry(index))) for index in range(_count()))
+    names = [_NAMES.get(name, name) for name in found]
+    processor = f"CPU ({VARIANT.stem.partition('-cpu-')[2]})" if VARIANT else "CPU"
+    return EngineBuild(
+        f"llama.cpp {text(_commit()).removesuffix('-dirty')}",
+        (processor, *(name for name in names if name != "CPU")),
+        "" if has_gpu else _note(names),
+    )
+
+
+def require_rpc() -> None:
+    if backend.rpc_init is None:
+        raise UserError(
+            "This engine was built without remote devices, as pip builds it by default.",
+            "Use the bundle, or set CMAKE_ARGS to -DGGML_RPC=ON and run: pip install "
+            f"--force-reinstall --no-deps --no-cache-dir llama-cpp-python=={bindings_version()}",
+        )
+
+
+def _note(running: list[str]) -> str:
+    if fault := driver_fault():
+        return _DRIVER_NOTE.format(f"{fault} while starting")
+    if gpu_is_off():
+        return f"{NO_GPU_VARIABLE} is set, so models run on the processor."
+    if not _is_built("vulkan"):
+        return ""
+    if "Vulkan" not in running and _has_vulkan_driver():
+        return _DRIVER_NOTE.format("did not start")
+    # Where the card's own driver fails, Mesa's software driver still lets Vulkan start.
+    return _DRIVER_NOTE.format("offers no Vulkan device") if _has_graphics_card() else ""
+
+
+def _is_built(name: str) -> bool:
+    return any(FOLDER.glob(f"*ggml-{name}.*"))
+
+
+def _has_graphics_card() -> bool:
+    makers = Path("/sys/class/drm").glob("renderD*/device/vendor")
+    return any(sysfs.text(path) in _GPU_MAKERS for path in makers)
+
+
+def _has_vulkan_driver() -> bool:
+    """A machine with no driver has no fault to report. On Windows the loader comes with one."""
+    import platformdirs
+
+    with suppress(OSError):
+        CDLL(VULKAN_LOADER)
+        if sys.platform != "linux" or {"VK_DRIVER_FILES", "VK_ICD_FILENAMES"} & set(os.environ):
+            return True
+        folders = ("/etc", *platformdirs.site_data_dir(multipath=True).split(os.pathsep))
+        return any(any(Path(folder).glob("vulkan/icd.d/*.json")) for folder in folders)
+    return False

@@ -1,0 +1,135 @@
+"""The engine's C interface: llama-cpp-python's low-level bindings, and the ggml calls they lack."""
+
+import ctypes
+import importlib.util
+import sys
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from elbowroom.llamacpp import backend_libraries
+
+# The package's own __init__ imports its high-level API and NumPy, which would double the start
+# time of every worker. Registering the package unrun leaves only the bindings.
+_package = importlib.util.find_spec("llama_cpp")
+assert _package is not None
+sys.modules.setdefault("llama_cpp", importlib.util.module_from_spec(_package))
+
+from llama_cpp import llama_cpp  # noqa: E402
+
+llama: Any = llama_cpp
+FOLDER = Path(llama._base_path).absolute()
+_variants = backend_libraries.processor_variants(FOLDER)
+VARIANT = backend_libraries.best_variant(_variants) if _variants else None
+
+_beside = [VARIANT, backend_libraries.module(FOLDER, "rpc")] if VARIANT else []
+# Elsewhere a library's handle also finds the symbols of the libraries that it needs.
+if sys.platform == "win32":
+    _beside += (
+        [FOLDER / "ggml.dll", FOLDER / "ggml-base.dll"] if VARIANT else FOLDER.glob("*ggml*.dll")
+    )
+_libraries = [llama._lib, *(ctypes.CDLL(str(path)) for path in _beside if path)]
+
+
+def function(name: str, result: Any, *arguments: Any) -> Any:
+    """None if this build of the engine lacks it."""
+    found = next((library[name] for library in _libraries if hasattr(library, name)), None)
+    if found is not None:
+        found.restype, found.argtypes = result, arguments
+    return found
+
+
+def _table(prefix: str, **signatures: tuple[Any, ...]) -> Any:
+    return SimpleNamespace(
+        **{name: function(prefix + name, *signature) for name, signature in signatures.items()}
+    )
+
+
+class ContextParameters(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("memory", c_void_p), ("no_alloc", c_bool))
+
+
+class HeaderParameters(ctypes.Structure):
+    _fields_ = (("no_alloc", c_bool), ("context", c_void_p))
+
+
+class DeviceProperties(ctypes.Structure):
+    _fields_ = (
+        ("name", c_void_p),
+        ("description", c_void_p),
+        ("free", c_size_t),
+        ("total", c_size_t),
+        ("type", c_int),
+        ("id", c_char_p),
+        ("capabilities", c_bool * 5),
+    )
+
+
+_P = c_void_p
+backend = _table(
+    "ggml_backend_",
+    dev_count=(c_size_t,),
+    dev_get=(_P, c_size_t),
+    dev_by_type=(_P, c_int),
+    dev_description=(c_char_p, _P),
+    dev_get_props=(None, _P, POINTER(DeviceProperties)),
+    dev_backend_reg=(_P, _P),
+    dev_buffer_type=(_P, _P),
+    dev_host_buffer_type=(_P, _P),
+    dev_supports_op=(c_bool, _P, _P),
+    free=(None, _P),
+    reg_name=(c_char_p, _P),
+    reg_get_proc_address=(_P, _P, c_char_p),
+    reg_dev_count=(c_size_t, _P),
+    reg_dev_get=(_P, _P, c_size_t),
+    buft_name=(c_char_p, _P),
+    buft_get_max_size=(c_size_t, _P),
+    buft_get_alloc_size_n=(c_size_t, _P, POINTER(_P), c_int),
+    buft_alloc_buffer=(_P, _P, c_size_t),
+    buffer_get_base=(_P, _P),
+    buffer_get_type=(_P, _P),
+    buffer_get_usage=(c_int, _P),
+    cpu_buffer_type=(_P,),
+    rpc_add_server=(_P, c_char_p),
+    rpc_init=(_P, c_char_p, ctypes.c_uint32),
+    rpc_start_server=(None, c_char_p, c_char_p, c_size_t, c_size_t, POINTER(_P)),
+)
+ggml = _table(
+    "ggml_",
+    init=(_P, ContextParameters),
+    free=(None, _P),
+    nbytes=(c_size_t, _P),
+    op_name=(c_char_p, c_int),
+    type_name=(c_char_p, c_int),
+    new_tensor_1d=(_P, _P, c_int, c_int64),
+)
+gguf = _table(
+    "gguf_",
+    init_from_file=(_P, c_char_p, HeaderParameters),
+    free=(None, _P),
+    get_data_offset=(c_size_t, _P),
+    find_key=(c_int64, _P, c_char_p),
+    get_kv_type=(c_int, _P, c_int64),
+    get_val_str=(c_char_p, _P, c_int64),
+    get_val_data=(_P, _P, c_int64),
+    get_arr_type=(c_int, _P, c_int64),
+    get_arr_n=(c_size_t, _P, c_int64),
+    get_arr_data=(_P, _P, c_int64),
+    find_tensor=(c_int64, _P, c_char_p),
+    get_n_tensors=(c_int64, _P),
+    get_tensor_name=(c_char_p, _P, c_int64),
+    get_tensor_type=(c_int, _P, c_int64),
+    get_tensor_offset=(c_size_t, _P, c_int64),
+    get_tensor_size=(c_size_t, _P, c_int64),
+    get_tensor_ne=(POINTER(c_int64), _P, c_int64),
+)
+
+
+def operation(name: bytes) -> int:
+    """Its number, which differs between releases."""
+    return next(number for number in range(100) if ggml.op_name(number) == name)
+
+
+def text(value: bytes | None) -> str:
+    return (value or b"").decode(errors="replace")

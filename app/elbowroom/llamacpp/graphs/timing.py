@@ -1,0 +1,135 @@
+"""Work to time a device with: large matrix products alone, and a transformer's whole layers."""
+
+import math
+import struct
+from collections.abc import Callable
+from ctypes import c_float, c_int, c_int64, c_size_t, c_void_p
+from dataclasses import dataclass, field
+
+from elbowroom.llamacpp.bindings import function, ggml, llama
+from elbowroom.sizes import MIB
+
+_P = c_void_p
+_new = function("ggml_new_tensor_3d", _P, _P, c_int, c_int64, c_int64, c_int64)
+_reshape = function("ggml_reshape_3d", _P, _P, _P, c_int64, c_int64, c_int64)
+_permute = function("ggml_permute", _P, _P, _P, c_int, c_int, c_int, c_int)
+_product, _scale, _add, _gate = (
+    function(f"ggml_{name}", _P, _P, _P, _P) for name in ("mul_mat", "mul", "add", "swiglu_split")
+)
+_normalise = function("ggml_rms_norm", _P, _P, _P, c_float)
+_rotate = function("ggml_rope", _P, _P, _P, _P, c_int, c_int)
+_store = function("ggml_set_rows", _P, _P, _P, _P, _P)
+_attend = function("ggml_flash_attn_ext", _P, _P, _P, _P, _P, _P, c_float, c_float, c_float)
+_row_bytes = function("ggml_row_size", c_size_t, c_int, c_int64)
+
+LAYER_TYPE = "q4_0"
+
+_F32, _F16, _I64 = llama.GGML_TYPE_F32, llama.GGML_TYPE_F16, llama.GGML_TYPE_I64
+_WIDTH = 2048
+_ROW_STEP = 64  # the rows that every repacked layout takes
+_MOST_MATRIX_BYTES = 32 * MIB
+_LAYERS, _HEAD, _HEADS_FOR_A_KEY = 32, 64, 4
+_CELLS, _DEPTH = 256, 128  # the engine pads a short chat's cache
+_MASK = struct.pack(f"{_CELLS}e", *[0] * _DEPTH, *[-math.inf] * (_CELLS - _DEPTH))
+
+
+@dataclass(frozen=True)
+class Built:
+    steps: list[int]  # the graph is these, and all that they need
+    contents: dict[int, bytes] = field(default_factory=dict)  # of tensors that are not all zeros
+
+
+@dataclass(frozen=True)
+class Work:
+    build: Callable[[int, int], Built]  # given a context for weights, and one for the rest
+    bytes: int  # of weights that it reads
+    layers: int = 0
+
+
+def products(type_name: str, size: int, repeats: int) -> Work:
+    """One token through about `size` bytes of weights."""
+    kind = _type(type_name)
+    row_bytes: int = _row_bytes(kind, _WIDTH)
+    count = -(-size // _MOST_MATRIX_BYTES)
+    rows = max(1, size // count // row_bytes // _ROW_STEP) * _ROW_STEP
+
+    def build(weights: int, rest: int) -> Built:
+        token = _new(rest, _F32, _WIDTH, 1, 1)
+        matrices = [_new(weights, kind, _WIDTH, rows, 1) for _ in range(count)]
+        return Built([_product(rest, matrix, token) for matrix in matrices * repeats])
+
+    return Work(build, repeats * count * rows * row_bytes)
+
+
+def layers(size: int) -> Work:
+    """One token of a short chat through a model of at most about `size` bytes."""
+    step = _HEAD * _HEADS_FOR_A_KEY
+    width = step * max(1, math.isqrt(size // (_LAYERS * _layer_bytes(step))))
+    count = min(2 * _LAYERS, max(1, size // _layer_bytes(width)))
+
+    def build(weights: int, rest: int) -> Built:
+        chain = _Chain(weights, rest, width)
+        for _ in range(count):
+            chain.add_layer()
+        return Built(chain.steps, {chain.mask: _MASK})
+
+    return Work(build, count * _layer_bytes(width), count)
+
+
+class _Chain:
+    """The steps of a Llama, in the engine's order, so that a GPU fuses the same ones."""
+
+    def __init__(self, weights: int, rest: int, width: int) -> None:
+        self._weights, self._rest, self._width = weights, rest, width
+        self._state = _new(rest, _F32, width, 1, 1)
+        self._position = _new(rest, llama.GGML_TYPE_I32, 1, 1, 1)
+        self._cell = _new(rest, _I64, 1, 1, 1)
+        self.mask: int = _new(rest, _F16, _CELLS, 1, 1)
+        self.steps: list[int] = []
+
+    def add_layer(self) -> None:
+        rest, kind = self._rest, _type(LAYER_TYPE)
+        matrices = [_new(self._weights, kind, *shape, 1) for shape in _shapes(self._width)]
+        source = self._normal()
+        attended = self._attention(*(_product(rest, matrix, source) for matrix in matrices[:3]))
+        self._state = _add(rest, _product(rest, matrices[3], attended), self._state)
+        source = self._normal()
+        gated = _gate(rest, *(_product(rest, matrix, source) for matrix in matrices[4:6]))
+        self._state = _add(rest, _product(rest, matrices[6], gated), self._state)
+        self.steps.append(self._state)
+
+    def _normal(self) -> int:
+        gains = _new(self._rest, _F32, self._width, 1, 1)
+        return int(_scale(self._rest, _normalise(self._rest, self._state, 1e-5), gains))
+
+    def _attention(self, query: int, key: int, value: int) -> int:
+        rest, narrow = self._rest, self._width // _HEADS_FOR_A_KEY
+        query, key = self._rotated(query, self._width), self._rotated(key, narrow)
+        self.steps.append(query)
+        operands = [query]
+        for row in (value, _reshape(rest, key, narrow, 1, 1)):
+            cache = _new(rest, _F16, narrow, _CELLS, 1)
+            self.steps.append(_store(rest, cache, row, self._cell))
+            operands.insert(1, _reshape(rest, cache, _HEAD, narrow // _HEAD, _CELLS))
+        by_head = (_permute(rest, operand, 0, 2, 1, 3) for operand in operands)
+        attended = _attend(rest, *by_head, self.mask, _HEAD**-0.5, 0, 0)
+        return int(_reshape(rest, attended, self._width, 1, 1))
+
+    def _rotated(self, row: int, length: int) -> int:
+        heads = _reshape(self._rest, row, _HEAD, length // _HEAD, 1)
+        return int(_rotate(self._rest, heads, self._position, _HEAD, 0))
+
+
+def _shapes(width: int) -> list[tuple[int, int]]:
+    """The length and number of rows: query, key, value and output; then gate, up and down."""
+    narrow, wide = width // _HEADS_FOR_A_KEY, width * 11 // 4
+    rows = (width, narrow, narrow, width, wide, wide)
+    return [*((width, count) for count in rows), (wide, width)]
+
+
+def _layer_bytes(width: int) -> int:
+    return sum(_row_bytes(_type(LAYER_TYPE), length) * rows for length, rows in _shapes(width))
+
+
+def _type(name: str) -> int:
+    return next(n for n in range(llama.GGML_TYPE_COUNT) if ggml.type_name(n) == name.encode())

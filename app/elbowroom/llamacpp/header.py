@@ -1,0 +1,230 @@
+"""Read a GGUF header with the engine's own reader, and refuse what it could not run."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from elbowroom.errors import BadModel
+from elbowroom.ipc import process
+from elbowroom.llamacpp.bindings import HeaderParameters, ggml, gguf, llama, text
+from elbowroom.llamacpp.log import EngineLog
+from elbowroom.llamacpp.weight_traffic import WeightMatrix, WeightsRead
+from elbowroom.models.gguf.file_names import shard_paths
+from elbowroom.models.gguf.format import (
+    AGAIN,
+    ARRAY,
+    NUMBERS,
+    STRING,
+    NotALanguageModel,
+    check_start,
+)
+from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.settings import SETTINGS
+from elbowroom.sizes import MIB, format_size
+
+_SAMPLING_KEYS = {
+    "temperature": "temp",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "repeat_penalty": "penalty_repeat",
+    "repeat_last_n": "penalty_last_n",
+}
+_HEADER_MEMORY = 192 * MIB  # the largest real vocabularies need about 60 MiB
+_MOST_LAYERS = 512  # the engine's own limit
+_NOT_CHAT = ("t5", "t5encoder", "dream", "llada", "llada-moe", "rnd1", "wavtokenizer-dec")
+
+
+@dataclass(frozen=True)
+class Header:
+    info: ModelInfo
+    template: str
+    vocabulary_size: int
+    merges: int
+    heads: int
+    cache_row: int  # the values that one token keeps in one layer's keys
+    widest_row: int  # the most values that one token brings to a matrix product
+    largest_tensor_bytes: int
+    # LongRoPE encodes positions by the size of the cache, so a state cannot move to another.
+    has_long_rope: bool
+    reads: WeightsRead
+
+
+@dataclass(frozen=True)
+class _Tensor(WeightMatrix):
+    shape: list[int]
+    end: int
+
+
+class _File:
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def text(self, key: str) -> str:
+        index, kind = self._find(key)
+        return text(gguf.get_val_str(self._handle, index)) if kind == STRING else ""
+
+    def number(self, key: str) -> float | None:
+        """The largest, if there is one for each layer."""
+        index, kind = self._find(key)
+        if kind == ARRAY and (item := NUMBERS.get(gguf.get_arr_type(self._handle, index))):
+            count = min(gguf.get_arr_n(self._handle, index), _MOST_LAYERS)
+            values = (item * count).from_address(gguf.get_arr_data(self._handle, index) or 0)
+            value = max(values, default=0)
+        elif kind in NUMBERS:
+            value = NUMBERS[kind].from_address(gguf.get_val_data(self._handle, index)).value
+        else:
+            return None
+        return float(value) if math.isfinite(value) else None
+
+    def count(self, key: str) -> int:
+        return max(0, int(self.number(key) or 0))
+
+    def length(self, key: str) -> int:
+        index, kind = self._find(key)
+        return int(gguf.get_arr_n(self._handle, index)) if kind == ARRAY else 0
+
+    def has_tensor(self, name: str) -> bool:
+        return bool(gguf.find_tensor(self._handle, name.encode()) >= 0)
+
+    def tensors(self) -> Iterator[_Tensor]:
+        start = gguf.get_data_offset(self._handle)
+        for index in range(gguf.get_n_tensors(self._handle)):
+            size = gguf.get_tensor_size(self._handle, index)
+            end = start + gguf.get_tensor_offset(self._handle, index) + size
+            name = text(gguf.get_tensor_name(self._handle, index))
+            kind = text(ggml.type_name(gguf.get_tensor_type(self._handle, index)))
+            yield _Tensor(name, kind, size, gguf.get_tensor_ne(self._handle, index)[:4], end)
+
+    def _find(self, key: str) -> tuple[int, int]:
+        index = gguf.find_key(self._handle, key.encode())
+        return index, gguf.get_kv_type(self._handle, index) if index >= 0 else -1
+
+
+def read_header(path: Path, log: EngineLog) -> Header:
+    shards = shard_paths(path)
+    for shard in shards:
+        if not shard.exists():
+            raise BadModel(
+                f"{path.name} is one of {len(shards)} shards, and {shard.name} is missing.",
+                "Put every shard in the same folder.",
+            )
+    tensors = []
+    for shard in shards[1:]:
+        with _opened(shard, log) as file:
+            tensors += _whole_tensors(file, shard)
+    with _opened(shards[0], log) as file:
+        _check_kind(file, shards)
+        return _header(file, shards, tensors + _whole_tensors(file, shards[0]))
+
+
+@contextmanager
+def _opened(path: Path, log: EngineLog) -> Iterator[_File]:
+    check_start(path)
+    log.clear()
+    with process.allowance(_HEADER_MEMORY):
+        handle = gguf.init_from_file(os.fsencode(path), HeaderParameters(no_alloc=True))
+    if not handle:
+        raise BadModel(f"{path.name} is cut short or damaged in its header: {log.reason}.", AGAIN)
+    try:
+        yield _File(handle)
+    finally:
+        gguf.free(handle)
+
+
+def _whole_tensors(file: _File, path: Path) -> list[_Tensor]:
+    tensors = list(file.tensors())
+    size, needed = path.stat().st_size, max((tensor.end for tensor in tensors), default=0)
+    if size < needed:
+        raise BadModel(
+            f"{path.name} is cut short: {format_size(needed - size)} of its "
+            f"{format_size(needed)} is missing.",
+            AGAIN,
+        )
+    return tensors
+
+
+def _check_kind(file: _File, shards: list[Path]) -> None:
+    name, architecture = shards[0].name, file.text("general.architecture")
+    if architecture == "clip" or file.text("general.type") == "mmproj":
+        raise NotALanguageModel(
+            f"{name} is a vision projector, not a language model.",
+            "Choose the larger .gguf file that came with it.",
+        )
+    if file.text("general.type") == "adapter":
+        raise NotALanguageModel(f"{name} is a LoRA adapter, not a model.", "Choose a merged model.")
+    if file.count("split.count") > len(shards):
+        raise BadModel(
+            f"{name} is one of {file.count('split.count')} shards, and the others are missing.",
+            "Keep the shards together, under their own names.",
+        )
+    if not architecture:
+        raise BadModel(f"{name} names no architecture, so it is not a model.", AGAIN)
+    if (layers := file.count(f"{architecture}.block_count")) > _MOST_LAYERS:
+        raise BadModel(f"{name} is damaged: it claims {layers:,} layers.", AGAIN)
+
+
+def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
+    architecture = file.text("general.architecture")
+    template = file.text("tokenizer.chat_template")
+    file_type = file.number("general.file_type")
+    experts_used = file.count(f"{architecture}.expert_used_count") or 1
+    heads = file.count(f"{architecture}.attention.head_count")
+    width = file.count(f"{architecture}.embedding_length")
+    head_size = file.count(f"{architecture}.attention.key_length") or width // max(1, heads)
+    info = ModelInfo(
+        path=shards[0],
+        name=" ".join(file.text("general.name").split())[:120] or shards[0].stem,
+        architecture=architecture,
+        quantisation="" if file_type is None else _quantisation(int(file_type)),
+        file_bytes=sum(shard.stat().st_size for shard in shards),
+        parameters=sum(math.prod(tensor.shape) for tensor in tensors),
+        trained_context=file.count(f"{architecture}.context_length"),
+        layers=file.count(f"{architecture}.block_count") + 1,
+        experts=file.count(f"{architecture}.expert_count"),
+        can_chat=file.length("tokenizer.ggml.tokens") > 0
+        and file.text("tokenizer.ggml.model") not in ("no_vocab", "none")
+        and file.number(f"{architecture}.attention.causal") != 0
+        and not file.count(f"{architecture}.pooling_type")
+        and architecture not in _NOT_CHAT,
+        has_template=bool(template),
+        can_switch_reasoning="enable_thinking" in template,
+        sampling=tuple(_recommended_sampling(file)),
+        vocabulary_size=file.length("tokenizer.ggml.tokens"),
+    )
+    rows = (t.shape[0] * (experts_used if t.shape[2] > 1 else 1) for t in tensors)
+    return Header(
+        info,
+        template,
+        vocabulary_size=info.vocabulary_size,
+        merges=file.length("tokenizer.ggml.merges"),
+        heads=heads,
+        cache_row=(file.count(f"{architecture}.attention.head_count_kv") or heads) * head_size,
+        has_long_rope=file.has_tensor("rope_factors_long.weight"),
+        widest_row=max(rows, default=0),
+        largest_tensor_bytes=max((tensor.bytes for tensor in tensors), default=0),
+        reads=WeightsRead(
+            (tensor for tensor in tensors if tensor.shape[1] > 1),
+            max(0, info.layers - 1 - file.count(f"{architecture}.nextn_predict_layers")),
+            min(1, experts_used / (info.experts or 1)),
+        ),
+    )
+
+
+def _quantisation(file_type: int) -> str:
+    names = (name for name, value in vars(llama).items() if _is_file_type(name, value, file_type))
+    return next(names, "").removeprefix("LLAMA_FTYPE_").removeprefix("MOSTLY_").removeprefix("ALL_")
+
+
+def _is_file_type(name: str, value: object, file_type: int) -> bool:
+    return name.startswith("LLAMA_FTYPE_") and value == file_type
+
+
+def _recommended_sampling(file: _File) -> Iterator[tuple[str, float]]:
+    for name, key in _SAMPLING_KEYS.items():
+        value, setting = file.number(f"general.sampling.{key}"), SETTINGS[name]
+        if value is not None and (setting.minimum or 0) <= value <= (setting.maximum or 0):
+            yield name, int(value) if setting.form == "integer" else round(value, 6)

@@ -1,0 +1,1 @@
+"""Elbowroom's CPU kernels, which replace some of the engine's operations."""

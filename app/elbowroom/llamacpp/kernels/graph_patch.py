@@ -1,0 +1,71 @@
+"""Put the kernels into the engine's graphs. Python runs only when the engine builds a new one."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from elbowroom.llamacpp.bindings import backend, operation
+from elbowroom.llamacpp.kernels.abi import Level
+from elbowroom.llamacpp.kernels.attention import AttentionKernel
+from elbowroom.llamacpp.kernels.matmul import MatmulKernel
+from elbowroom.llamacpp.kernels.native import usable_levels
+from elbowroom.llamacpp.structures import (
+    CPU_DEVICE,
+    Backend,
+    Device,
+    Graph,
+    Tensor,
+    implement,
+    overridden,
+)
+
+_FLASH, _PRODUCT, _CUSTOM = map(operation, (b"FLASH_ATTN_EXT", b"MUL_MAT", b"CUSTOM"))
+_OP_OFFSET = Tensor.op.offset
+
+
+class Kernels:
+    """For one model and one context at a time, which it must outlive."""
+
+    def __init__(self, level: Level, threads: int) -> None:
+        self.level = level
+        self._by_operation = {
+            _FLASH: AttentionKernel(level, threads).parameters,
+            _PRODUCT: MatmulKernel(level, threads).parameters,
+        }
+        self._backends: list[Backend] = []
+
+    @contextmanager
+    def in_new_context(self) -> Iterator[None]:
+        """It steps in afterwards, so that the engine sizes its buffers as in a dry run."""
+        self._backends = []
+
+        def start(device: int, options: int) -> int:
+            address: int = original.init_backend(device, options)
+            self._backends.append(Backend.from_address(address))
+            return address
+
+        processor = Device.from_address(backend.dev_by_type(CPU_DEVICE))
+        with overridden(processor, init_backend=start) as original:
+            yield
+        for started in self._backends:
+            implement(started, graph_optimize=lambda _, graph, __: self.adopt(graph))
+
+    def adopt(self, address: int) -> None:
+        graph = Graph.from_address(address)
+        for node in graph.nodes[: graph.count]:
+            if kernel := self._by_operation.get(ctypes.c_int.from_address(node + _OP_OFFSET).value):
+                tensor = Tensor.from_address(node)
+                if parameters := kernel(tensor):
+                    ctypes.memmove(tensor.op_params, parameters, len(parameters))
+                    tensor.op = _CUSTOM
+
+
+def kernels_here(threads: int) -> Kernels | None:
+    levels = usable_levels()
+    try:
+        return Kernels(levels[0], threads) if levels else None
+    except OSError as error:
+        # The system may refuse memory, or to run code from it. A missing file is our fault.
+        if error.filename:
+            raise
+        return None

@@ -1,0 +1,1 @@
+"""Read the sizes of the engine's buffers, and hook into their allocation."""

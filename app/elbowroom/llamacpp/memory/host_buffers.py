@@ -1,0 +1,91 @@
+"""Step in wherever the engine allocates a buffer in system memory."""
+
+import ctypes
+import mmap
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from ctypes import CFUNCTYPE, POINTER, c_void_p
+from functools import partial
+from itertools import count, takewhile
+
+from elbowroom.llamacpp.bindings import backend
+from elbowroom.llamacpp.structures import CPU_DEVICE, BufferType, overridden
+
+# Given the size, and a function that allocates the buffer. Returns the buffer, or None.
+Around = Callable[[int, Callable[[], int | None]], int | None]
+
+_Free = CFUNCTYPE(None, c_void_p)
+
+
+def repacking_types() -> list[int]:
+    """The buffer types that lay weights out for this processor, the preferred one first."""
+    processor = backend.dev_by_type(CPU_DEVICE)
+    registry = backend.dev_backend_reg(processor)
+    address = backend.reg_get_proc_address(registry, b"ggml_backend_dev_get_extra_bufts")
+    types = CFUNCTYPE(POINTER(c_void_p), c_void_p)(address)(processor)
+    return list(takewhile(bool, (types[index] for index in count())))
+
+
+@contextmanager
+def around_allocations(around: Around, other_types: tuple[int, ...] = ()) -> Iterator[None]:
+    """Once for each buffer: some types allocate through the plain one, and AMX's does not."""
+    originals: dict[int, BufferType] = {}
+    is_inside = False
+
+    def allocate(own_type: int, asked_type: int, size: int) -> int | None:
+        nonlocal is_inside
+        original: Callable[[], int | None] = partial(
+            originals[own_type].alloc_buffer, asked_type, size
+        )
+        if is_inside:
+            return original()
+        is_inside = True
+        try:
+            return around(size, original)
+        finally:
+            is_inside = False
+
+    with ExitStack() as stack:
+        for address in {backend.cpu_buffer_type(), *repacking_types(), *other_types}:
+            own = partial(allocate, address)
+            hook = overridden(BufferType.from_address(address), alloc_buffer=own)
+            originals[address] = stack.enter_context(hook)
+        yield
+
+
+class Releases:
+    """Tells when a buffer is about to be freed. It must outlive the buffers that it watches."""
+
+    def __init__(self, on_free: Callable[[int], None]) -> None:
+        self._on_free = on_free
+        self._originals: dict[int, int | None] = {}
+        self._callback = _Free(self._free)
+
+    def watch(self, buffer: int) -> None:
+        slot = c_void_p.from_address(buffer)  # a buffer starts with the function that frees it
+        self._originals[buffer] = slot.value
+        slot.value = ctypes.cast(self._callback, c_void_p).value
+
+    def _free(self, buffer: int) -> None:
+        self._on_free(buffer)
+        if original := self._originals.pop(buffer):
+            _Free(original)(buffer)
+
+
+@contextmanager
+def huge_pages() -> Iterator[None]:
+    if sys.platform != "linux":
+        yield
+        return
+    advise = ctypes.CDLL(None).madvise
+    advise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+    def advised(size: int, allocate: Callable[[], int | None]) -> int | None:
+        if buffer := allocate():
+            start = backend.buffer_get_base(buffer)
+            advise(start - start % mmap.PAGESIZE, size, mmap.MADV_HUGEPAGE)
+        return buffer
+
+    with around_allocations(advised):
+        yield

@@ -1,0 +1,202 @@
+"""Open a model and its contexts. The dry run and the real load share every parameter here."""
+
+import ctypes
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from elbowroom.buffers import CPU, Buffer
+from elbowroom.devices.machine import Gpu, gpu_device
+from elbowroom.llamacpp.bindings import backend, llama, text
+from elbowroom.llamacpp.gpus import local_devices, remote_devices
+from elbowroom.llamacpp.log import EngineFault, EngineLog, LoggedBuffer
+from elbowroom.llamacpp.memory.breakdown import breakdown
+from elbowroom.llamacpp.memory.fake_gpu import fake_gpu
+from elbowroom.llamacpp.memory.tensor_sizes import tensor_sizes
+from elbowroom.planning.footprint import LoadConfig
+
+MOST_OUTPUTS = 16  # a draft and the token before it; longer ones gain nothing more
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
+@dataclass(frozen=True)
+class GpuSplit:
+    """The layers that one GPU takes."""
+
+    name: str
+    device: int
+    layers: int
+
+    @property
+    def buffer_type(self) -> int:
+        return int(backend.dev_buffer_type(self.device))
+
+
+def outputs(config: LoadConfig) -> int:
+    return min(MOST_OUTPUTS, config.batch_size, config.context) if config.drafts else 1
+
+
+def used_remotes(
+    config: LoadConfig, gpus: tuple[Gpu, ...], absent: frozenset[int]
+) -> tuple[str, ...]:
+    used = (gpu for i, gpu in enumerate(gpus) if config.split[i] and i not in absent)
+    return tuple(dict.fromkeys(gpu.remote for gpu in used if gpu.remote))
+
+
+def gpu_splits(
+    config: LoadConfig, gpus: tuple[Gpu, ...], absent: frozenset[int]
+) -> tuple[GpuSplit, ...]:
+    """A GPU with no layers is left out, or it would still be given a compute buffer."""
+    seen = Counter[str | None]()
+    found = []
+    for index, (gpu, layers) in enumerate(zip(gpus, config.split, strict=True)):
+        position = seen[gpu.remote]
+        seen[gpu.remote] += 1
+        if layers and index in absent:
+            device = fake_gpu(index, gpu.backend, gpu.max_buffer_bytes)
+            found.append(GpuSplit(gpu_device(index), device, layers))
+        elif layers:
+            devices = remote_devices(gpu.remote) if gpu.remote else local_devices()
+            found.append(GpuSplit(gpu_device(index), devices[position], layers))
+    return tuple(found)
+
+
+class Model:
+    """Without `on_progress` nothing is allocated: the model is for dry runs.
+
+    `overrides` replace values of the file's header.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        gpus: tuple[GpuSplit, ...],
+        cpu_experts: int,
+        log: EngineLog,
+        on_progress: Callable[[float], None] | None = None,
+        overrides: Mapping[str, int | str] | None = None,
+    ) -> None:
+        self.gpus, self.cpu_experts, self._log = gpus, cpu_experts, log
+        self._parameters = _model_parameters(gpus, cpu_experts, on_progress)
+        self._parameters.kv_overrides = _header_overrides(overrides or {})
+        log.clear()
+        self.handle = llama.llama_model_load_from_file(os.fsencode(path), self._parameters)
+        if not self.handle:
+            raise EngineFault(log.reason)
+        self._loaded_weights = log.buffers.copy() if on_progress else None
+        self.vocabulary = llama.llama_model_get_vocab(self.handle)
+        self.window: int = llama.llama_model_n_swa(self.handle)
+        self.is_recurrent: bool = llama.llama_model_is_recurrent(
+            self.handle
+        ) or llama.llama_model_is_hybrid(self.handle)
+
+    def free(self) -> None:
+        llama.llama_model_free(self.handle)
+
+    def new_context(self, config: LoadConfig, tokens: int) -> int:
+        self._log.clear()
+        self._last_made = config, tokens
+        context: int | None = llama.llama_init_from_model(
+            self.handle, _context_parameters(config, tokens)
+        )
+        if not context:
+            raise EngineFault(self._log.reason)
+        return context
+
+    def has_flash_attention(self, config: LoadConfig) -> bool:
+        """In the context that was made last."""
+        return config.flash_attention is not False and not self._log.flash_attention_refused
+
+    def buffers(self, context: int) -> tuple[Buffer, ...]:
+        """For the context that was made last."""
+        logged = self._log.buffers.copy()
+        return _on_devices(breakdown(context, logged) or self._without_breakdown(logged), self.gpus)
+
+    def _without_breakdown(self, logged: list[LoggedBuffer]) -> list[LoggedBuffer]:
+        if self._loaded_weights is not None:
+            return [*self._loaded_weights, *logged]
+        devices = [share.device for share in self.gpus]
+        return tensor_sizes(
+            devices, logged, lambda: llama.llama_free(self.new_context(*self._last_made))
+        )
+
+
+def device_names(gpus: tuple[GpuSplit, ...]) -> dict[str, str]:
+    """By the names that the engine's log gives its buffer types. Any other is system memory."""
+    return {text(backend.buft_name(share.buffer_type)): share.name for share in gpus}
+
+
+def logged_buffers(log: EngineLog, gpus: tuple[GpuSplit, ...]) -> tuple[Buffer, ...]:
+    return _on_devices(log.buffers, gpus)
+
+
+def _on_devices(sizes: list[LoggedBuffer], gpus: tuple[GpuSplit, ...]) -> tuple[Buffer, ...]:
+    names = device_names(gpus)
+    return tuple(Buffer(names.get(b.buffer_type, CPU), b.kind, b.bytes) for b in sizes)
+
+
+def _model_parameters(
+    gpus: tuple[GpuSplit, ...], cpu_experts: int, on_progress: Callable[[float], None] | None
+) -> Any:
+    parameters = llama.llama_model_default_params()
+    devices = (ctypes.c_void_p * (len(gpus) + 1))(*(share.device for share in gpus))
+    # The engine compares fractions in single precision; half a layer keeps each edge clear.
+    split = [float(share.layers) for share in gpus]
+    if len(split) > 1:
+        split[0] -= 0.5
+        split[-1] += 0.5
+    # Any override, even one that matches nothing, also turns pipelining between GPUs off.
+    # It would double their compute buffers, and queue batches that Stop cannot reach.
+    blocks = "|".join(map(str, range(cpu_experts)))
+    experts = rf"^blk\.({blocks})\.ffn_(up|down|gate|gate_up)_(ch|)exps".encode()
+    overrides = (_Override * 2)()
+    if cpu_experts or len(gpus) > 1:
+        overrides[0] = _Override(experts, backend.cpu_buffer_type())
+    parameters.kept = devices, overrides
+    parameters.devices = ctypes.addressof(devices)
+    parameters.tensor_buft_overrides = ctypes.addressof(overrides)
+    parameters.tensor_split = (ctypes.c_float * llama.llama_max_devices())(*split)
+    parameters.n_gpu_layers = sum(share.layers for share in gpus)
+    # A mapped file stays resident beside its repacked copy, and is not what a dry run measures.
+    parameters.load_mode = llama.LLAMA_LOAD_MODE_NONE
+    parameters.lazy_mode = llama.LLAMA_LAZY_MODE_OFF
+    parameters.no_alloc = on_progress is None
+
+    def report(fraction: float, _: object) -> bool:
+        if on_progress:
+            on_progress(fraction)
+        return True
+
+    parameters.progress_callback = llama.llama_progress_callback(report)
+    return parameters
+
+
+def _header_overrides(values: Mapping[str, int | str]) -> Any:
+    entries = (llama.llama_model_kv_override * (len(values) + 1))()
+    for entry, (key, value) in zip(entries, values.items(), strict=False):
+        entry.key = key.encode()
+        if isinstance(value, str):
+            entry.tag, entry.value.val_str = llama.LLAMA_KV_OVERRIDE_TYPE_STR, value.encode()
+        else:
+            entry.tag, entry.value.val_i64 = llama.LLAMA_KV_OVERRIDE_TYPE_INT, value
+    return entries
+
+
+def _context_parameters(config: LoadConfig, tokens: int) -> Any:
+    parameters = llama.llama_context_default_params()
+    parameters.n_ctx = tokens
+    parameters.n_batch = parameters.n_ubatch = config.batch_size
+    parameters.n_threads = parameters.n_threads_batch = config.threads
+    # Left alone, the compute buffer would hold logits for a whole batch.
+    parameters.n_outputs_max = outputs(config)
+    parameters.swa_full = False
+    parameters.type_k = parameters.type_v = getattr(llama, f"GGML_TYPE_{config.kv_type.upper()}")
+    if config.flash_attention is not None:
+        parameters.flash_attn_type = int(config.flash_attention)
+    return parameters

@@ -1,0 +1,82 @@
+"""A model's vocabulary, as the prompt builder and the reply need it."""
+
+import ctypes
+import re
+from functools import cache, cached_property
+
+from elbowroom.chat.prompt_tokens import ControlToken
+from elbowroom.llamacpp.bindings import llama, text
+
+_CONTROLS = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_PIECE_CHARACTERS = 8192
+# The engine lists some of a format's own tokens, such as gpt-oss's <|start|>, as ordinary ones.
+_MARKUP = re.compile(r"<.*[|\uff5c].*>")
+
+
+class Tokenizer:
+    def __init__(self, vocabulary: int) -> None:
+        self._vocabulary = vocabulary
+        self.size: int = llama.llama_vocab_n_tokens(vocabulary)
+        self.bos: int = llama.llama_vocab_bos(vocabulary)
+        self.adds_bos: bool = llama.llama_vocab_get_add_bos(vocabulary) and self.bos >= 0
+        self.bos_text = self._text(self.bos)
+        self.eos_text = self._text(llama.llama_vocab_eos(vocabulary))
+        self.piece = cache(self.read_piece)
+
+    @cached_property
+    def controls(self) -> dict[str, ControlToken]:
+        found = {}
+        attributes_of, vocabulary = llama.llama_vocab_get_attr, self._vocabulary
+        for token in range(self.size):
+            attributes = attributes_of(vocabulary, token)
+            is_listed = bool(attributes & llama.LLAMA_TOKEN_ATTR_USER_DEFINED)
+            if attributes & _CONTROLS or (is_listed and _MARKUP.fullmatch(self._text(token))):
+                found[self._text(token)] = ControlToken(
+                    token,
+                    always_matched=is_listed,
+                    strips_left=bool(attributes & llama.LLAMA_TOKEN_ATTR_LSTRIP),
+                    strips_right=bool(attributes & llama.LLAMA_TOKEN_ATTR_RSTRIP),
+                )
+        found.pop("", None)
+        return found
+
+    def encode(self, plain_text: str) -> list[int]:
+        """Control tokens in the text stay text."""
+        data = plain_text.encode(errors="replace")
+        tokens = (llama.llama_token * (len(data) + 4))()
+        count = llama.llama_tokenize(
+            self._vocabulary, data, len(data), tokens, len(tokens), False, False
+        )
+        if count < 0:  # normalising can lengthen a text
+            tokens = (llama.llama_token * -count)()
+            count = llama.llama_tokenize(
+                self._vocabulary, data, len(data), tokens, len(tokens), False, False
+            )
+        return list(tokens[:count])
+
+    def count(self, plain_text: str) -> int:
+        """In pieces, so that any text takes little memory. A piece's edge may add a token."""
+        starts = range(0, len(plain_text), _PIECE_CHARACTERS)
+        return sum(len(self.encode(plain_text[at : at + _PIECE_CHARACTERS])) for at in starts)
+
+    def ends_turn(self, token: int) -> bool:
+        return bool(llama.llama_vocab_is_eog(self._vocabulary, token))
+
+    def is_control(self, token: int) -> bool:
+        return bool(llama.llama_vocab_get_attr(self._vocabulary, token) & _CONTROLS)
+
+    def suppressed(self) -> list[int]:
+        """Tokens that the model's file says must never be written."""
+        count = ctypes.c_int32()
+        tokens = llama.llama_vocab_get_suppress_tokens(self._vocabulary, ctypes.byref(count))
+        return list(tokens[: count.value]) if count.value else []
+
+    def read_piece(self, token: int) -> bytes:
+        """`piece` also remembers it."""
+        size = abs(llama.llama_token_to_piece(self._vocabulary, token, None, 0, 0, True))
+        piece = ctypes.create_string_buffer(size)
+        llama.llama_token_to_piece(self._vocabulary, token, piece, size, 0, True)
+        return piece.raw
+
+    def _text(self, token: int) -> str:
+        return text(llama.llama_vocab_get_text(self._vocabulary, token)) if token >= 0 else ""

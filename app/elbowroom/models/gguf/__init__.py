@@ -1,0 +1,1 @@
+"""GGUF files: their names, their first bytes, and conversion from safetensors."""

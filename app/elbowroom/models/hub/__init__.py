@@ -1,0 +1,1 @@
+"""Search a model hub, and download from it."""

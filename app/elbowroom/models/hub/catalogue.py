@@ -1,0 +1,27 @@
+"""A short list of good models, which needs no network to read."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+
+from elbowroom.paths import resources_folder
+
+
+@dataclass(frozen=True)
+class CatalogueEntry:
+    name: str  # what to type after `models pull`
+    title: str
+    maker: str
+    about: str
+    repository: str
+    file: str
+    licence: str
+    size: int
+    active_share: float = 1.0  # of the weights, read for each token
+
+
+@cache
+def catalogue() -> tuple[CatalogueEntry, ...]:
+    """From the least capable to the most."""
+    stored = json.loads((resources_folder() / "catalogue.json").read_bytes())
+    return tuple(CatalogueEntry(**fields) for fields in stored["models"])

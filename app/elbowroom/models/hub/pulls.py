@@ -1,0 +1,109 @@
+"""Downloads into the library. Each leaves a record until it is done, to outlast a restart."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from elbowroom.errors import UserError
+from elbowroom.locks import locked
+from elbowroom.models.hub.download import download_named, exclusively, inside, parts_of
+from elbowroom.models.hub.repository_models import HubModel
+from elbowroom.models.hub.starter import staging_folder, starter_path
+from elbowroom.models.library.collection import check_own, remove_empty_folders
+from elbowroom.paths import models_folder
+from elbowroom.progress import Cancel, OnProgress
+from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
+
+_VERSION = 1
+
+
+def pull(offer: HubModel, on_progress: OnProgress, cancel: Cancel) -> Path:
+    """Returns the first shard's path."""
+    folder, record = _folder(offer), _record(offer)
+    for name in offer.names:
+        if os.path.lexists(present := inside(folder, name)):
+            check_own(present)
+    with locked(_records()):
+        write_versioned(record, _VERSION, asdict(offer))
+    try:
+        return download_named(
+            offer.repository, offer.names, folder, on_progress, cancel, revision=offer.revision
+        )[0]
+    finally:
+        if not any(_parts(offer)):
+            _forget(record)
+
+
+def destination(offer: HubModel) -> Path:
+    return inside(_folder(offer), offer.names[0])
+
+
+def unfinished() -> list[HubModel]:
+    offers = []
+    for record in sorted(_records().glob("*.json")):
+        # Without its record, a download is not listed, but still resumes when asked for again.
+        with suppress(UnreadableFile, KeyError, TypeError):
+            if fields := read_versioned(record, _VERSION):
+                offers.append(HubModel(names=tuple(fields.pop("names")), **fields))
+    return offers
+
+
+def arrived_bytes(offer: HubModel) -> int:
+    with suppress(OSError, UserError):
+        return sum(part.stat().st_size for part in _parts(offer))
+    return 0
+
+
+def discard(offer: HubModel, on_progress: OnProgress, cancel: Cancel) -> None:
+    """Deletes what has arrived of an unfinished download."""
+    try:
+        with exclusively(destination(offer), on_progress, cancel):
+            for leftover in [*_parts(offer)]:
+                leftover.unlink(missing_ok=True)
+            _forget(_record(offer))
+    except OSError as error:
+        raise UserError(f"{error.filename} cannot be deleted: {error.strerror}.") from None
+    remove_empty_folders(destination(offer))
+
+
+def discard_starter(on_progress: OnProgress, cancel: Cancel) -> None:
+    target = starter_path()
+    with exclusively(target, on_progress, cancel):
+        shutil.rmtree(staging_folder(target), ignore_errors=True)
+
+
+def _forget(record: Path) -> None:
+    with locked(_records()):
+        record.unlink(missing_ok=True)
+        remove_empty_folders(record)
+
+
+def _parts(offer: HubModel) -> Iterator[Path]:
+    folder = _folder(offer)
+    for name in offer.names:
+        yield from parts_of(inside(folder, name))
+
+
+def _folder(offer: HubModel) -> Path:
+    """The hub ignores letter case in a repository's name, so the first spelling used stays."""
+    folder = models_folder()
+    for part in offer.repository.split("/"):
+        child = inside(folder, part)
+        with suppress(OSError):
+            if not child.exists():
+                child = next((p for p in folder.iterdir() if p.name.lower() == part.lower()), child)
+        folder = child
+    return folder
+
+
+def _records() -> Path:
+    return models_folder() / ".unfinished"
+
+
+def _record(offer: HubModel) -> Path:
+    digest = hashlib.sha256(bytes(destination(offer).relative_to(models_folder()))).hexdigest()
+    return _records() / f"{digest[:16]}.json"

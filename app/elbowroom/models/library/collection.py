@@ -1,0 +1,217 @@
+"""Every model on this machine, whichever app fetched it."""
+
+import difflib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from elbowroom.errors import BadModel, UserError
+from elbowroom.locks import locked
+from elbowroom.models.gguf.file_names import first_shard, model_stem, quantisation_in, shard_paths
+from elbowroom.models.library.folders import (
+    ModelFolder,
+    SourceApp,
+    is_own_folder,
+    known_places,
+    typed_path,
+)
+from elbowroom.models.library.naming import name_key, unique_names
+from elbowroom.models.library.scan import Found, is_ollama_blob, model_at, scan
+from elbowroom.paths import config_folder, models_folder
+from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
+
+_VERSION = 1
+_Added = Literal["folders", "files"]
+_OLLAMA_ONLY = (
+    "Some models that Ollama publishes load only in Ollama. "
+    "Download a standard GGUF of this one instead."
+)
+
+
+@dataclass(frozen=True)
+class LibraryModel(Found):
+    name: str  # what to type on the command line
+
+
+@dataclass(frozen=True)
+class ModelListing:
+    models: tuple[LibraryModel, ...] = ()  # by name
+    folders: tuple[Path, ...] = ()  # those that the user added
+    problems: tuple[str, ...] = ()
+
+
+def list_models() -> ModelListing:
+    """Quick: it opens no model."""
+    problems, folders, files = [], [], []
+    try:
+        folders, files = _added("folders"), _added("files")
+    except UnreadableFile as error:
+        problems.append(str(error))
+    problems += [f"The folder {path} cannot be opened." for path in folders if not _opens(path)]
+    unique: dict[object, Found] = {}
+    for place in [*known_places(), *(ModelFolder(SourceApp.FOLDER, folder) for folder in folders)]:
+        try:
+            for found in scan(place):
+                unique.setdefault(found.identity, found)
+        except UserError as error:
+            problems.append(str(error))
+    for opened in filter(None, (model_at(file, SourceApp.OPENED) for file in files)):
+        unique.setdefault(opened.identity, opened)
+    models = [
+        LibraryModel(**vars(found), name=name)
+        for found, name in zip(unique.values(), unique_names([*unique.values()]), strict=True)
+    ]
+    models.sort(key=lambda model: model.name.casefold())
+    return ModelListing(tuple(models), tuple(folders), tuple(problems))
+
+
+def resolve_model(text: str) -> Path:
+    """A path; a name from the list, in any letter case; or `REPO[:QUANT]` once it is pulled."""
+    path = typed_path(text).absolute()
+    # `os.path` answers False where `Path` would raise, as for a name that is too long.
+    if os.path.isfile(path):  # noqa: PTH113
+        return first_shard(path)
+    models = list_models().models
+    matches = _named(text, models) or _pulled_from(text.strip(), models)
+    if len(matches) == 1:
+        return matches[0].path
+    if matches:
+        names = ", ".join(model.name for model in matches[:8])
+        raise UserError(f"{len(matches)} models answer to {text}.", f"Choose one: {names}.")
+    if text.strip() and _is_there(path):
+        return path  # Reading it will say what is wrong with it.
+    keys = {name_key(model.name): model.name for model in models}
+    close = difflib.get_close_matches(name_key(text[:200]), keys, n=1)
+    raise UserError(
+        f"There is no file or model called {text[:200]!r}.",
+        f"Did you mean {keys[close[0]]}?" if close else "`elbowroom models list` shows the names.",
+    )
+
+
+def remember(path: Path) -> None:
+    """Never stands in the way of using the model: the listing reports a list it cannot read."""
+    file = first_shard(path.absolute())
+    with suppress(UserError):
+        if not file.is_relative_to(models_folder()) and file not in _added("files"):
+            _change("files", lambda files: [*files, file])
+
+
+def forget(path: Path) -> None:
+    """Takes an opened file off the list, and leaves the file."""
+    _change("files", lambda files: [file for file in files if file != path])
+
+
+def add_folder(folder: Path) -> None:
+    if not _opens(folder):
+        raise UserError(f"{folder} is not a folder that you can open.")
+    _change("folders", lambda folders: [*folders, folder.resolve()])
+
+
+def remove_folder(folder: Path) -> None:
+    _change("folders", lambda folders: [other for other in folders if other != folder])
+
+
+def take_off_list(path: Path) -> Path:
+    """Undoes `add_folder` or `remember`, however the path is spelt, and even if it is gone."""
+    real = os.path.realpath(path)
+    for kind, undo in zip(get_args(_Added), (remove_folder, forget), strict=True):
+        for listed in _added(kind):
+            if os.path.realpath(listed) == real:
+                undo(listed)
+                return listed
+    folders = ", ".join(map(str, _added("folders")))
+    raise UserError(
+        f"{path} is not a folder that you added, or a file that you opened.",
+        f"The added folders are: {folders}." if folders else "No folder has been added.",
+    )
+
+
+def check_own(path: Path) -> None:
+    """Before a file is deleted or replaced. A link in our folder may lead to another app's."""
+    if not is_own_folder(path.parent):
+        where = path.parent.resolve() / path.name
+        raise UserError(f"{where} is outside Elbowroom's own folder, so it is left alone.")
+
+
+def delete(path: Path) -> None:
+    check_own(path)
+    try:
+        for shard in shard_paths(path):
+            shard.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"{path.name} cannot be deleted: {error.strerror}.") from None
+    remove_empty_folders(path)
+
+
+def remove_empty_folders(gone: Path) -> None:
+    """Those of ours that held only this file."""
+    with suppress(OSError):
+        for folder in gone.parents:
+            if models_folder() not in folder.parents:
+                return
+            folder.rmdir()
+
+
+def explained(error: UserError, path: Path) -> UserError:
+    """Adds the likely reason when one of Ollama's files cannot be loaded."""
+    if isinstance(error, BadModel) and is_ollama_blob(path) and os.access(path, os.R_OK):
+        return type(error)(error.cause, _OLLAMA_ONLY)
+    return error
+
+
+def _named(text: str, models: tuple[LibraryModel, ...]) -> list[LibraryModel]:
+    keys = [(model.name.casefold(), model) for model in models]
+    wanted = name_key(model_stem(text.strip()))
+    return [model for key, model in keys if key == wanted] or [
+        model for key, model in keys if key.partition("@")[0] in (wanted, f"{wanted}:latest")
+    ]
+
+
+def _pulled_from(text: str, models: tuple[LibraryModel, ...]) -> list[LibraryModel]:
+    repository, _, quantisation = text.casefold().partition(":")
+    own = models_folder()
+    return [
+        model
+        for model in models
+        if model.source == SourceApp.OWN
+        and "/".join(model.path.relative_to(own).parts[:2]).casefold() == repository
+        and quantisation in ("", quantisation_in(model.title).casefold())
+    ]
+
+
+def _is_there(path: Path) -> bool:
+    try:
+        path.lstat()
+    except (OSError, ValueError) as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _opens(folder: Path) -> bool:
+    try:
+        os.scandir(folder).close()
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _store() -> Path:
+    return config_folder() / "library.json"
+
+
+def _added(kind: _Added) -> list[Path]:
+    paths = (read_versioned(_store(), _VERSION) or {}).get(kind, [])
+    if not isinstance(paths, list) or not all(isinstance(path, str) for path in paths):
+        raise UnreadableFile(f"{_store()} is damaged: {kind} is not a list of paths.")
+    return list(map(Path, paths))
+
+
+def _change(kind: _Added, edit: Callable[[list[Path]], list[Path]]) -> None:
+    with locked(_store()):
+        stored = {"folders": _added("folders"), "files": _added("files")}
+        stored[kind] = list(dict.fromkeys(edit(stored[kind])))
+        texts = {name: list(map(str, paths)) for name, paths in stored.items()}
+        write_versioned(_store(), _VERSION, texts)

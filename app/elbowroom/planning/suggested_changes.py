@@ -1,0 +1,103 @@
+"""Changes that make a refused plan fit. Each has been planned in full."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+from elbowroom.errors import Unsupported
+from elbowroom.planning.fit import Fitter
+from elbowroom.planning.limits import Checked
+from elbowroom.planning.memory_pools import peak_bytes
+from elbowroom.planning.plan import Change
+from elbowroom.sizes import MIB
+
+_MOST = 3
+_SLACK_BYTES = 16 * MIB  # free memory moves between the advice and the click
+_RELEASABLE = ("context", "kv_type", "cpu_experts", "gpu_layers", "batch_size", "flash_attention")
+
+
+def changes(fitter: Fitter, refused: Checked) -> tuple[Change, ...]:
+    found: list[dict[str, Any]] = []
+    for values in _candidates(_with_slack(fitter), refused):
+        is_new = values and not any(earlier.keys() <= values.keys() for earlier in found)
+        if is_new and _fitting(fitter.with_settings(**values)):
+            found.append(values)
+        if len(found) == _MOST:
+            break
+    return tuple(Change(_label(values), values) for values in found)
+
+
+def _candidates(fitter: Fitter, refused: Checked) -> Iterator[dict[str, Any]]:
+    """The least disruptive first: one setting before two, and a worse cache last."""
+    asked = fitter.asked.values()
+    idle = () if fitter.machine.gpus else ("cpu_experts", "gpu_layers")
+    fixed = [name for name in _RELEASABLE if asked[name] is not None and name not in idle]
+    spill = {"memory_tiers": "spill"} if refused.mode == "fast" else {}
+    yield from (_released(fitter, (name,)) for name in fixed)
+    yield spill
+    if limit := asked["memory_limit"]:
+        needed = peak_bytes(refused.footprint, fitter.machine) + _SLACK_BYTES
+        if needed > limit:
+            yield {"memory_limit": -(-needed // (32 * MIB)) * 32 * MIB}
+    if asked["batch_size"] is None:
+        yield {"batch_size": 64}
+    yield from (_released(fitter, pair) for pair in combinations(fixed, 2))
+    yield _released(fitter, tuple(fixed))
+    if spill:
+        yield spill | _released(fitter.with_settings(**spill), tuple(fixed))
+    yield {"kv_type": "q4_0"}
+
+
+def _released(fitter: Fitter, names: tuple[str, ...]) -> dict[str, Any]:
+    """What the automatic fit would choose for these settings, where that differs."""
+    best = _fitting(fitter.with_settings(**dict.fromkeys(names)))
+    if best is None:
+        return {}
+    chosen = {name: getattr(best.config, name) for name in names}
+    if "flash_attention" in chosen:
+        chosen["flash_attention"] = best.footprint.flash_attention
+    return {name: value for name, value in chosen.items() if value != getattr(fitter.asked, name)}
+
+
+def _fitting(fitter: Fitter) -> Checked | None:
+    try:
+        best = fitter.best()
+    except Unsupported:
+        return None
+    return best if best.fits else None
+
+
+def _with_slack(fitter: Fitter) -> Fitter:
+    machine = fitter.machine
+    gpus = tuple(replace(gpu, free_bytes=gpu.free_bytes - _SLACK_BYTES) for gpu in machine.gpus)
+    available = machine.available_bytes - max(_SLACK_BYTES, machine.available_bytes // 100)
+    limit = fitter.asked.memory_limit
+    tighter = fitter.with_settings(memory_limit=limit and max(1, limit - _SLACK_BYTES // 4))
+    tiers = tuple(replace(t, free_bytes=t.free_bytes - _SLACK_BYTES) for t in machine.tiers)
+    machine = replace(machine, available_bytes=available, gpus=gpus, tiers=tiers)
+    return replace(tighter, machine=machine)
+
+
+def _label(values: dict[str, Any]) -> str:
+    text = " and ".join(_phrase(name, value) for name, value in values.items())
+    return text[0].upper() + text[1:]
+
+
+def _phrase(name: str, value: Any) -> str:
+    match name:
+        case "context":
+            return f"lower the context to {value:,}"
+        case "kv_type":
+            return f"use a {value} cache"
+        case "gpu_layers":
+            return f"set GPU layers to {value}"
+        case "cpu_experts":
+            return f"keep the experts of {value} layers on the CPU"
+        case "batch_size":
+            return f"set the batch size to {value}"
+        case "memory_tiers":
+            return "let it spill into slower memory"
+        case "memory_limit":
+            return f"raise the memory limit to {value // MIB:,} MiB"
+    return f"turn flash attention {'on' if value else 'off'}"

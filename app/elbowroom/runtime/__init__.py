@@ -1,0 +1,1 @@
+"""What the front ends call: the planner, the model pool and the scheduler."""

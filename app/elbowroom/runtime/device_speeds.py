@@ -1,0 +1,199 @@
+"""Which timings a plan or a machine needs, and a worker of their own to take them."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+
+from elbowroom.buffers import CPU, BufferKind, bytes_by_kind
+from elbowroom.devices.machine import Machine, Speed, gpu_device, ranked, tier_device
+from elbowroom.devices.system import usable_cores
+from elbowroom.devices.tiers import processor_cache_bytes
+from elbowroom.errors import UserError
+from elbowroom.ipc.protocol import TimeDevice
+from elbowroom.planning.expected_speed import ExpectedSpeed, expected, stated_speeds, weight_shares
+from elbowroom.planning.plan import Plan
+from elbowroom.planning.tier_placement import Placement, automatic_threads, mode_in_use, placement
+from elbowroom.progress import Cancel
+from elbowroom.runtime.speed_cache import Timing
+from elbowroom.runtime.supervisor import Worker
+from elbowroom.sizes import GIB, MIB
+
+_PLAIN = ("f32",)  # it needs no unpacking, so it shows what the memory can do
+_COMMON_TYPES = (*_PLAIN, "f16", "q8_0", "q6_K", "q5_K", "q4_K", "q4_0")
+_GPU_BYTES = 256 * MIB
+_WORKER_BYTES = 128 * MIB  # besides the weights that it times
+_PARTS = 4  # a timing takes at most one of these, of a tier or the machine
+# Caches keep a share of what is read, even of several times their size.
+_LEAST_BYTES, _MOST_BYTES, _CACHES = 256 * MIB, 2 * GIB, 8
+
+
+def kept_expectation(plan: Plan) -> ExpectedSpeed | None:
+    """For a plan on this machine, from earlier timings alone."""
+    kept = {device: timing.kept() for device, timing in _for_plan(plan).items()}
+    return expected(plan, {device: speed for device, speed in kept.items() if speed})
+
+
+def due_timings(plan: Plan) -> list[Timing]:
+    """Those that `expectation` would take. A model that does not fit must not cost memory."""
+    return _due(_for_plan(plan)) if plan.fits else []
+
+
+def expectation(plan: Plan, cancel: Cancel, beside: Plan | None = None) -> ExpectedSpeed | None:
+    """For a plan on this machine. None if a device of it cannot be timed.
+
+    Beside a loaded model, a timing takes only memory that its plan leaves under every limit.
+    """
+    due = [t for t in due_timings(plan) if beside is None or _has_room(beside, t.request)]
+    return expected(plan, _taken(_for_plan(plan), cancel, due))
+
+
+def stated_expectation(plan: Plan) -> ExpectedSpeed | None:
+    """For a plan on another machine, from its file."""
+    return expected(plan, stated_speeds(plan))
+
+
+def with_ranked_tiers(machine: Machine, cancel: Cancel, refresh: bool) -> Machine:
+    """Only the near tiers are timed. Without `refresh`, an old timing will do."""
+    timings = _for_tiers(machine, near_only=True)
+    return _with_tier_speeds(machine, _taken(timings, cancel, _due(timings, refresh)))
+
+
+def with_speeds(machine: Machine, cancel: Cancel) -> Machine:
+    """With every figure that a machine file can hold."""
+
+    def taken(timings: dict[str, Timing]) -> dict[str, Speed]:
+        return _taken(timings, cancel, _due(timings))
+
+    machine = _with_tier_speeds(machine, taken(_for_tiers(machine, near_only=False)))
+    threads = automatic_threads(machine, None, usable_cores())
+    size = _within(_processor_bytes(), machine.memory_bytes // _PARTS)
+    placed = _one_room(placement(machine, mode_in_use(machine, None), threads), size)
+    requests = {CPU: TimeDevice(None, threads, size, _COMMON_TYPES, placed)}
+    for index, gpu in enumerate(machine.gpus):
+        if not gpu.remote:
+            requests[gpu_device(index)] = TimeDevice(index, 1, _GPU_BYTES, _COMMON_TYPES)
+    speeds = taken(_timings(requests, machine))
+    gpus = (replace(gpu, speed=speeds.get(gpu_device(i))) for i, gpu in enumerate(machine.gpus))
+    return replace(machine, speed=speeds.get(CPU), gpus=tuple(gpus))
+
+
+def _for_plan(plan: Plan) -> dict[str, Timing]:
+    """Never with more weights than the model has: they fit, and share the caches as it will."""
+    machine, config = plan.machine, plan.config
+    numbers = {gpu_device(i): i for i, gpu in enumerate(machine.gpus) if not gpu.remote}
+    devices = {read.device for read in plan.reads}
+    if not devices <= {CPU, *numbers}:
+        return {}
+    requests = {}
+    for device in devices:
+        types = tuple(read.type for read in plan.reads if read.device == device)
+        weights = bytes_by_kind(b for b in plan.buffers if b.device == device)[BufferKind.WEIGHTS]
+        if device == CPU:
+            size = _within(_processor_bytes(), weights)
+            placed = _one_room(plan.placement, size)
+            # Beside a GPU, the engine keeps these weights as they are, in the driver's own pages.
+            used = (gpu for gpu, layers in zip(machine.gpus, config.split, strict=True) if layers)
+            is_own = all(gpu.backend == "metal" for gpu in used)
+            huge_pages = config.huge_pages and is_own
+            requests[CPU] = TimeDevice(
+                None, config.threads, size, types, placed, huge_pages, is_own
+            )
+        else:
+            size = _within(_GPU_BYTES, weights)
+            requests[device] = TimeDevice(numbers[device], 1, size, types)
+    if CPU in requests and plan.placement.mode == "spill":
+        later = {device for device, _ in weight_shares(plan)} - {tier_device(0)}
+        for index in range(len(plan.tiers)):
+            if tier_device(index) in later:
+                requests[tier_device(index)] = _on_tier(requests[CPU], machine, index)
+    return _timings(requests, machine)
+
+
+def _for_tiers(machine: Machine, near_only: bool) -> dict[str, Timing]:
+    if len(machine.tiers) < 2 or machine.policy_refusal:
+        return {}
+    threads = min(usable_cores(), machine.near_cores or usable_cores())
+    smallest = min(tier.total_bytes for tier in machine.tiers)
+    size = _within(_processor_bytes(), smallest // _PARTS)
+    request = TimeDevice(None, threads, size, _PLAIN)
+    requests = {
+        tier_device(index): _on_tier(request, machine, index)
+        for index, tier in enumerate(machine.tiers)
+        if tier.near or not near_only
+    }
+    return _timings(requests, machine)
+
+
+def _on_tier(request: TimeDevice, machine: Machine, index: int) -> TimeDevice:
+    alone = replace(machine, tiers=machine.tiers[index : index + 1])
+    return replace(request, types=_PLAIN, placement=placement(alone, "fast", request.threads))
+
+
+def _one_room(placed: Placement, size: int) -> Placement:
+    roomy = tuple(room for room in placed.rooms if room.bytes >= size)
+    return replace(placed, rooms=(roomy or placed.rooms)[:1])
+
+
+def _due(timings: Mapping[str, Timing], refresh: bool = True) -> list[Timing]:
+    """Without those that a full tier would only refuse, plan after plan."""
+    return [
+        timing
+        for timing in timings.values()
+        if all(room.bytes >= timing.request.bytes for room in timing.request.placement.rooms)
+        and not timing.kept(must_be_fresh=refresh)
+    ]
+
+
+def _has_room(loaded: Plan, request: TimeDevice) -> bool:
+    device = CPU if request.gpu is None else gpu_device(request.gpu)
+    return all(
+        pool.spare_bytes >= _WORKER_BYTES + request.bytes * (device in pool.members)
+        for pool in loaded.pools
+        if {CPU, device} & {*pool.members}
+    )
+
+
+def _timings(requests: Mapping[str, TimeDevice], machine: Machine) -> dict[str, Timing]:
+    return {device: Timing.of(request, machine) for device, request in requests.items()}
+
+
+def _taken(
+    timings: Mapping[str, Timing], cancel: Cancel, due: Iterable[Timing]
+) -> dict[str, Speed]:
+    """A device that fails keeps its earlier timing, if it has one."""
+    fresh = {}
+    with ExitStack() as stack:
+        worker = None
+        for timing in due:
+            cancel.check()
+            try:
+                if not (worker and worker.alive):
+                    worker = stack.enter_context(Worker())
+                fresh[timing] = timing.keep(worker.ask(timing.widened(), cancel=cancel))
+            except UserError as error:
+                logging.getLogger(__name__).info("A device could not be timed: %s", error.cause)
+    found = {device: fresh.get(timing) or timing.kept() for device, timing in timings.items()}
+    return {device: speed for device, speed in found.items() if speed}
+
+
+def _with_tier_speeds(machine: Machine, speeds: Mapping[str, Speed]) -> Machine:
+    tiers = [
+        replace(tier, measured_bytes_per_s=speed.by_type[_PLAIN[0]])
+        if (speed := speeds.get(tier_device(index)))
+        else tier
+        for index, tier in enumerate(machine.tiers)
+    ]
+    return replace(machine, tiers=ranked(tiers))
+
+
+@cache
+def _processor_bytes() -> int:
+    return min(_MOST_BYTES, max(_LEAST_BYTES, _CACHES * processor_cache_bytes()))
+
+
+def _within(size: int, weights: int) -> int:
+    """Rounded down to few sizes, so that models share timings."""
+    step = 1 << max(0, weights.bit_length() - 3)
+    return min(size, max(MIB, weights // step * step))

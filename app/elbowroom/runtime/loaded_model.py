@@ -1,0 +1,227 @@
+"""A worker that holds a model, and the watch kept on its memory."""
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from threading import Event, Lock, Thread, current_thread
+from typing import Any, TypeVar
+
+import psutil
+
+from elbowroom.buffers import CPU, Buffer, BufferKind, merged, total_bytes
+from elbowroom.chat.context_limits import bounded
+from elbowroom.chat.events import Done, Generated, Prompted
+from elbowroom.chat.request import GenerationRequest
+from elbowroom.devices import system
+from elbowroom.devices.machine import Gpu, Machine, gpu_device
+from elbowroom.devices.pressure import MemorySample, PressureGauge, Reading
+from elbowroom.diagnostics.evidence import Step
+from elbowroom.diagnostics.explanation import describe, memory_advice
+from elbowroom.diagnostics.report import EngineFailure
+from elbowroom.errors import Cancelled, UserError
+from elbowroom.ipc import protocol
+from elbowroom.ipc.protocol import ReadLogits
+from elbowroom.planning.grammar_memory import plan_with_grammar
+from elbowroom.planning.memory_pools import in_process
+from elbowroom.planning.plan import Plan
+from elbowroom.planning.tier_notes import forbidden
+from elbowroom.progress import Cancel, Progress
+from elbowroom.runtime.matcher_memory import MatcherWatch
+from elbowroom.runtime.numa_pages import Pages
+from elbowroom.runtime.supervisor import Worker
+
+T = TypeVar("T")
+
+_WATCH_S = 0.25
+_SAVING_WAIT_S = 3
+
+
+class LoadedModel:
+    def __init__(
+        self, plan: Plan, worker: Worker, on_lost: Callable[[EngineFailure], None]
+    ) -> None:
+        worker.plan = self.plan = plan
+        self.ready = False
+        self._worker = worker
+        self._process = psutil.Process(worker.pid)
+        self._on_lost = on_lost
+        self._gauge = PressureGauge(plan.asked.memory_limit)
+        self._matcher = MatcherWatch(self._process, plan.asked.memory_limit)
+        self._tokens_in_context = 0
+        self._warning = ""
+        self._untold: tuple[str, ...] = ()  # for the first reply
+        self._pages = Pages(plan, worker.pid)
+        self._empty_bytes = self._resident()
+        self.latest = self.measure()
+        # Whoever holds this reports a failure: the caller of a request, or else the watch.
+        self._reporting = Lock()
+        self._over = Event()
+        self._watcher = Thread(target=self._watch, name="memory watch", daemon=True)
+
+    @property
+    def alive(self) -> bool:
+        return self._worker.alive
+
+    @property
+    def remote_gpus(self) -> tuple[Gpu, ...]:
+        return tuple(gpu for gpu in self.plan.machine.gpus if gpu.remote)
+
+    def load(self, on_event: Callable[[Any], None], cancel: Cancel) -> None:
+        plan = self.plan
+        command = protocol.Load(
+            plan.model.path, plan.config, plan.machine.gpus, plan.asked.grow_cache, plan.placement
+        )
+        self._watcher.start()
+        refusal = self._ask(command, on_event, cancel)
+        if refusal or forbidden(plan.machine.policy_refusal) in plan.notes:
+            self._untold = (forbidden(refusal or plan.machine.policy_refusal),)
+        self.latest = self.measure(find_pages=True)
+        self.ready = True
+
+    def plan_for_grammar(self) -> bool:
+        """Add the grammar matcher to the plan. False if there is no room for it."""
+        if plan := plan_with_grammar(self.plan):
+            self._worker.plan = self.plan = plan
+        return plan is not None
+
+    def reply(
+        self, request: GenerationRequest, on_event: Callable[[Any], None], cancel: Cancel
+    ) -> Done:
+        sent = bounded(request, self.plan.config.context, self.plan.model.trained_context)
+        prompt_tokens, unsent = 0, len(request.turns) - len(sent.turns)
+
+        def note(event: object) -> None:
+            nonlocal prompt_tokens
+            if isinstance(event, Generated):
+                self._tokens_in_context = event.tokens_in_context
+            elif isinstance(event, Prompted):
+                self._tokens_in_context = min(self._tokens_in_context, event.tokens)
+                prompt_tokens = event.tokens
+                notes, self._untold = (*self._untold, *event.notes), ()
+                event = replace(event, turns_left_out=unsent + event.turns_left_out, notes=notes)
+            elif isinstance(event, Progress) and event.unit == "tokens":
+                self._tokens_in_context = prompt_tokens - round(event.total - event.done)
+            on_event(event)
+
+        with self._matcher.in_use() if request.schema else nullcontext():
+            return self._ask(protocol.Generate(sent), note, cancel)
+
+    def prefill(self, request: GenerationRequest, cancel: Cancel) -> None:
+        """Nobody waits for this, so a failure is reported like one between replies."""
+        try:
+            command = protocol.Prefill(bounded(request, self.plan.config.context))
+            self._tokens_in_context = self._ask(command, lambda _: None, cancel)
+        except EngineFailure as failure:
+            self._on_lost(failure)
+        except (UserError, Cancelled):
+            pass  # sending the message will say what is wrong with it
+
+    def throughput(self, cancel: Cancel) -> protocol.Throughput:
+        return self._ask(protocol.TimeThroughput(), lambda _: None, cancel)
+
+    def fixed_logits(self, cancel: Cancel) -> bytes:
+        self._tokens_in_context = 0
+        return self._ask(ReadLogits(), lambda _: None, cancel)
+
+    def close(self) -> None:
+        self._over.set()
+        deadline = time.monotonic() + _SAVING_WAIT_S
+        while self._worker.stage.step is Step.SAVING and self.alive and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._worker.close()
+        if self._watcher.is_alive() and self._watcher is not current_thread():
+            self._watcher.join()
+
+    def measure(self, find_pages: bool = False) -> MemorySample:
+        allocations = self._worker.allocations
+        matcher = Buffer(CPU, BufferKind.GRAMMAR, self._matcher.resident_bytes)
+        resident = self._resident() + matcher.bytes
+        own = in_process(self.plan.machine)
+        in_system = total_bytes(buffer for buffer in allocations.buffers if buffer.device in own)
+        # Pages of a buffer become resident only once they are used.
+        overhead = max(self._empty_bytes, resident - matcher.bytes - in_system)
+        buffers = merged(
+            (*allocations.buffers, Buffer(CPU, BufferKind.OVERHEAD, overhead), matcher)
+        )
+        return MemorySample(
+            time.monotonic(),
+            buffers,
+            resident,
+            self._tokens_in_context,
+            allocations.cache_tokens,
+            self._warning,
+            self._pages.by_tier(buffers, resident, find_pages),
+        )
+
+    def given_back_to(self, machine: Machine) -> Machine:
+        """The machine as it would be once this model is unloaded."""
+        sample = self.latest
+        gpus = list(machine.gpus)
+        on_cpu = total_bytes(buffer for buffer in sample.buffers if buffer.device == CPU)
+        available = machine.available_bytes + on_cpu - self._empty_bytes
+        for index, gpu in enumerate(self.plan.machine.gpus):
+            held = total_bytes(b for b in sample.buffers if b.device == gpu_device(index))
+            available += held if gpu.unified else 0
+            # Metal reports what is free to the process that asks, which holds nothing.
+            if not gpu.remote and gpu.backend != "metal":
+                free = min(gpu.total_bytes, gpus[index].free_bytes + held)
+                gpus[index] = replace(gpus[index], free_bytes=free)
+        return replace(
+            machine,
+            available_bytes=min(available, machine.memory_bytes),
+            gpus=tuple(gpus),
+            tiers=tuple(map(self._pages.given_back_to, machine.tiers)),
+        )
+
+    def _ask(
+        self, command: protocol.WorkerRequest[T], on_event: Callable[[Any], None], cancel: Cancel
+    ) -> T:
+        with self._reporting:
+            try:
+                return self._worker.ask(command, on_event, cancel)
+            except BaseException:
+                if not self.alive:
+                    self._over.set()
+                raise
+
+    def _resident(self) -> int:
+        try:
+            return self._process.memory_info().rss
+        except psutil.Error:
+            return 0
+
+    def _watch(self) -> None:
+        while not self._over.wait(_WATCH_S):
+            if self.alive:
+                self._take_reading()
+            elif self._reporting.acquire(blocking=False):
+                failure = None if self._over.is_set() else self._worker.failure()
+                self._over.set()
+                self._reporting.release()
+                if isinstance(failure, EngineFailure):
+                    self._on_lost(failure)
+
+    def _take_reading(self) -> None:
+        self._matcher.update(self._resident())
+        sample = self.measure()
+        reading = Reading(
+            sample.time,
+            self.plan.machine.memory_bytes,
+            system.available_memory(),
+            system.swapped_in_bytes(),
+            sample.resident_bytes - self._matcher.resident_bytes,
+        )
+        self._worker.available_bytes = reading.available_bytes
+        pressure = self._gauge.update(reading)
+        self._warning = pressure.message
+        self.latest = replace(sample, warning=pressure.message)
+        if pressure.must_stop:
+            report = replace(
+                describe(self._worker.evidence(), self.plan),
+                cause=f"{pressure.message} The model was unloaded to keep the machine running.",
+                advice=memory_advice(self.plan, CPU, None),
+                device=CPU,
+                free_bytes=reading.available_bytes,
+            )
+            self._worker.abandon(report)

@@ -1,0 +1,239 @@
+"""The worker that reads model files and does dry runs, and what it has already answered."""
+
+import os
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from threading import Lock, RLock
+from typing import TypeVar
+
+from elbowroom.chat.context_limits import bounded
+from elbowroom.chat.request import GenerationRequest
+from elbowroom.devices import system
+from elbowroom.devices.machine import Gpu, Machine, order_is_open
+from elbowroom.diagnostics.engine_errors import ABORT
+from elbowroom.diagnostics.evidence import Step
+from elbowroom.diagnostics.report import EngineFailure
+from elbowroom.errors import BadModel, Cancelled, Unsupported, UserError
+from elbowroom.ipc import protocol
+from elbowroom.models.gguf.format import AGAIN, check_start
+from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.models.library.identity import fingerprint
+from elbowroom.planning.expected_speed import ExpectedSpeed
+from elbowroom.planning.fit import Fitter
+from elbowroom.planning.footprint import Footprint, LoadConfig
+from elbowroom.planning.grammar_memory import with_grammar
+from elbowroom.planning.plan import Plan
+from elbowroom.planning.verdict import make_plan
+from elbowroom.progress import Cancel
+from elbowroom.runtime.device_speeds import expectation, with_ranked_tiers
+from elbowroom.runtime.loaded_model import LoadedModel
+from elbowroom.runtime.supervisor import Worker
+from elbowroom.runtime.tuned_settings import read_tuned
+from elbowroom.settings import LoadSettings
+from elbowroom.storage import UnreadableFile
+
+T = TypeVar("T")
+_Version = tuple[Path, str]
+
+_DRY_RUN_TOKEN_BYTES = 128  # a dry run still makes the cache's record of each token
+_ESTIMATE = "The compute buffer on a GPU that is not at hand is an estimate."
+
+
+class Planner:
+    def __init__(self) -> None:
+        self._lock = RLock()
+        self._timing_lock, self._timing = Lock(), Cancel()
+        self._closed = False
+        self._worker: Worker | None = None
+        self._models: dict[_Version, ModelInfo] = {}
+        # The worker's own size is part of a footprint, so each worker measures one model only.
+        self._measured: _Version | None = None
+        self._footprints: dict[protocol.DryRun, Footprint] = {}
+        # Why the engine failed on a layout. Finding out again would cost another worker.
+        self._unsupported: dict[tuple[_Version | None, protocol.DryRun], str] = {}
+
+    def prepare(self) -> None:
+        with self._lock:
+            self._running()
+
+    def close(self) -> None:
+        self._closed = True
+        if worker := self._worker:
+            worker.close()
+
+    def machine(
+        self,
+        remotes: tuple[str, ...],
+        loaded: LoadedModel | None,
+        cancel: Cancel | None = None,
+        is_for_load: bool = False,
+    ) -> Machine:
+        self._timing.set()  # its memory must not count as taken
+        with self._lock, self._timing_lock:
+            gpus, gpu_note = self._ask(protocol.ReadGpus()), self._running().build.note
+        for remote in remotes:
+            # A remote serves one client, so one that we hold cannot be asked again.
+            held = loaded and tuple(gpu for gpu in loaded.remote_gpus if gpu.remote == remote)
+            gpus += held or self._ask(protocol.ReadGpus(remote), cancel)
+        machine = system.this_machine(gpus, gpu_note)
+        if order_is_open(machine.tiers):
+            machine = with_ranked_tiers(machine, cancel or Cancel(), refresh=is_for_load)
+        return loaded.given_back_to(machine) if loaded else machine
+
+    def expectation(self, plan: Plan, loaded: Plan | None, cancel: Cancel) -> ExpectedSpeed | None:
+        self._timing = cancel
+        with self._timing_lock:
+            return expectation(plan, cancel, beside=loaded)
+
+    def describe(self, path: Path) -> ModelInfo:
+        version = _version(path)
+        if version not in self._models:
+            self._models[version] = self._ask(protocol.Describe(version[0]))
+        return self._models[version]
+
+    def is_current(self, plan: Plan, path: Path, settings: LoadSettings) -> bool:
+        """Whether a loaded plan is for these settings, and for the file as it is now."""
+        if plan.asked != settings:
+            return False
+        # A loaded model no longer needs its file, which may have moved or been unplugged.
+        is_gone = not os.access(path, os.F_OK)
+        return plan.model.path == path.absolute() if is_gone else plan.model is self.describe(path)
+
+    def count_tokens(self, path: Path, text: str) -> int:
+        with self._lock:
+            return self._ask(protocol.CountTokens(self._turn_to(path).path, text))
+
+    def count_prompt(self, path: Path, request: GenerationRequest, context: int) -> int:
+        request = bounded(request, context)
+        with self._lock:
+            return self._ask(protocol.CountPrompt(self._turn_to(path).path, request, context))
+
+    def template_problem(self, path: Path) -> str:
+        with self._lock:
+            return self._ask(protocol.TryTemplate(self._turn_to(path).path))
+
+    def plan(
+        self,
+        path: Path,
+        settings: LoadSettings,
+        other_machine: Machine | None,
+        loaded: LoadedModel | None,
+        cancel: Cancel | None = None,
+        is_for_load: bool = False,
+        grammar: bool = False,
+    ) -> Plan:
+        with self._lock:
+            model = self._turn_to(path)
+            machine = other_machine or self.machine(settings.remote, loaded, cancel, is_for_load)
+            held = {gpu.remote for gpu in loaded.remote_gpus} if loaded else set()
+            absent = frozenset(
+                index
+                for index, gpu in enumerate(machine.gpus)
+                if other_machine or gpu.remote in held
+            )
+            dry_run = partial(self._dry_run, model.path, machine.gpus, absent, cancel or Cancel())
+
+            def measure(config: LoadConfig) -> Footprint:
+                return with_grammar(dry_run(config), model) if grammar else dry_run(config)
+
+            fitter = Fitter(model, machine, settings, cache(measure), system.usable_cores())
+            notes: tuple[str, ...] = (_ESTIMATE,) if absent else ()
+            try:
+                if other_machine is None:
+                    fitter = replace(fitter, tuned=read_tuned(model.path, machine))
+            except UnreadableFile as error:
+                notes += (f"The tuned settings are not used. {error}",)
+            return make_plan(fitter, notes)
+
+    def plan_for_load(
+        self, path: Path, settings: LoadSettings, cancel: Cancel, grammar: bool = False
+    ) -> tuple[Plan, Worker]:
+        """The worker that made the plan is handed over to carry it out."""
+        with self._lock:
+            plan = self.plan(path, settings, None, None, cancel, True, grammar).accepted()
+            worker, self._worker = self._running(), None
+            return plan, worker
+
+    def _dry_run(
+        self,
+        path: Path,
+        gpus: tuple[Gpu, ...],
+        absent: frozenset[int],
+        cancel: Cancel,
+        config: LoadConfig,
+    ) -> Footprint:
+        cancel.check()
+        # Free memory changes all the time, and changes no footprint.
+        steady = tuple(replace(gpu, free_bytes=0) for gpu in gpus)
+        request = protocol.DryRun(path, config, steady, absent)
+        if reason := self._unsupported.get((self._measured, request)):
+            raise Unsupported(reason)
+        if request not in self._footprints:
+            if config.context * _DRY_RUN_TOKEN_BYTES > system.available_memory():
+                raise UserError(
+                    f"There is not the memory even to check a context of {config.context:,}.",
+                    "Lower the context.",
+                )
+            try:
+                self._footprints[request] = self._ask(request, cancel)
+            except Unsupported as error:
+                self._unsupported[self._measured, request] = error.cause
+                raise
+        return self._footprints[request]
+
+    def _turn_to(self, path: Path) -> ModelInfo:
+        version = _version(path)
+        if self._measured not in (None, version) and self._worker:
+            self._worker.close()
+        if self._measured != version:
+            self._footprints.clear()
+        self._measured = version
+        return self.describe(path)
+
+    def _ask(self, request: protocol.WorkerRequest[T], cancel: Cancel | None = None) -> T:
+        path = getattr(request, "path", None)
+        with self._lock:
+            try:
+                return self._running().ask(request, cancel=cancel)
+            except (BadModel, EngineFailure) as error:
+                if isinstance(error, EngineFailure) and error.report.stage == Step.IDLE:
+                    return self._ask(request, cancel)  # it had died before it was asked
+                if path is None:
+                    raise
+                from elbowroom.models.library.collection import explained
+
+                raise explained(_blamed(error, request, path), path) from None
+
+    def _running(self) -> Worker:
+        if not (self._worker and self._worker.alive) and not self._closed:
+            if self._worker:
+                self._worker.close()
+            self._worker = Worker()
+        # Checked again, because `close` does not wait for the lock.
+        if self._closed or self._worker is None:
+            self.close()
+            raise Cancelled
+        return self._worker
+
+
+def _blamed(error: UserError, request: object, path: Path) -> UserError:
+    """The engine aborts on some layouts of a sound model, and on values that no real model has."""
+    if not isinstance(error, EngineFailure):
+        return error
+    lines = error.report.engine_lines
+    if error.report.stage == Step.MEASURING and error.report.is_engine_bug:
+        # An abort's line begins with the source file's path on the machine that built the engine.
+        said = (line.partition(": ")[2] for line in lines if ABORT.match(line))
+        return Unsupported(f"it crashes ({next(said, 'with no message')})")
+    for line in lines:
+        if "bad_alloc" in line and isinstance(request, protocol.Describe):
+            return BadModel(f"{path.name} is damaged: its header claims an absurd length.", AGAIN)
+        if rule := line.partition("GGML_ASSERT")[2].removesuffix(" failed"):
+            return BadModel(f"{path.name} has values that the engine rejects {rule}.", AGAIN)
+    return error
+
+
+def _version(path: Path) -> _Version:
+    check_start(path)
+    return path.absolute(), fingerprint(path)

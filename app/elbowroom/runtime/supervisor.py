@@ -1,0 +1,256 @@
+"""Start a worker, talk to it, and tell an answer from a refusal, a crash and a hang."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import IO, Any, Self, TypeVar, cast
+
+import psutil
+
+from elbowroom.buffers import CPU
+from elbowroom.devices.system import largest_programs
+from elbowroom.diagnostics.evidence import Allocations, Evidence, Stage, Step
+from elbowroom.diagnostics.explanation import explain
+from elbowroom.diagnostics.report import EngineFailure, Report
+from elbowroom.errors import Cancelled, UserError
+from elbowroom.ipc import launch
+from elbowroom.ipc.engine_build import EngineBuild, StartingDriver, bindings_version
+from elbowroom.ipc.protocol import Answer, Generate, Prefill, ReadGpus, Refusal, Stop, WorkerRequest
+from elbowroom.paths import cache_folder
+from elbowroom.planning.plan import Plan
+from elbowroom.progress import Cancel
+
+T = TypeVar("T")
+
+_POLL_S = 0.07
+_STOP_DEADLINE_S = 3  # a GPU cannot leave a batch halfway
+_STOP_DEADLINES: dict[type, float] = {Generate: _STOP_DEADLINE_S, Prefill: 30}
+_DISK_STEPS = (Step.SAVING, Step.RESTORING, Step.GROWING)  # long for a large state, but they end
+_ENDED = object()
+# Metal compiles its shaders as it starts, which can take a minute on an old Mac.
+_STARTING_DRIVER = Stage(Step.STARTING, patience_s=180 if sys.platform == "darwin" else 40)
+_KILLED = -9  # by the system, for memory
+
+
+class Worker:
+    """One request at a time. `close` and `abandon` may be called from any thread."""
+
+    def __init__(self, scratch_parent: Path | None = None) -> None:
+        self.plan: Plan | None = None  # what it is loading, for the report
+        self.available_bytes: int | None = None  # the watch's last reading, likewise
+        self.allocations = Allocations()
+        self.build = EngineBuild()  # known from the first answer on
+        self._scratch = new_scratch(scratch_parent or cache_folder())
+        self._closed = self._is_released = False
+        self._start()
+
+    def _start(self) -> None:
+        self.stage = Stage(Step.STARTING)
+        self._inbox = SimpleQueue[object]()
+        self._lines = deque[str](maxlen=40)
+        self._heard = time.monotonic()
+        self._verdict: Report | None = None
+        self._process = _spawn(self._scratch)
+        self._readers = [
+            Thread(target=self._read_messages, name="worker messages", daemon=True),
+            Thread(target=self._read_errors, name="worker errors", daemon=True),
+        ]
+        for reader in self._readers:
+            reader.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed and self._process.poll() is None
+
+    def ask(
+        self,
+        request: WorkerRequest[T],
+        on_event: Callable[[Any], None] = lambda _: None,
+        cancel: Cancel | None = None,
+    ) -> T:
+        """Cancelling asks a reply, or reading ahead, to stop. Other work ends with the process."""
+        try:
+            try:
+                outcome = self._exchange(request, on_event, cancel or Cancel())
+            except EngineFailure:
+                if not self._restart_without_gpu():
+                    raise
+                outcome = self._exchange(request, on_event, cancel or Cancel())
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(outcome, Refusal):
+            raise outcome.error
+        return cast(T, outcome.value)
+
+    def abandon(self, report: Report) -> None:
+        """End the process for a cause that was seen from outside."""
+        self._verdict = report
+        self._end()
+
+    def close(self) -> None:
+        self._is_released = True
+        self._closed = self._closed or self._process.poll() is None
+        self._end()
+
+    def evidence(self, exit_status: int | None = None) -> Evidence:
+        allocations = self.allocations
+        if self.available_bytes is not None:
+            free = {CPU: self.available_bytes} | allocations.free_bytes
+            allocations = replace(allocations, free_bytes=free)
+        return Evidence(self.stage, allocations, tuple(self._lines), exit_status)
+
+    def failure(self) -> EngineFailure | Cancelled:
+        """Why the process has ended."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_STOP_DEADLINE_S)  # its pipes close just before it exits
+        self._end()
+        if self._closed and not self._verdict:
+            return Cancelled()
+        report = self._verdict or explain(self.evidence(self._process.returncode), self.plan)
+        return EngineFailure(replace(report, other_users=largest_programs()))
+
+    def _restart_without_gpu(self) -> bool:
+        """If it was the driver that ended the worker. Later workers inherit the choice."""
+        is_killed = self._process.returncode == _KILLED and not self._verdict
+        if self.stage is not _STARTING_DRIVER or is_killed:
+            return False
+        fault = launch.DRIVER_HUNG if self._verdict else launch.DRIVER_CRASHED
+        os.environ[launch.NO_GPU_VARIABLE] = fault
+        self._start()
+        if self._is_released:  # meanwhile, by another thread
+            raise Cancelled
+        return True
+
+    def _exchange(
+        self, request: WorkerRequest[Any], on_event: Callable[[Any], None], cancel: Cancel
+    ) -> Answer | Refusal:
+        self._heard = time.monotonic()
+        self._send(request)
+        stop_deadline_s, deadline = _STOP_DEADLINES.get(type(request), 0), None
+        while True:
+            if cancel.is_set() and deadline is None:
+                deadline = time.monotonic() + stop_deadline_s
+                self._send(Stop())
+            try:
+                message = self._inbox.get(
+                    timeout=0 if deadline and not stop_deadline_s else _POLL_S
+                )
+            except Empty:
+                self._check_clocks(deadline)
+                continue
+            if message is _ENDED:
+                self._inbox.put(_ENDED)
+                raise self.failure()
+            if isinstance(message, Answer | Refusal):
+                return message
+            on_event(message)
+
+    def _check_clocks(self, stop_deadline: float | None) -> None:
+        now = time.monotonic()
+        is_due = stop_deadline is not None and now >= stop_deadline
+        if is_due and self.stage.step not in _DISK_STEPS:
+            raise Cancelled
+        patience = self.stage.patience_s
+        if patience and now - self._heard > patience and not self._verdict:
+            self.abandon(explain(self.evidence(), self.plan))
+
+    def _send(self, message: object) -> None:
+        # A worker that has ended is noticed by the reader.
+        with suppress(OSError, ValueError):
+            pipe = cast(IO[bytes], self._process.stdin)
+            pipe.write(pickle.dumps(message))
+            pipe.flush()
+
+    def _read_messages(self) -> None:
+        pipe = cast(IO[bytes], self._process.stdout)
+        # Whatever ends the reading must end the waiting too.
+        with pipe, suppress(Exception):
+            while True:
+                message = pickle.load(pipe)
+                self._heard = time.monotonic()
+                if isinstance(message, Stage):
+                    self.stage = message
+                elif isinstance(message, Allocations):
+                    self.allocations = message
+                elif isinstance(message, StartingDriver):
+                    self.stage = _STARTING_DRIVER
+                elif isinstance(message, EngineBuild):
+                    self.build, self.stage = message, Stage(Step.STARTING)
+                else:
+                    self._inbox.put(message)
+        self._inbox.put(_ENDED)
+
+    def _read_errors(self) -> None:
+        with cast(IO[bytes], self._process.stderr) as pipe:
+            while line := pipe.readline(4096):
+                text = line.decode(errors="replace").strip()
+                if text == launch.FORGET_LINE:
+                    self._lines.clear()
+                elif text:
+                    self._lines.append(text)
+
+    def _end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for reader in self._readers:
+            reader.join()
+        with suppress(OSError):
+            cast(IO[bytes], self._process.stdin).close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def read_build() -> EngineBuild:
+    with Worker() as worker:
+        worker.ask(ReadGpus())
+    version = f"{worker.build.version} (llama-cpp-python {bindings_version()})"
+    return replace(worker.build, version=version)
+
+
+def _spawn(scratch: Path) -> subprocess.Popen[bytes]:
+    # Away from the terminal, so that Ctrl+C stops a reply and not the engine.
+    flags = 0
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+    try:
+        return subprocess.Popen(
+            launch.worker_command(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=launch.worker_environment(str(scratch)),
+            start_new_session=True,
+            creationflags=flags,
+        )
+    except OSError as error:
+        raise UserError(f"The engine could not be started: {error.strerror}.") from None
+
+
+def new_scratch(parent: Path) -> Path:
+    """Only names it: the worker makes it if needed. Those that a power cut left are removed."""
+    with suppress(OSError):
+        for folder in parent.glob(".scratch-*-*"):
+            owner = folder.name.split("-")[1]
+            if owner.isdecimal() and not psutil.pid_exists(int(owner)):
+                shutil.rmtree(folder, ignore_errors=True)
+    return parent / f".scratch-{os.getpid()}-{os.urandom(8).hex()}"

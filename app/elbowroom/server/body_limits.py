@@ -1,0 +1,52 @@
+"""Read requests so that, however many come at once, they hold a bounded amount of memory."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+from elbowroom.server.errors import ApiError
+from elbowroom.server.request_queue import RequestQueue
+from elbowroom.sizes import MIB
+
+T = TypeVar("T")
+
+LARGEST_BODY = 8 * MIB
+PATIENCE_S = 60
+
+
+class BodyReader:
+    """A request takes its place in the queue before its body is read."""
+
+    def __init__(self, queue: RequestQueue) -> None:
+        self._queue = queue
+        self._count = 0
+        self._parsing = asyncio.Lock()  # a parsed body can be many times the size of its text
+
+    async def read(self, request: Request, parse: Callable[[bytes], T]) -> T:
+        self._queue.check_room(self._count)
+        self._count += 1
+        try:
+            async with asyncio.timeout(PATIENCE_S):
+                content = await _content(request)
+            async with self._parsing:
+                return await asyncio.to_thread(parse, content)
+        except TimeoutError:
+            raise ApiError(408, f"The body took over {PATIENCE_S} s.", "body_too_slow") from None
+        except ClientDisconnect:
+            raise ApiError(400, "The body was cut short.", "invalid_json") from None
+        finally:
+            self._count -= 1
+
+
+async def _content(request: Request) -> bytes:
+    declared, content = int(request.headers.get("content-length", 0)), bytearray()
+    if declared <= LARGEST_BODY:
+        async for part in request.stream():
+            content += part
+            if len(content) > LARGEST_BODY:
+                break
+        else:
+            return bytes(content)
+    raise ApiError(413, f"The body is larger than {LARGEST_BODY // MIB} MiB.", "body_too_large")

@@ -1,0 +1,173 @@
+"""The files attached to the message that is being typed, each with what it will cost."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import Signal
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QLabel, QWidget
+
+from elbowroom.chat.attachments import (
+    PASTED,
+    Attachment,
+    as_attachment,
+    check_can_attach,
+    read_attachment,
+    shortened,
+    with_attachments,
+)
+from elbowroom.errors import UserError
+from elbowroom.ui.background import Background
+from elbowroom.ui.session import Session
+from elbowroom.ui.style.icons import icon
+from elbowroom.ui.widgets.controls import ElidedLabel, Label, clear, column, icon_button, row
+
+MOST_FILES = 10
+
+
+@dataclass(eq=False)
+class Slot:
+    name: str
+    attachment: Attachment | None = None  # None while it is being read
+    tokens: int | None = None
+    counted_for: Path | None = None
+    failed: bool = False
+    uncut: Attachment | None = None  # as it was before it was shortened
+
+
+class AttachmentList(QWidget):
+    changed = Signal()
+    failed = Signal(object)  # UserError
+    removed = Signal()
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._background = Background(self, "serial")
+        self.slots: list[Slot] = []
+        self._refusals: list[str] = []  # of the files that are being read together
+        self._rows = column(spacing=0)
+        self.setLayout(self._rows)
+        self.hide()
+        session.model_changed.connect(self._refresh)
+
+    @property
+    def tokens(self) -> int:
+        return sum(slot.tokens or 0 for slot in self.slots)
+
+    @property
+    def unread(self) -> Slot | None:
+        return next((slot for slot in self.slots if not slot.attachment), None)
+
+    def set_slots(self, slots: list[Slot]) -> None:
+        self.slots = slots
+        self._refresh()
+
+    def add(self, paths: list[Path]) -> None:
+        if not self.unread:
+            self._refusals = []
+        if not self._has_room_for(len(paths)):
+            return
+        for path in paths:
+            slot = Slot(path.name)
+            self.slots.append(slot)
+            self._background.start(
+                partial(_read, path), partial(self._was_read, slot), partial(self._unread, slot)
+            )
+        self._refresh()
+
+    def add_paste(self, text: str) -> None:
+        try:
+            check_can_attach(text)
+        except UserError as error:
+            self.failed.emit(error)
+            return
+        if self._has_room_for(1):
+            self.set_slots(with_text(self.slots, text))
+
+    def shorten(self, room: int) -> None:
+        """Keep the start of each long file, so that together they take `room` tokens at most."""
+        slots = [slot for slot in self.slots if slot.attachment]
+        whole = [slot.attachment for slot in slots if slot.attachment]
+
+        def done(parts: list[Attachment]) -> None:
+            for slot, part in zip(slots, parts, strict=True):
+                slot.uncut = slot.uncut or slot.attachment
+                slot.name, slot.attachment, slot.counted_for = part.name, part, None
+            self._refresh()
+
+        if model := self._session.model:
+            count = partial(self._session.runner.count_tokens, model)
+            self._background.start(lambda _: shortened(whole, room, count), done, self.failed.emit)
+
+    def _has_room_for(self, more: int) -> bool:
+        if not (has_room := len(self.slots) + more <= MOST_FILES):
+            cause = f"A message can have up to {MOST_FILES} files, so nothing was added."
+            self.failed.emit(UserError(cause))
+        return has_room
+
+    def _was_read(self, slot: Slot, attachment: Attachment) -> None:
+        slot.attachment = attachment
+        self._refresh()
+
+    def _unread(self, slot: Slot, error: UserError) -> None:
+        slot.failed = True
+        self._refresh()
+        self._refusals.append(str(error))
+        self.failed.emit(UserError("\n".join(self._refusals)))
+
+    def _remove(self, slot: Slot) -> None:
+        self.removed.emit()
+        self.set_slots([other for other in self.slots if other is not slot])
+
+    def _count(self, slot: Slot, attachment: Attachment, model: Path) -> None:
+        def counted(tokens: int) -> None:
+            if slot.counted_for == model:
+                slot.tokens = tokens
+                self._refresh()
+
+        slot.counted_for, slot.tokens = model, None
+        count = self._session.runner.count_tokens
+        self._background.start(lambda _: count(model, with_attachments("", [attachment])), counted)
+
+    def _refresh(self) -> None:
+        self.slots = [slot for slot in self.slots if not slot.failed]
+        model = self._session.model
+        clear(self._rows)
+        for slot in self.slots:
+            if slot.attachment and model and slot.counted_for != model:
+                self._count(slot, slot.attachment, model)
+            picture = QLabel()
+            picture.setPixmap(icon("file-text", "accent").pixmap(16, 16))
+            remove = icon_button("x", f"Remove {slot.name}", partial(self._remove, slot))
+            cost = Label(_cost(slot), "caption")
+            line = row(picture, ElidedLabel(slot.name), cost, None, remove)
+            if slot.attachment and slot.name.startswith(PASTED):  # No file holds it.
+                copy = partial(
+                    QGuiApplication.clipboard().setText, (slot.uncut or slot.attachment).text
+                )
+                line.insertWidget(line.count() - 1, icon_button("copy", f"Copy {slot.name}", copy))
+            line.setContentsMargins(10, 0, 0, 0)
+            self._rows.addLayout(line)
+        self.setVisible(bool(self.slots))
+        self.changed.emit()
+
+
+def with_text(slots: list[Slot], text: str) -> list[Slot]:
+    """These slots, and one more that holds the text."""
+    attachment = as_attachment(text, [slot.name for slot in slots])
+    return [*slots, Slot(attachment.name, attachment)]
+
+
+def _read(path: Path, _: object) -> Attachment:
+    return read_attachment(path)
+
+
+def _cost(slot: Slot) -> str:
+    if not slot.attachment:
+        return "Reading…"
+    encoding = f"{slot.attachment.encoding} · " if slot.attachment.encoding else ""
+    if slot.tokens is None:
+        return f"{encoding}{len(slot.attachment.text):,} characters"
+    return f"{encoding}{slot.tokens:,} tokens"

@@ -1,0 +1,110 @@
+"""How much of the context the chat and the message being typed take."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtCore import QObject, QRect, Qt, Signal
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QWidget
+
+from elbowroom.chat.history import History, StoredMessage
+from elbowroom.chat.history.requests import turns_of
+from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.errors import PromptTooLong
+from elbowroom.ui.background import Background
+from elbowroom.ui.session import Session
+from elbowroom.ui.style import theme
+
+_RING = 14
+
+
+class ContextMeter(QWidget):
+    """Its size is fixed, so that a new figure lays nothing out again."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setAccessibleName("Context used")
+        self.setFixedSize(self.fontMetrics().horizontalAdvance("888,888 / 888,888") + 28, 24)
+        self.used = self.context = 0
+
+    def show_use(self, chat: int, unsent: int, context: int) -> None:
+        if (chat + unsent, context) == (self.used, self.context):
+            return
+        self.used, self.context = chat + unsent, context
+        words = f"Context: this chat takes {chat:,} of {context:,} tokens"
+        words += f", and your message about {unsent:,} more." if unsent else "."
+        self.setToolTip(words if context else "")
+        self.setAccessibleDescription(self.toolTip())
+        self.update()
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        if not self.context:
+            return
+        colours, share = theme.colours(), self.used / self.context
+        alarm = colours.danger if share > 1 else colours.warning if share > 0.85 else ""
+        ring = QRect(self.width() - _RING - 4, (self.height() - _RING) // 2, _RING, _RING)
+        with QPainter(self) as painter:
+            font = painter.font()
+            font.setPointSizeF(font.pointSizeF() * 0.9)
+            painter.setFont(font)
+            painter.setPen(QColor(alarm or colours.muted))
+            painter.drawText(
+                self.rect().adjusted(0, 0, -_RING - 11, 0),
+                Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter,
+                f"{self.used:,} / {self.context:,}",
+            )
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setPen(QPen(QColor(colours.border), 2.5))
+            painter.drawEllipse(ring)
+            painter.setPen(QPen(QColor(alarm or colours.accent), 2.5))
+            painter.drawArc(ring, 90 * 16, -round(min(share, 1) * 360 * 16))
+
+
+class ChatTokens(QObject):
+    """A reply that was written in this window has its own figures. Other chats are tokenised."""
+
+    counted = Signal(int)
+
+    def __init__(self, session: Session, history: History, parent: QObject) -> None:
+        super().__init__(parent)
+        self._session, self._history = session, history
+        self._counting = Background(self, "latest")
+        self._asked: object = None
+        self._last: int | None = None
+        self._written_with: dict[int, tuple[Path | None, str]] = {}  # model and system, by reply
+
+    def count(self, last: StoredMessage | None, system: str, context: int) -> None:
+        """The chat up to and including `last`, which is None if it has no message."""
+        model = self._session.model
+        if (asked := (last, system, context, model)) == self._asked:
+            return
+        self._asked = asked
+        self._counting.cancel()
+        known = last.details.prompt_tokens + last.details.reply_tokens if last else 0
+        before, self._last = self._last, last.id if last else None
+        if last and last.ending == "writing":
+            self._written_with.setdefault(last.id, (model, system))
+            if known:
+                self.counted.emit(known)
+            return
+        is_exact = self._has_figures(last, system) if last else not system
+        if is_exact or self._last != before:
+            self.counted.emit(known)
+        if is_exact or not (model and context):
+            return
+        settings = replace(self._session.chat_settings, system=system)
+
+        def work(_: object) -> int:
+            turns, _ = turns_of(self._history.thread(last.id if last else None))
+            request = GenerationRequest(turns or (Turn("user", ""),), settings)
+            try:
+                return self._session.runner.count_prompt(model, request, context)
+            except PromptTooLong as error:
+                return error.tokens
+
+        self._counting.start(work, self.counted.emit, lambda _: self.counted.emit(known))
+
+    def _has_figures(self, last: StoredMessage, system: str) -> bool:
+        """They no longer hold with another system prompt, or another model's tokenizer."""
+        is_unchanged = self._written_with.get(last.id) == (self._session.model, system)
+        return is_unchanged and bool(last.details.prompt_tokens and last.details.reply_tokens)

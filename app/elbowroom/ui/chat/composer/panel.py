@@ -1,0 +1,210 @@
+"""The message box with its attachments, switches, context meter and Send button."""
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtWidgets import QWidget
+
+from elbowroom.chat.attachments import is_editable
+from elbowroom.chat.context_limits import reply_room
+from elbowroom.chat.history import StoredMessage
+from elbowroom.errors import UserError
+from elbowroom.ui.background import Background
+from elbowroom.ui.chat.composer.attachment_list import AttachmentList, Slot, with_text
+from elbowroom.ui.chat.composer.context_meter import ContextMeter
+from elbowroom.ui.chat.composer.context_warning import ContextWarning, need_for
+from elbowroom.ui.chat.composer.message_box import MessageBox
+from elbowroom.ui.chat.composer.problem_card import ProblemCard
+from elbowroom.ui.chat.composer.queue_bar import QueueBar
+from elbowroom.ui.chat.composer.unsent_store import UnsentMessage
+from elbowroom.ui.session import Session
+from elbowroom.ui.style.icons import icon
+from elbowroom.ui.widgets.controls import Label, button, column, frame, icon_button, row, tooltip
+from elbowroom.ui.widgets.file_dialog import ask_for_files
+
+_COUNT_AFTER_MS = 400
+
+
+class _StillReading(UserError):
+    pass
+
+
+class Composer(QWidget):
+    submitted = Signal()
+    draft_replaced = Signal()
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._edit = UnsentMessage()
+        self._replying = False
+        self._chat_tokens = self._typed_tokens = 0
+        self._cut_at = 0  # the context that the latest reply found too small
+        self._counting = Background(self, "latest")
+        self._count_timer = QTimer(self, singleShot=True, interval=_COUNT_AFTER_MS)
+        self._count_timer.timeout.connect(self._count)
+
+        self.problem = ProblemCard(session)
+        self.room = ContextWarning(session)
+        self.queue = QueueBar()
+        self._editing_bar = QWidget()
+        hint = Label("Editing a message. The original is kept as another version.", "caption")
+        hint.setMinimumWidth(1)
+        hint.setIndent(10)
+        self._editing_bar.setLayout(row(hint, None, button("Cancel", self.cancel_edit, "quiet")))
+        self._editing_bar.hide()
+        self.files = AttachmentList(session)
+        self.box = MessageBox()
+        self.attach = icon_button("paperclip", "Attach text, code or PDF files", self.choose_files)
+        self.think = button("Think", self._switch_reasoning, "quiet", "brain")
+        self.think.setCheckable(True)
+        self.think.setToolTip("Let the model reason before it replies")
+        self.meter = ContextMeter()
+        self.send = icon_button("arrow-up", "Send", self._press, "primary")
+        self.send.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        controls = row(self.attach, self.think, None, self.meter, self.send, spacing=6)
+        inside = column(self._editing_bar, self.files, self.box, controls, spacing=2, margin=7)
+        self.setLayout(column(self.room, self.problem, self.queue, frame("card", inside)))
+        self.setFocusProxy(self.box)
+
+        self.box.submitted.connect(self._submit)
+        self.box.textChanged.connect(self._draft_changed)
+        self.box.files_pasted.connect(self.files.add)
+        self.box.long_text_pasted.connect(self.files.add_paste)
+        self.box.refused.connect(lambda cause: self.show_problem(UserError(cause)))
+        self.files.changed.connect(self._draft_changed)
+        self.files.failed.connect(self.show_problem)
+        session.model_changed.connect(self._draft_changed)
+        session.model_changed.connect(self._show_reasoning)
+        session.values_changed.connect(self._show_reasoning)
+        session.values_changed.connect(self._show_use)
+        session.plan_changed.connect(self._show_use)
+        self.room.shortening_asked.connect(lambda: self.files.shorten(self._room_for_files()))
+        for answered in (self.problem.answered, self.room.answered, self.files.removed):
+            answered.connect(self.box.setFocus)
+        self._show_reasoning()
+        self._draft_changed()
+
+    @property
+    def unsent(self) -> UnsentMessage:
+        return UnsentMessage(
+            self.box.text, self.files.slots, self._edit.editing, self._edit.set_aside
+        )
+
+    def set_draft(self, unsent: UnsentMessage) -> None:
+        self._edit = unsent
+        self._editing_bar.setVisible(unsent.editing is not None)
+        self.box.can_attach = not unsent.editing or unsent.editing.role == "user"
+        self.attach.setEnabled(self.box.can_attach)
+        text, slots = unsent.text, list(unsent.slots)
+        if self.box.can_attach and not is_editable(text):
+            text, slots = "", with_text(slots, text)
+        self.files.set_slots(slots)
+        self.box.set_text(text)
+        self.draft_replaced.emit()
+
+    def edit(self, message: StoredMessage) -> None:
+        slots = [Slot(file.name, file) for file in message.attachments]
+        self.set_draft(UnsentMessage(message.text, slots, message, self.unsent))
+        self.box.setFocus()
+
+    def cancel_edit(self) -> None:
+        self.set_draft(self._edit.set_aside or UnsentMessage())
+        self.box.setFocus()
+
+    def set_replying(self, replying: bool) -> None:
+        self._replying = replying
+        name = "Stop" if replying else "Send"
+        self.send.setIcon(icon("stop-fill" if replying else "arrow-up", "on_accent"))
+        self.send.setAccessibleName(name)
+        self.send.setToolTip(tooltip(f"{name} ({'Esc' if replying else 'Enter'})"))
+        self._draft_changed()
+
+    def set_chat_tokens(self, tokens: int) -> None:
+        self._chat_tokens = tokens
+        self._show_use()
+
+    def set_cut(self, is_cut: bool) -> None:
+        """Whether the reply that has just ended had to leave messages out."""
+        self._cut_at = self.context() if is_cut else 0
+        self._show_use()
+
+    def choose_files(self) -> None:
+        if self.attach.isEnabled():
+            self.box.setFocus()  # The focus comes back to where it was.
+            ask_for_files(self, "Attach files", self.files.add)
+
+    def show_problem(self, error: UserError | None = None) -> None:
+        self.problem.show_problem(error)
+
+    def _press(self) -> None:
+        if self._replying:
+            self._session.stop()
+        else:
+            self._submit()
+
+    def _submit(self) -> None:
+        if unread := self.files.unread:
+            self.show_problem(
+                _StillReading(f"{unread.name} is still being read.", "Send it after that.")
+            )
+        elif self._is_known_too_long():
+            self.room.refuse()  # without the wait for a load
+        elif not self.unsent.is_empty:
+            self.submitted.emit()
+
+    def _is_known_too_long(self) -> bool:
+        is_counted = not (self._count_timer.isActive() or self._counting.busy)
+        return is_counted and self.room.need is not None and self.room.need.lack == "message"
+
+    def _draft_changed(self) -> None:
+        if not self.files.unread:
+            self.problem.retract(_StillReading)
+        has_text = not self.box.is_empty
+        self.send.setEnabled(self._replying or has_text or bool(self.files.slots))
+        if has_text:
+            self._count_timer.start()
+        else:
+            self._count_timer.stop()
+            self._counting.cancel()
+            self._typed_tokens = 0
+        self._show_use()
+
+    def _count(self) -> None:
+        model, text = self._session.model, self.box.text
+        if model and text:
+            count = self._session.runner.count_tokens
+            self._counting.start(lambda _: count(model, text), self._counted)
+
+    def _counted(self, tokens: int) -> None:
+        self._typed_tokens = tokens
+        self._show_use()
+
+    def context(self) -> int:
+        """One that was just set is ahead of the plan. A refusal's own choice will never be used."""
+        if not (plan := self._session.plan):
+            return 0
+        return self._session.values["context"] or (plan.fits and plan.settings.context) or 0
+
+    def _show_use(self) -> None:
+        context, info = self.context(), self._session.info
+        chat, unsent = self._chat_tokens, self._typed_tokens + self.files.tokens
+        self.meter.show_use(chat, unsent, context)
+        is_cut, trained = context <= self._cut_at, info.trained_context if info else 0
+        editing = self._edit.editing
+        if editing:  # It takes the place of a part of the chat, and a reply's is not sent.
+            chat, unsent = 0, unsent if editing.role == "user" else 0
+        can_shorten = self.files.tokens > self._room_for_files() > context // 4
+        need = need_for(chat, unsent, is_cut, context, trained, self._session.values["max_tokens"])
+        self.room.show_need(need, can_shorten)
+
+    def _room_for_files(self) -> int:
+        """The rest is for the reply and for some questions after it."""
+        context = self.context()
+        return (context - reply_room(context, None)) * 2 // 3 - self._typed_tokens
+
+    def _show_reasoning(self) -> None:
+        info = self._session.info
+        self.think.setVisible(bool(info and info.can_switch_reasoning))
+        self.think.setChecked(self._session.chat_settings.reasoning is not False)
+
+    def _switch_reasoning(self) -> None:
+        self._session.set_values({"reasoning": self.think.isChecked()})

@@ -1,0 +1,69 @@
+"""Have the model read the open chat, and the message being written, before it is sent."""
+
+import re
+from collections.abc import Callable
+
+from PySide6.QtCore import QObject, QTimer
+
+from elbowroom.chat.attachments import with_attachments
+from elbowroom.chat.history import History
+from elbowroom.chat.history.requests import upcoming
+from elbowroom.progress import Cancel
+from elbowroom.ui.background import Background
+from elbowroom.ui.chat.composer.unsent_store import UnsentMessage
+from elbowroom.ui.session import Session, State
+
+_PAUSE_MS = 300
+_LAST_WORD = re.compile(r"\S{0,40}\Z")
+
+
+class TypingPrefill(QObject):
+    def __init__(
+        self,
+        session: Session,
+        history: History,
+        unsent: Callable[[], tuple[int | None, UnsentMessage]],
+        parent: QObject,
+    ) -> None:
+        super().__init__(parent)
+        self._session, self._history, self._unsent = session, history, unsent
+        self.background = Background(self, "latest")
+        self._asked: tuple[object, str] | None = None
+        self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
+        self._pause.timeout.connect(self._read)
+        session.state_changed.connect(self.start_afresh)
+        session.values_changed.connect(self.start_afresh)
+
+    def soon(self) -> None:
+        """Typing does not put it off, or a steady typist would never be read."""
+        if not self._pause.isActive():
+            self._pause.start()
+
+    def start_afresh(self) -> None:
+        self._asked = None
+        self.soon()
+
+    def _read(self) -> None:
+        session, (chat, unsent) = self._session, self._unsent()
+        model, load, settings = session.model, session.load_settings, session.chat_settings
+        is_reply = unsent.editing and unsent.editing.role == "assistant"
+        if session.state is not State.READY or not model or is_reply:
+            return
+        # As it will be sent, without the word that may be half typed.
+        text = unsent.text.strip("\n")
+        settled = text[: len(text) - len(_LAST_WORD.findall(text[-40:])[0])]
+        about = (chat, unsent.attachments, unsent.editing)
+        if self._asked == (about, settled):
+            return
+        # Stopping would throw away part of a batch, so more words wait for their turn.
+        if self.background.busy and self._asked and self._asked[0] == about:
+            self.soon()
+            return
+        self._asked = about, settled
+
+        def work(cancel: Cancel) -> None:
+            whole = with_attachments(f"{settled}.", unsent.attachments).removesuffix(".")
+            request = upcoming(self._history, chat, unsent.editing, whole, settings)
+            session.runner.prefill(model, load, request, cancel)
+
+        self.background.start(work)

@@ -1,0 +1,1 @@
+"""From a reply's Markdown to blocks, as it streams."""

@@ -1,0 +1,106 @@
+"""What the transcript is made of. Text goes into Qt in this form only, never as markup."""
+
+import re
+from enum import IntEnum, IntFlag, auto
+from typing import NamedTuple
+
+# Starts the rest of a line that was too long to lay out in one piece.
+JOINED = "\ufdd1"
+# Ends a line within a block.
+LINE_BREAK = "\u2028"
+# These would be a block, a frame or an object to Qt.
+_RESERVED = re.compile("[\ufdd0\ufdd1\ufffc\ud800-\udfff\0]")
+_LINE_END = re.compile("\r\n|[\r\u2028\u2029]")
+
+
+class BlockKind(IntEnum):
+    TEXT = auto()
+    ITEM = auto()  # starts with a list marker and a tab
+    FORMULA = auto()  # a display formula on a line of its own
+    CODE = auto()
+    TABLE = auto()
+    BUBBLE = auto()
+    SHORT_BUBBLE = auto()
+    RULE = auto()
+    # The rest are the window's own words, and are left out of a copied selection.
+    CODE_TITLE = auto()
+    LABEL = auto()
+    TRAILING_LABEL = auto()
+    MARK = auto()
+
+
+class Style(IntFlag):
+    PLAIN = 0
+    BOLD = auto()
+    ITALIC = auto()
+    STRUCK = auto()
+    MONOSPACE = auto()
+    SHADED = auto()
+    SMALL = auto()
+    LARGE = auto()
+    LARGER = auto()
+    MUTED = auto()
+    FAINT = auto()
+    WARNING = auto()
+    DANGER = auto()
+    ICON = auto()  # the text is an icon's name
+    FORMULA = auto()  # the text is TeX, with its delimiters
+
+
+class Action(IntEnum):
+    COPY = auto()
+    EDIT = auto()
+    REGENERATE = auto()
+    CONTINUE = auto()
+    PREVIOUS = auto()
+    NEXT = auto()
+    REASONING = auto()
+    SOURCE = auto()
+    COPY_CODE = auto()
+
+
+ACTION_NAMES = {
+    Action.COPY: "Copy",
+    Action.EDIT: "Edit",
+    Action.REGENERATE: "Regenerate",
+    Action.CONTINUE: "Continue",
+    Action.PREVIOUS: "Previous version",
+    Action.NEXT: "Next version",
+    Action.REASONING: "Show or hide the reasoning",
+    Action.SOURCE: "Show or hide the plain source",
+    Action.COPY_CODE: "Copy the code",
+}
+TASK_ICONS = {"[ ]": "square", "[x]": "check-square"}
+
+
+class Run(NamedTuple):
+    text: str
+    style: Style = Style.PLAIN
+    target: str | Action = ""  # a web address, or what a click does
+
+
+Runs = tuple[Run, ...]
+
+
+class Table(NamedTuple):
+    rows: tuple[tuple[Runs, ...], ...]  # the first is the heading
+    alignments: tuple[str, ...]
+
+
+class Block(NamedTuple):
+    kind: BlockKind
+    runs: Runs = ()
+    gap: int = 0  # pixels above
+    indent: int = 0
+    quote: int = 0  # the indent at which the quotation around it starts
+    joined: bool = False
+    language: str = ""
+    table: Table | None = None
+
+
+def is_web_address(address: str) -> bool:
+    return address.lower().startswith(("http://", "https://"))
+
+
+def displayable(text: str) -> str:
+    return _RESERVED.sub("\ufffd", _LINE_END.sub("\n", text))

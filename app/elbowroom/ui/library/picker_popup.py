@@ -1,0 +1,78 @@
+"""The list that drops down from the model chooser."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtWidgets import QFrame, QPushButton
+
+from elbowroom.ui.library.model_rows import SearchField, model_row, narrowed
+from elbowroom.ui.library.rows import RowList
+from elbowroom.ui.library.state import library_of
+from elbowroom.ui.session import Session
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import button, column, row, rule
+
+if TYPE_CHECKING:
+    from elbowroom.ui.library.picker import ModelPicker
+
+_POPUP_WIDTH = 480
+_POPUP_ROWS = 7
+
+
+class ModelPopup(QFrame):
+    def __init__(self, picker: "ModelPicker", session: Session) -> None:
+        super().__init__(picker, Qt.WindowType.Popup)
+        self.setAttribute(Qt.WidgetAttribute.WA_NoMouseReplay)
+        self._picker, self._session, self._library = picker, session, library_of(session)
+        set_role(self, "card")
+        self.rows = RowList("Models", partial(model_row, self._library, session, brief=True))
+        self.search = SearchField("Search your models", self.rows)
+        actions = row(
+            self._action("Open a GGUF file…", "folder-open", picker.open_file),
+            None,
+            self._action("Get models", "download-simple", picker.browse_requested.emit),
+        )
+        self.setLayout(column(self.search, self.rows, rule(), actions, spacing=6, margin=8))
+        self.search.textChanged.connect(self._list)
+        self.search.returnPressed.connect(self._choose)
+        self.rows.entered_row.connect(self._choose)
+        self.rows.clicked.connect(self._choose)
+        self._library.listed.connect(self._list)
+        self._library.learned.connect(self.rows.redraw)
+
+    def drop_down(self) -> None:
+        self.search.clear()
+        self.rows.show_items([])
+        self._list()
+        corner = self._picker.mapToGlobal(QPoint(0, self._picker.height() + 4))
+        rightmost = self._picker.screen().availableGeometry().right() - _POPUP_WIDTH
+        self.move(min(corner.x(), rightmost), corner.y())
+        self.show()
+        self.search.setFocus()
+        self._library.refresh()
+
+    def _action(self, text: str, icon_name: str, act: Callable[[], object]) -> QPushButton:
+        def close_and_act() -> None:
+            self.hide()
+            act()
+
+        return button(text, close_and_act, "row", icon_name)
+
+    def _list(self) -> None:
+        library, typed = self._library, self.search.text()
+        in_use = next((m for m in library.models if m.path == self._session.model), None)
+        self.rows.placeholder = (
+            "No model matches." if library.models else "No models yet." if library.listing else ""
+        )
+        self.rows.show_items(narrowed(library, library.models, typed), self.rows.current or in_use)
+        self.rows.setFixedHeight(
+            self.rows.row_height * min(max(len(library.models), 1), _POPUP_ROWS)
+        )
+        self.setFixedSize(_POPUP_WIDTH, self.sizeHint().height())
+
+    def _choose(self) -> None:
+        if model := self.rows.current:
+            self.hide()
+            self._session.choose_model(model.path)

@@ -1,0 +1,231 @@
+"""Small widgets that keep text from users, models and files as plain text."""
+
+import html
+from collections.abc import Callable
+from typing import Self
+
+from PySide6.QtCore import QEvent, QSize, Qt
+from PySide6.QtGui import QIcon, QKeyEvent, QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QFrame,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QScrollArea,
+    QToolButton,
+    QWidget,
+)
+
+from elbowroom.ui.style.icons import Tint, icon
+from elbowroom.ui.style.theme import Role, set_role
+
+
+def tooltip(text: str) -> str:
+    """For `setToolTip` and the like, which would otherwise guess at markup."""
+    wrapping = "pre-wrap" if len(text) > 60 else "pre"
+    return f"<p style='white-space:{wrapping}'>{html.escape(text)}</p>" if text else ""
+
+
+def without_mnemonic(text: str) -> str:
+    """For menus, buttons and tabs, where `&` would mark a shortcut."""
+    return text.replace("&", "&&")
+
+
+class Label(QLabel):
+    def __init__(self, text: str = "", role: Role = "", *, wrap: bool = False) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(wrap)
+        if wrap:
+            # Otherwise one long word, such as a path, would widen the window.
+            self.setMinimumWidth(1)
+        self.setText(text)
+        set_role(self, role)
+
+    def selectable(self) -> Self:
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        return self
+
+    def show_text(self, text: str) -> None:
+        """Takes no room while there is nothing to say."""
+        self.setText(text)
+        self.setVisible(bool(text))
+
+
+class ElidedLabel(Label):
+    """One line that shrinks with an ellipsis, and then has the whole text as its tooltip."""
+
+    def __init__(
+        self,
+        text: str = "",
+        role: Role = "",
+        elide: Qt.TextElideMode = Qt.TextElideMode.ElideRight,
+    ) -> None:
+        super().__init__(text, role)
+        self._elide = elide
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(0, self.fontMetrics().height())
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.setPen(self.palette().color(self.foregroundRole()))
+            painter.drawText(self.contentsRect(), self.alignment(), self._shown())
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.ToolTip and self._shown() != self.text():
+            self.setToolTip(tooltip(self.text()))
+            handled = super().event(event)
+            self.setToolTip("")
+            return handled
+        return super().event(event)
+
+    def _shown(self) -> str:
+        line = self.text().replace("\n", " ")
+        return self.fontMetrics().elidedText(line, self._elide, self.contentsRect().width() + 1)
+
+
+class Scroller(QScrollArea):
+    """Scrolls up and down only. With `tallest`, it is as tall as its content, room permitting."""
+
+    def __init__(self, layout: QLayout, tallest: Callable[[], int] | None = None) -> None:
+        super().__init__()
+        self._tallest = tallest
+        self._content = QWidget()
+        self._content.setLayout(layout)
+        self.setWidget(self._content)
+        self._content.setAutoFillBackground(False)
+        self.viewport().setAutoFillBackground(False)
+        self.setWidgetResizable(True)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+
+    def event(self, event: QEvent) -> bool:
+        handled = super().event(event)
+        if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize, QEvent.Type.Show):
+            self.fit()
+        return handled
+
+    def fit(self) -> None:
+        if self._tallest:
+            wrapped = self._content.heightForWidth(self.width())
+            needed = wrapped if wrapped > 0 else self._content.sizeHint().height()
+            self.setMaximumHeight(min(needed, self._tallest()))
+
+    def sizeHint(self) -> QSize:
+        hint = super().sizeHint()
+        return QSize(hint.width(), self.maximumHeight()) if self._tallest else hint
+
+
+class Mark(QWidget):
+    """An icon beside a text."""
+
+    def __init__(self, size: int = 16) -> None:
+        super().__init__()
+        self._icon = QIcon()
+        self._shown: tuple[str, Tint] | None = None
+        self.setFixedSize(size, size)
+
+    def show_icon(self, name: str, tint: Tint) -> None:
+        if self._shown != (name, tint):
+            self._shown, self._icon = (name, tint), icon(name, tint)
+            self.update()
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            self._icon.paint(painter, self.rect())
+
+
+class ToolButton(QToolButton):
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            self.click()
+        else:
+            super().keyPressEvent(event)
+
+
+def button(
+    text: str, on_click: Callable[[], object], role: Role = "", icon_name: str = ""
+) -> QPushButton:
+    made = set_role(QPushButton(without_mnemonic(text)), role)
+    if icon_name:
+        made.setIcon(icon(icon_name, "on_accent" if role == "primary" else "muted"))
+        made.setIconSize(QSize(22, 16))  # The spare width parts the icon from the text.
+    # A click leaves the focus in the message box.
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    made.setAutoDefault(True)  # Enter presses it, as Space does
+    made.clicked.connect(lambda: on_click())
+    return made
+
+
+def icon_button(
+    icon_name: str, name: str, on_click: Callable[[], object] | None = None, role: Role = "quiet"
+) -> QToolButton:
+    """`name` is both the tooltip and what a screen reader says."""
+    made = set_role(ToolButton(), role)
+    made.setIcon(icon(icon_name, "on_accent" if role == "primary" else "muted"))
+    made.setIconSize(QSize(18, 18))
+    made.setAccessibleName(name)
+    made.setToolTip(tooltip(name))
+    if on_click:
+        made.clicked.connect(lambda: on_click())
+    return made
+
+
+def frame(role: Role, layout: QLayout) -> QFrame:
+    made = set_role(QFrame(), role)
+    made.setLayout(layout)
+    return made
+
+
+def rule() -> QFrame:
+    made = set_role(QFrame(), "rule")
+    made.setFixedHeight(1)
+    return made
+
+
+def row(*items: QWidget | QLayout | None, spacing: int = 8, margin: int = 0) -> QBoxLayout:
+    """None is a stretch."""
+    return _box(QBoxLayout.Direction.LeftToRight, items, spacing, margin)
+
+
+def column(*items: QWidget | QLayout | None, spacing: int = 8, margin: int = 0) -> QBoxLayout:
+    """None is a stretch."""
+    return _box(QBoxLayout.Direction.TopToBottom, items, spacing, margin)
+
+
+def centred(widget: QWidget, widest: int, margin: int = 0) -> QBoxLayout:
+    """It takes all the width up to `widest`, and the rest is shared by its two sides."""
+    widget.setMaximumWidth(widest)
+    layout = row(None, widget, None, spacing=0, margin=margin)
+    layout.setStretchFactor(widget, 1000)
+    return layout
+
+
+def clear(layout: QLayout) -> None:
+    while item := layout.takeAt(0):
+        if widget := item.widget():
+            widget.hide()
+            widget.deleteLater()
+        elif inner := item.layout():
+            clear(inner)
+
+
+def _box(
+    direction: QBoxLayout.Direction,
+    items: tuple[QWidget | QLayout | None, ...],
+    spacing: int,
+    margin: int,
+) -> QBoxLayout:
+    box = QBoxLayout(direction)
+    box.setSpacing(spacing)
+    box.setContentsMargins(margin, margin, margin, margin)
+    for item in items:
+        if item is None:
+            box.addStretch(1)
+        elif isinstance(item, QLayout):
+            box.addLayout(item)
+        else:
+            box.addWidget(item)
+    return box

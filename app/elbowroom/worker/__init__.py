@@ -1,0 +1,1 @@
+"""The child process in which a model is planned, loaded and run."""

@@ -1,0 +1,1 @@
+"""Time devices and loaded models, for the expected speed and for tuning."""

@@ -1,0 +1,166 @@
+"""Carry out each kind of request."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from elbowroom.diagnostics.evidence import Stage, Step
+from elbowroom.ipc import process, protocol
+from elbowroom.ipc.protocol import CheckRequest
+from elbowroom.llamacpp import gpus
+from elbowroom.llamacpp.header import read_header
+from elbowroom.llamacpp.log import EngineLog
+from elbowroom.llamacpp.memory.host_buffers import huge_pages
+from elbowroom.llamacpp.model import Model, gpu_splits, used_remotes
+from elbowroom.llamacpp.rpc_server import share
+from elbowroom.llamacpp.tokenizer import Tokenizer
+from elbowroom.models.library.identity import fingerprint
+from elbowroom.progress import Cancel, Progress
+from elbowroom.worker.benchmark.throughput import measure_throughput
+from elbowroom.worker.check.requests import Checks
+from elbowroom.worker.inference.kv_cache import KvCache
+from elbowroom.worker.memory.dry_run import DryRuns
+from elbowroom.worker.memory.numa import NumaPlacer
+from elbowroom.worker.status import StatusReporter
+
+if TYPE_CHECKING:
+    from elbowroom.worker.inference.generate import TokenGenerator
+
+_TIMING_PATIENCE_S = 60  # a GPU's driver may compile its kernels first
+
+
+class Dispatcher:
+    def __init__(self, send: Callable[[object], None]) -> None:
+        self._send = send
+        self._log = EngineLog()
+        self._checks = Checks(send)
+        self._dry_runs: DryRuns | None = None
+        self._status: StatusReporter | None = None
+        self._generator: TokenGenerator | None = None
+        self._unsaved_chat: int | None = None
+        self._for_life = ExitStack()
+        gpus.start(send)
+
+    def handle(self, command: protocol.WorkerRequest[Any], cancel: Cancel) -> object:
+        match command:
+            case protocol.ReadGpus(remote):
+                return gpus.remote_gpus(remote, self._send) if remote else gpus.local_gpus()
+            case protocol.Describe(path):
+                self._send(Stage(Step.CHECKING))
+                return read_header(path, self._log).info
+            case protocol.DryRun():
+                dry_runs = self._of(command.path)
+                reads = dry_runs.header.reads.under(command.config, dry_runs.header.info.layers)
+                return replace(dry_runs.measure(command), reads=reads)
+            case protocol.CountTokens(path, text):
+                return Tokenizer(self._of(path).on_processor().vocabulary).count(text)
+            case protocol.CountPrompt(path, request, context):
+                from elbowroom.worker.inference.template_limits import count_prompt  # needs Jinja
+
+                dry_runs = self._of(path)
+                tokenizer = Tokenizer(dry_runs.on_processor().vocabulary)
+                template = dry_runs.header.template
+                return count_prompt(template, tokenizer, request, context, self._send)
+            case protocol.TryTemplate(path):
+                from elbowroom.worker.inference.template_limits import try_template  # needs Jinja
+
+                return try_template(self._of(path).header.template, self._send)
+            case protocol.Load():
+                return self._load(command)
+            case protocol.TimeDevice():
+                from elbowroom.worker.benchmark.device_speed import time_device  # seldom needed
+
+                self._send(Stage(Step.CHECKING, _TIMING_PATIENCE_S))
+                return time_device(command)
+            case protocol.Generate(request) if self._generator:
+                done = self._generator.reply(request, cancel)
+                self._unsaved_chat = request.chat
+                return done
+            case protocol.Prefill(request) if self._generator:
+                self._generator.prefill(request, cancel)
+                return len(self._generator.kv_cache.tokens)
+            case protocol.TimeThroughput() if self._generator:
+                return measure_throughput(
+                    self._generator.kv_cache, self._generator.tokenizer.size, cancel
+                )
+            case protocol.Import(folder, target):
+                from elbowroom.llamacpp.quantize import import_safetensors  # needs NumPy
+
+                self._send(Stage(Step.CONVERTING))
+                import_safetensors(folder, target, self._log, self._send)
+            case protocol.ServeRpc():
+                self._send(Stage(Step.SHARING))
+                share(command, self._log, self._send)
+            case CheckRequest():
+                return self._checks.handle(command, self._generator, cancel)
+            case _:
+                raise TypeError(f"{type(command).__name__} was not expected")
+        return None
+
+    @property
+    def next_step(self) -> Step:
+        return Step.IDLE if self._unsaved_chat is None else Step.SAVING
+
+    def after_answer(self) -> None:
+        """Work that nobody should have to wait for."""
+        chat, self._unsaved_chat = self._unsaved_chat, None
+        if self._generator and chat is not None:
+            self._generator.states.save(chat)
+            self._send(Stage(Step.IDLE))
+
+    def report_failure(self) -> None:
+        if self._status:
+            self._status.failed()
+
+    def _of(self, path: Path) -> DryRuns:
+        """The supervisor starts another worker for another model."""
+        self._send(Stage(Step.CHECKING))
+        if self._dry_runs is None:
+            self._dry_runs = DryRuns(read_header(path, self._log), self._log, self._send)
+        return self._dry_runs
+
+    def _load(self, command: protocol.Load) -> str:
+        # Imported here so that planning does not wait for the template engine.
+        from elbowroom.worker.inference.generate import TokenGenerator
+
+        dry_runs, config = self._of(command.path), command.config
+        dry_runs.close()
+        remotes = used_remotes(config, command.gpus, frozenset())
+        self._for_life.enter_context(gpus.connected(remotes, self._send))
+        if config.huge_pages:
+            self._for_life.enter_context(huge_pages())
+        placed = gpu_splits(config, command.gpus, frozenset())
+        placer = NumaPlacer(command.placement)
+        self._for_life.enter_context(placer.placing(tuple(share.device for share in placed)))
+        status = self._status = StatusReporter(placed, remotes, self._log, self._send)
+        status.enter(Step.WEIGHTS)
+        if remotes:
+            gpus.watch_links(is_uploading=True)
+        reported = -1.0
+
+        def on_progress(fraction: float) -> None:
+            nonlocal reported
+            if reported < 0:
+                status.weights_allocated()
+            if fraction - reported >= 0.01 or remotes:
+                reported = fraction
+                self._send(Progress("Loading the model", fraction, 1))
+
+        version = fingerprint(command.path)  # first, as the file may be replaced while it is read
+        model = Model(command.path, placed, config.cpu_experts, self._log, on_progress)
+        if remotes:
+            gpus.watch_links(is_uploading=False)
+        process.trim()
+        status.enter(Step.CONTEXT)
+        header = dry_runs.header
+        kv_cache = KvCache(model, config, command.grow_cache and not header.has_long_rope, status)
+        if header.info.can_chat:
+            status.enter(Step.READING)
+            status.token_s = kv_cache.warm_up()
+            self._generator = TokenGenerator(
+                header, model, version, config, kv_cache, status, self._send
+            )
+        placer.settle()
+        return placer.refusal

@@ -1,0 +1,35 @@
+"""The matcher's process. It ends when the worker does."""
+
+import faulthandler
+import os
+import pickle
+from contextlib import suppress
+from itertools import chain
+from typing import NoReturn
+
+from elbowroom.ipc import process
+from elbowroom.sizes import MIB
+from elbowroom.worker.grammar.masks import Masks
+from elbowroom.worker.grammar.protocol import Begin, write
+
+_MOST_BYTES = 384 * MIB
+_PATIENCE_S = 10
+
+
+def serve_masks() -> NoReturn:
+    incoming, outgoing = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    with suppress(EOFError, OSError), process.allowance(_MOST_BYTES):
+        masks = Masks(list(chain.from_iterable(iter(lambda: pickle.load(incoming), []))))
+        process.trim()
+        while True:
+            message = pickle.load(incoming)
+            if isinstance(message, Begin):
+                # Compiling has no limit of its own, unlike each step, and cannot be interrupted.
+                faulthandler.dump_traceback_later(_PATIENCE_S, exit=True, file=2)
+                answer = masks.begin(message)
+                faulthandler.cancel_dump_traceback_later()
+            else:
+                answer = masks.after(message)
+            write(outgoing, answer)
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""Prefill and decode: the KV cache, the prompt cache and speculative decoding."""

@@ -1,0 +1,213 @@
+"""Turn a question into a stream of text."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from elbowroom.chat.events import Done, Finish, Prompted
+from elbowroom.chat.prompt import Prompt, PromptBuilder
+from elbowroom.chat.reasoning import is_marker
+from elbowroom.chat.reply_text import ReplyText
+from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.diagnostics.evidence import Stage, Step
+from elbowroom.errors import BadValue, Cancelled
+from elbowroom.llamacpp.bindings import llama, text
+from elbowroom.llamacpp.header import Header
+from elbowroom.llamacpp.model import MOST_OUTPUTS, Model
+from elbowroom.llamacpp.sampler import sampler
+from elbowroom.llamacpp.tokenizer import Tokenizer
+from elbowroom.models.library.identity import content_key
+from elbowroom.planning.footprint import LoadConfig
+from elbowroom.progress import Cancel, Progress
+from elbowroom.worker.inference import template_limits
+from elbowroom.worker.inference.delta_stream import DeltaStream
+from elbowroom.worker.inference.kv_cache import CHECKPOINT_MARGIN, KvCache, shared_length
+from elbowroom.worker.inference.ngram_speculation import NgramSpeculator
+from elbowroom.worker.inference.prompt_cache import PromptCache
+from elbowroom.worker.inference.speculation_costs import BatchCosts
+from elbowroom.worker.status import StatusReporter
+
+if TYPE_CHECKING:
+    from elbowroom.worker.grammar.sampler import GrammarSampler
+
+_SCHEMA_PATIENCE_S = 60  # the matcher gives up sooner
+
+
+class TokenGenerator:
+    def __init__(
+        self,
+        header: Header,
+        model: Model,
+        model_fingerprint: str,
+        config: LoadConfig,
+        kv_cache: KvCache,
+        status: StatusReporter,
+        send: Callable[[object], None],
+    ) -> None:
+        self.kv_cache, self._status, self._send = kv_cache, status, send
+        self._info = info = header.info
+        self.tokenizer = Tokenizer(model.vocabulary)
+        self._prompts = PromptBuilder(header.template, self.tokenizer, info.trained_context)
+        # All that decides the values in a state, and how they are laid out.
+        key = content_key(
+            Path(llama._lib._name),  # its version string is not that of one build
+            model_fingerprint,
+            config.kv_type,
+            model.has_flash_attention(config),
+            header.has_long_rope and config.context,
+        )
+        self.states = PromptCache(key, kv_cache, status)
+        drafts = config.drafts and kv_cache.can_take_back
+        self._costs = BatchCosts(info.path, config, kv_cache) if drafts else None
+
+    def reply(self, request: GenerationRequest, cancel: Cancel) -> Done:
+        started = time.perf_counter()
+        prompt = self._prompt(request)
+        self._constrain(request, prompt)
+        self._send(Prompted(len(prompt.tokens), prompt.turns_left_out, prompt.notes))
+        ends = self._fixed_batch_ends(request, prompt.tokens)
+        cached = self._reuse(request, prompt.tokens, ends)
+        unread = len(prompt.tokens) - cached
+        stop = (*request.settings.stop, *(() if request.schema else prompt.stop))
+        reply = ReplyText(stop, prompt.opening)
+        stream = DeltaStream(reply, self._send, started)
+
+        def on_progress(done: int) -> None:
+            self._send(Progress("Reading the prompt", done - cached, unread, "tokens"))
+
+        try:
+            self.kv_cache.read(prompt.tokens, on_progress, cancel, ends=ends)
+            finish = self._write(request, prompt.tokens, stream, cancel)
+        except Cancelled:
+            finish = "cancelled"
+        finally:
+            reply.end()
+            stream.flush(len(self.kv_cache.tokens))
+        return stream.done(finish, len(prompt.tokens), cached)
+
+    def prefill(self, request: GenerationRequest, cancel: Cancel) -> None:
+        """Read what the prompt will start with, however the last message goes on."""
+        *earlier, draft = request.turns
+
+        def settled(start: str) -> list[int]:
+            endings = [(*earlier, Turn("user", start + end)) for end in "a0"]
+            one, other = (self._prompt(replace(request, turns=turns)).tokens for turns in endings)
+            return one[: shared_length(one, other)]
+
+        tokens = settled(draft.text)
+        if (ends := self._fixed_batch_ends(request, tokens)) is not None:
+            del tokens[max(ends, default=0) :]  # part of a batch could not be reused
+        elif not self.kv_cache.can_cut:
+            del tokens[-CHECKPOINT_MARGIN:]  # so that sending still passes its checkpoint's place
+        going_on = [*tokens, 0]  # no logits are needed, so the last token too may be reused
+        if self.kv_cache.reusable(going_on, ends) < len(tokens):
+            typed = 0 if self.kv_cache.can_cut else len(tokens) - len(settled(""))
+            self._reuse(request, going_on, ends)
+            with suppress(Cancelled):
+                self.kv_cache.read(tokens, lambda _: None, cancel, max(1, typed), ends)
+
+    def _fixed_batch_ends(self, request: GenerationRequest, tokens: list[int]) -> list[int] | None:
+        """None without a seed: any batches will do then, and any cached token."""
+        if request.settings.seed is None:
+            return None
+        controls = {control.token for control in self.tokenizer.controls.values()}
+        return self.kv_cache.fixed_batch_ends(tokens, controls)
+
+    def _prompt(self, request: GenerationRequest) -> Prompt:
+        context = self.kv_cache.most_tokens
+        with template_limits.bounded(self._send, context):
+            prompt = self._prompts.build(request, context)
+        self._status.enter(Step.READING)
+        return prompt
+
+    @cached_property
+    def _guide(self) -> "GrammarSampler":
+        from elbowroom.worker.grammar.sampler import GrammarSampler  # a plain chat never needs it
+
+        return GrammarSampler(self.tokenizer)
+
+    def _constrain(self, request: GenerationRequest, prompt: Prompt) -> None:
+        for token, _ in request.logit_bias:
+            if not 0 <= token < self.tokenizer.size:
+                raise BadValue(f"This model has no token {token} to bias.")
+        if request.schema:
+            self._send(Stage(Step.TEMPLATE, _SCHEMA_PATIENCE_S))
+            self._guide.begin(request.schema, prompt.opening.reasoning, prompt.may_open)
+            self._status.enter(Step.READING)
+
+    def _reuse(self, request: GenerationRequest, tokens: list[int], ends: list[int] | None) -> int:
+        if request.chat is not None:
+            self.states.restore(request.chat, tokens, ends)
+        self.kv_cache.rewind_for(tokens, ends)
+        # Only now: what is left of an earlier private prompt is also part of this one.
+        self.kv_cache.is_private = request.is_private
+        longest = request.settings.max_tokens or self.kv_cache.most_tokens
+        return self.kv_cache.make_room_for(tokens, 0 if ends is None else longest)
+
+    def _write(
+        self, request: GenerationRequest, prompt: list[int], stream: DeltaStream, cancel: Cancel
+    ) -> Finish:
+        settings, context = request.settings, self.kv_cache.most_tokens
+        most = min(settings.max_tokens or context, context - len(prompt))
+        self._status.enter(Step.REPLYING, MOST_OUTPUTS)
+        with sampler(request, self._info, self.tokenizer, prompt, context) as chain:
+            pick = partial(self._pick, chain, self._guide if request.schema else None)
+            for group in self._groups(pick, prompt, most, settings.seed is not None, cancel):
+                fed, has_ended = self._feed(group, stream.reply, settings.stop)
+                stream.arrived(fed, len(prompt) + stream.count + fed)
+                if has_ended:
+                    return "stop"
+        return "length"
+
+    def _groups(
+        self,
+        pick: Callable[[int], int],
+        prompt: list[int],
+        most: int,
+        is_seeded: bool,
+        cancel: Cancel,
+    ) -> Iterator[list[int]]:
+        """The sampler picks every token in turn, so a draft changes only how soon they come."""
+        kv_cache = self.kv_cache
+        group = [pick(-1)]
+        yield group
+        speculator, left = NgramSpeculator(prompt), most - 1
+        while left:
+            cancel.check()
+            draft = []
+            if self._costs:
+                for token in group:
+                    speculator.add(token)
+                has_room = kv_cache.most_tokens - len(kv_cache.tokens) > MOST_OUTPUTS
+                if speculator.has_copied and has_room:
+                    costs = self._costs.fixed if is_seeded else self._costs.here(cancel)
+                    draft = speculator.draft(costs, left - 1)
+            kv_cache.extend([group[-1], *draft], cancel)
+            group = [pick(0)]
+            while len(group) <= len(draft) and group[-1] == draft[len(group) - 1]:
+                group.append(pick(len(group)))
+            kv_cache.take_back(len(draft) + 1 - len(group))
+            left -= len(group)
+            yield group
+
+    def _pick(self, chain: Any, guide: "GrammarSampler | None", index: int) -> int:
+        logits = self.kv_cache.logits(index)
+        sample = partial(llama.llama_sampler_sample, chain, self.kv_cache.context, index)
+        return guide.pick(logits, sample) if guide else int(sample())
+
+    def _feed(self, group: list[int], reply: ReplyText, stop: tuple[str, ...]) -> tuple[int, bool]:
+        """How many of the tokens belong to the reply, and whether it has ended."""
+        tokenizer = self.tokenizer
+        for fed, token in enumerate(group):
+            piece = tokenizer.piece(token)
+            is_hidden = tokenizer.is_control(token) and not is_marker(text(piece))
+            if tokenizer.ends_turn(token) or (is_hidden and text(piece) in map(str.strip, stop)):
+                return fed, True
+            reply.feed(b"" if is_hidden else piece)
+            if reply.has_stopped:
+                return fed + 1, True
+        return len(group), False

@@ -1,0 +1,41 @@
+"""The worker's life: answer requests until the parent goes or the engine fails."""
+
+import sys
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+from elbowroom.diagnostics.evidence import Stage
+from elbowroom.errors import UserError
+from elbowroom.ipc import process
+from elbowroom.ipc.channel import Channel
+from elbowroom.ipc.launch import FAULT_STATUS, FORGET_LINE
+from elbowroom.ipc.protocol import Answer, Refusal
+
+
+def serve() -> NoReturn:
+    channel = Channel()
+    process.prepare()
+    engine = None
+    try:
+        # After the channel, so that an engine that cannot be loaded is reported like any fault.
+        from elbowroom.worker.dispatch import Dispatcher
+
+        engine = Dispatcher(channel.send)
+        for request, cancel in channel.requests():
+            outcome: Answer | Refusal
+            try:
+                outcome = Answer(engine.handle(request, cancel))
+            except UserError as error:
+                outcome = Refusal(error)
+            print(f"\n{FORGET_LINE}", file=sys.stderr)
+            channel.send(Stage(engine.next_step))
+            channel.send(outcome)
+            engine.after_answer()
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1].name
+        print(f"{type(error).__name__} in {place}: {error}", file=sys.stderr)
+        if engine:
+            with suppress(Exception):
+                engine.report_failure()
+    process.end(FAULT_STATUS)

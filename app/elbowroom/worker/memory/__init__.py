@@ -1,0 +1,1 @@
+"""Measure the memory that a load will take, and place it on NUMA nodes."""

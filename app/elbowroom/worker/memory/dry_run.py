@@ -1,0 +1,167 @@
+"""Measure a layout without allocating it."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+from elbowroom.buffers import CPU, Buffer, BufferKind, merged, total_bytes
+from elbowroom.devices.machine import gpu_device
+from elbowroom.diagnostics.engine_errors import HOST_MEMORY
+from elbowroom.diagnostics.evidence import Stage, Step
+from elbowroom.errors import BadModel, Unsupported
+from elbowroom.ipc import process
+from elbowroom.ipc.protocol import DryRun
+from elbowroom.llamacpp.bindings import backend, ggml, llama
+from elbowroom.llamacpp.gpus import connected
+from elbowroom.llamacpp.header import Header
+from elbowroom.llamacpp.log import EngineFault, EngineLog
+from elbowroom.llamacpp.memory.graph_reserve import reserved_compute
+from elbowroom.llamacpp.memory.tensor_sizes import kind_of
+from elbowroom.llamacpp.model import GpuSplit, Model, gpu_splits, used_remotes
+from elbowroom.llamacpp.structures import BufferType, Tensor, overridden
+from elbowroom.planning.footprint import Footprint, LoadConfig
+from elbowroom.sizes import MIB
+from elbowroom.worker.memory.overhead import Baseline, overhead_bytes, reserved_bytes
+
+_REMOTE_PATIENCE_S = 15
+_STEADY_BYTES = 4 * MIB
+_SMALLEST = LoadConfig(256, "f16", (), 0, None, batch_size=32, threads=1)
+
+
+class DryRuns:
+    """Of one model file. The last placement is kept open, so another context costs little."""
+
+    def __init__(self, header: Header, log: EngineLog, send: Callable[[object], None]) -> None:
+        self.header, self._log, self._send = header, log, send
+        self._on_processor: Model | None = None
+        self._on_gpus: Model | None = None
+        self._baseline: Baseline | None = None
+
+    def on_processor(self) -> Model:
+        self._on_processor = self._on_processor or self._open((), 0, {})
+        return self._on_processor
+
+    def measure(self, request: DryRun) -> Footprint:
+        config = request.config
+        baseline = self._baseline = self._baseline or self._measure_baseline()
+        remotes = used_remotes(config, request.gpus, request.absent)
+        with connected(remotes, self._send):
+            self._send(Stage(Step.MEASURING, _REMOTE_PATIENCE_S if remotes else None, remotes))
+            model = self._placed(
+                gpu_splits(config, request.gpus, request.absent), config.cpu_experts
+            )
+            buffers = merged(self._buffers(model, config))
+            flash = model.has_flash_attention(config)
+            maximums = {gpu_device(i): gpu.max_buffer_bytes for i, gpu in enumerate(request.gpus)}
+            oversized = [b for b in buffers if b.bytes > (maximums.get(b.device) or b.bytes)]
+            pieces = self._largest_pieces(model, config, oversized) if oversized else ()
+        overhead = overhead_bytes(baseline, self.header, request, flash, buffers)
+        buffers = merged((*buffers, Buffer(CPU, BufferKind.OVERHEAD, overhead)))
+        return Footprint(buffers, flash, pieces, reserved_bytes(baseline, self.header, config))
+
+    def close(self) -> None:
+        for model in filter(None, (self._on_processor, self._on_gpus)):
+            model.free()
+        self._on_processor = self._on_gpus = None
+        process.trim()
+
+    def _placed(self, gpus: tuple[GpuSplit, ...], cpu_experts: int) -> Model:
+        if not gpus:
+            return self.on_processor()
+        model = self._on_gpus
+        if model is None or (model.gpus, model.cpu_experts) != (gpus, cpu_experts):
+            self._on_gpus = None
+            if model:
+                model.free()
+            model = self._without_tokenizer(gpus, cpu_experts) or self._open(gpus, cpu_experts, {})
+            self._on_gpus = model
+        return model
+
+    def _without_tokenizer(self, gpus: tuple[GpuSplit, ...], cpu_experts: int) -> Model | None:
+        """Building a large tokenizer takes most of a dry load, and only its size matters here."""
+        if not (size := self.header.vocabulary_size):
+            return None
+        key = f"{self.header.info.architecture}.vocab_size"
+        try:
+            return self._open(gpus, cpu_experts, {"tokenizer.ggml.model": "no_vocab", key: size})
+        except BadModel:  # this architecture gives that key a meaning of its own
+            return None
+
+    def _open(
+        self, gpus: tuple[GpuSplit, ...], cpu_experts: int, overrides: dict[str, int | str]
+    ) -> Model:
+        try:
+            return Model(self.header.info.path, gpus, cpu_experts, self._log, None, overrides)
+        except EngineFault as fault:
+            raise self._bad_model(fault) from None
+
+    def _buffers(self, model: Model, config: LoadConfig) -> tuple[Buffer, ...]:
+        try:
+            context = model.new_context(config, config.context)
+        except EngineFault as fault:
+            if HOST_MEMORY.search(str(fault)):
+                raise
+            raise Unsupported(str(fault)) from None
+        try:
+            buffers = model.buffers(context)
+            if len(model.gpus) > 1:
+                compute = reserved_compute(model.gpus, context, config)
+                return (*(b for b in buffers if b.kind is not BufferKind.COMPUTE), *compute)
+            return buffers
+        finally:
+            llama.llama_free(context)
+
+    def _measure_baseline(self) -> Baseline:
+        """The process with everything of this model in it but its buffers."""
+        model = self.on_processor()
+        try:
+            context = model.new_context(_SMALLEST, max(model.window, _SMALLEST.context))
+        except EngineFault as fault:
+            raise self._bad_model(fault) from None
+        process.trim()
+        # Rounded up, so that the same plan comes out from one run to the next.
+        resident = -(-process.resident_bytes() // _STEADY_BYTES) * _STEADY_BYTES
+        untouched = process.address_bytes() - resident
+        state = total_bytes(b for b in model.buffers(context) if b.kind is BufferKind.CACHE)
+        llama.llama_free(context)
+        return Baseline(resident, untouched, model.window, model.is_recurrent, state)
+
+    def _largest_pieces(
+        self, model: Model, config: LoadConfig, oversized: list[Buffer]
+    ) -> tuple[Buffer, ...]:
+        """The engine packs tensors into blocks, and never splits a tensor."""
+        largest = Counter[tuple[str, BufferKind]]()
+        originals: dict[str, BufferType] = {}
+
+        def size_of(device: str, buffer_type: int, address: int) -> int:
+            ask = originals[device].get_alloc_size
+            size: int = ask(buffer_type, address) if ask else ggml.nbytes(address)
+            tensor = Tensor.from_address(address)
+            if not tensor.view_source:
+                key = device, kind_of(tensor)
+                largest[key] = max(largest[key], size)
+            return size
+
+        with ExitStack() as stack:
+            for share in model.gpus:
+                watched = BufferType.from_address(share.buffer_type)
+                watch = overridden(watched, get_alloc_size=partial(size_of, share.name))
+                originals[share.name] = stack.enter_context(watch)
+            self._buffers(model, config)
+        blocks = {share.name: backend.buft_get_max_size(share.buffer_type) for share in model.gpus}
+        return tuple(
+            Buffer(b.device, b.kind, min(b.bytes, max(blocks[b.device], largest[b.device, b.kind])))
+            for b in oversized
+        )
+
+    def _bad_model(self, fault: EngineFault) -> Exception:
+        name = self.header.info.path.name
+        if HOST_MEMORY.search(str(fault)):
+            return fault
+        if "unknown model architecture" in str(fault):
+            return BadModel(
+                f"{name} has an unknown architecture, {self.header.info.architecture[:60]!r}.",
+                "It needs a newer engine than this release has. Choose another model.",
+            )
+        return BadModel(f"The engine cannot run {name}: {fault}.", "Get another GGUF of the model.")

@@ -1,0 +1,85 @@
+"""The worker's memory outside the engine's buffers.
+
+Most of it is measured in the dry run. The rest appears only once tokens flow, and is bounded here.
+"""
+
+from ctypes import c_int
+from dataclasses import dataclass
+
+from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind
+from elbowroom.ipc.protocol import DryRun
+from elbowroom.llamacpp.bindings import function
+from elbowroom.llamacpp.header import Header
+from elbowroom.llamacpp.model import outputs
+from elbowroom.planning.footprint import LoadConfig
+from elbowroom.sizes import KIB, MIB
+
+_RUNNING_BYTES = 6 * MIB  # kernels' code and the template engine
+_WORD_BYTES = 40  # the samplers' lists, for each token of the vocabulary
+_LAYER_BYTES = 64 * KIB  # computed graphs
+_TEMPLATE_BYTES = 256  # compiling it, for each character
+_TOKEN_BYTES = 512  # the cache's own records; the prompt as text, as tokens and as drafts
+_HEADER_TEXT_BYTES = 56
+_THREAD_BYTES = MIB
+_THREAD_STACK_BYTES = 8 * MIB
+_HALF_BYTES, _LOGIT_BYTES = 2, 4
+_has_f16c = function("ggml_cpu_has_f16c", c_int)
+_MULTIPLIES_HALVES = bool(_has_f16c and _has_f16c())  # by single floats, with no conversion
+# Kernels and libraries that a driver loads on first use. Only Vulkan's has been checked.
+DRIVER_BYTES = {"cuda": 512 * MIB, "rocm": 512 * MIB, "vulkan": 192 * MIB, "metal": 64 * MIB}
+
+
+@dataclass(frozen=True)
+class Baseline:
+    resident_bytes: int
+    untouched_bytes: int
+    window: int
+    is_recurrent: bool
+    state_bytes: int  # the cache for one window, which bounds a checkpoint
+
+
+def needs_checkpoints(window: int, is_recurrent: bool, context: int) -> bool:
+    return is_recurrent or 0 < window < context
+
+
+def overhead_bytes(
+    baseline: Baseline,
+    header: Header,
+    request: DryRun,
+    flash_attention: bool,
+    buffers: tuple[Buffer, ...],
+) -> int:
+    config = request.config
+    used = [gpu for gpu, layers in zip(request.gpus, config.split, strict=True) if layers]
+    running = (
+        _RUNNING_BYTES
+        + header.vocabulary_size * _WORD_BYTES
+        + header.info.layers * _LAYER_BYTES
+        + len(header.template) * _TEMPLATE_BYTES
+        + config.context * _TOKEN_BYTES
+        + (outputs(config) - 1) * header.vocabulary_size * _LOGIT_BYTES
+        # A state is saved one layer's keys at a time.
+        + config.context * header.cache_row * _HALF_BYTES
+        + config.threads * _THREAD_BYTES
+    )
+    if config.gpu_layers < header.info.layers or config.cpu_experts:
+        # The processor converts the right side of each matrix product before using it.
+        converts_scores = not (flash_attention or _MULTIPLIES_HALVES)
+        row = max(header.widest_row, config.context * header.heads if converts_scores else 0)
+        running += min(config.batch_size, config.context) * row * _HALF_BYTES
+    if needs_checkpoints(baseline.window, baseline.is_recurrent, config.context):
+        running += baseline.state_bytes
+    # While weights load, the header is still held, and the cache and compute buffers are not yet.
+    sizes = bytes_by_kind(buffer for buffer in buffers if buffer.device == CPU)
+    loading = _RUNNING_BYTES + (header.vocabulary_size + header.merges) * _HEADER_TEXT_BYTES
+    loading -= sizes[BufferKind.CACHE] + sizes[BufferKind.COMPUTE]
+    if used:
+        # A tensor on its way to a GPU passes through system memory, before those that stay there.
+        loading += max(0, header.largest_tensor_bytes - sizes[BufferKind.WEIGHTS])
+    driver = max((DRIVER_BYTES.get(gpu.backend, 0) for gpu in used), default=0)
+    return baseline.resident_bytes + driver + max(running, loading)
+
+
+def reserved_bytes(baseline: Baseline, header: Header, config: LoadConfig) -> int:
+    stacks = config.threads * _THREAD_STACK_BYTES
+    return baseline.untouched_bytes + stacks + header.largest_tensor_bytes

@@ -1,0 +1,88 @@
+"""Keep the supervisor told of a loaded model's stage and allocations."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from elbowroom.buffers import CPU, Buffer, BufferKind, total_bytes
+from elbowroom.devices.pressure import CRITICAL_BYTES
+from elbowroom.devices.system import available_memory
+from elbowroom.diagnostics.evidence import Allocations, Stage, Step
+from elbowroom.errors import UserError
+from elbowroom.ipc import process
+from elbowroom.llamacpp.gpus import properties
+from elbowroom.llamacpp.log import EngineLog
+from elbowroom.llamacpp.model import GpuSplit, device_names, logged_buffers
+from elbowroom.sizes import format_size
+
+_LEAST_PATIENCE_S = 5
+_TRANSFER_PATIENCE_S = 120  # one tensor, or one cache, over a slow link
+
+
+class StatusReporter:
+    def __init__(
+        self,
+        gpus: tuple[GpuSplit, ...],
+        remotes: tuple[str, ...],
+        log: EngineLog,
+        send: Callable[[object], None],
+    ) -> None:
+        self.token_s: float | None = None
+        self._gpus, self._remotes, self._log, self._send = gpus, remotes, log, send
+        self._allocations = Allocations(devices=device_names(gpus))
+        self._has_context = False
+        send(self._allocations)
+
+    def enter(self, step: Step, tokens: int = 0, last_batch_s: float | None = None) -> None:
+        """With a remote, a silence far longer than the work should take means that it is lost."""
+        patience: float | None = None
+        if self._remotes and step is not Step.IDLE:
+            patience = _TRANSFER_PATIENCE_S
+            if last_batch_s is not None:
+                patience = _LEAST_PATIENCE_S + 5 * last_batch_s
+            elif tokens and self.token_s is not None:
+                patience = _LEAST_PATIENCE_S + (2 * tokens + 10) * self.token_s
+        self._send(Stage(step, patience, self._remotes))
+
+    def weights_allocated(self) -> None:
+        self._update(buffers=logged_buffers(self._log, self._gpus))
+
+    def allocated(self, buffers: tuple[Buffer, ...], cache_tokens: int) -> None:
+        self._has_context = True
+        self._update(buffers=buffers, cache_tokens=cache_tokens)
+
+    def released_context(self) -> None:
+        self._has_context = False
+        self._update(buffers=self._weights())
+
+    def before_growth(self, factor: float) -> None:
+        """Memory that was free at the load may since have gone to other programs."""
+        cache = (
+            b for b in self._allocations.buffers if (b.device, b.kind) == (CPU, BufferKind.CACHE)
+        )
+        needed, available = total_bytes(cache) * (factor - 1), available_memory()
+        if needed > available - CRITICAL_BYTES:
+            raise UserError(
+                f"The cache needs {format_size(needed)} more for this chat, and only "
+                f"{format_size(available)} of system memory is free.",
+                "Close other programs, or lower the context.",
+            )
+        self.enter(Step.GROWING)
+
+    def failed(self) -> None:
+        buffers = self._allocations.buffers
+        if not self._has_context:
+            logged = logged_buffers(self._log, self._gpus)
+            buffers = (*self._weights(), *(b for b in logged if b.kind is not BufferKind.WEIGHTS))
+        self._update(buffers=buffers, free_bytes={CPU: process.free_bytes()})
+        # Asking a device that has failed may be the last thing that this process does.
+        if not self._remotes:
+            free = {share.name: properties(share.device).free for share in self._gpus}
+            self._update(free_bytes=self._allocations.free_bytes | free)
+
+    def _weights(self) -> tuple[Buffer, ...]:
+        return tuple(b for b in self._allocations.buffers if b.kind is BufferKind.WEIGHTS)
+
+    def _update(self, **changes: Any) -> None:
+        self._allocations = replace(self._allocations, **changes)
+        self._send(self._allocations)

@@ -1,0 +1,59 @@
+"""The kernels in a real model."""
+
+import numpy as np
+import pytest
+
+from elbowroom.llamacpp.bindings import llama
+from elbowroom.llamacpp.kernels import abi as kernel_layout
+from elbowroom.llamacpp.kernels.abi import LEVELS, kernel_path
+from elbowroom.llamacpp.kernels.graph_patch import Kernels, kernels_here
+from elbowroom.llamacpp.log import EngineLog
+from elbowroom.llamacpp.model import Model
+from elbowroom.llamacpp.tokenizer import Tokenizer
+from elbowroom.planning.footprint import LoadConfig
+from elbowroom.progress import Cancel
+from elbowroom.worker.inference import kv_cache as sequences
+from elbowroom.worker.status import StatusReporter
+from kernels.catalogue import KERNELS, machine_code
+from tests.benchmarks.prompts import PROSE
+from tests.support.real_models import smol
+
+LOG = EngineLog()
+
+
+def test_logits_change_no_more_than_by_the_engines_own_rounding(level, monkeypatch):
+    model = Model(smol("135M", "Q4_0"), (), 0, LOG, lambda _: None)
+    prompt = Tokenizer(model.vocabulary).encode(PROSE)
+
+    def logits(kernels, flash_attention):
+        monkeypatch.setattr(sequences, "kernels_here", lambda _: kernels)
+        config = LoadConfig(
+            512, "f16", (), 0, flash_attention, batch_size=128, threads=2, drafts=True
+        )
+        sequence = sequences.Sequence(
+            model, config, False, StatusReporter((), (), LOG, lambda _: None)
+        )
+        sequence.read(prompt[:-16], lambda _: None, Cancel())
+        sequence.extend(prompt[-16:])
+        rows = np.array([sequence.logits(index)[:49152] for index in range(16)])
+        llama.llama_free(sequence.context)
+        return rows
+
+    plain = logits(None, False)
+    engines, ours = logits(None, True), logits(Kernels(level, 2), True)
+    model.free()
+    assert not np.array_equal(ours, engines)
+    assert (ours - plain).std() < 1.3 * (engines - plain).std() < 0.1 * plain.std()
+
+
+def test_an_installation_without_its_kernels_is_not_quietly_slow(level, monkeypatch, tmp_path):
+    monkeypatch.setattr(kernel_layout, "resources_folder", lambda: tmp_path)
+    with pytest.raises(FileNotFoundError):
+        kernels_here(1)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("level", LEVELS, ids=lambda level: level.name)
+def test_the_kept_code_is_what_its_description_compiles_to(name, level):
+    kept = kernel_path(name, level).read_bytes()
+    assert kept == machine_code(name, level), "./run python -m kernels"
