@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
 from tests.support import real_models, shapes
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
@@ -35,9 +35,9 @@ def chat_model():
 
 
 @pytest.fixture
-def runner():
-    with Runner() as runner:
-        yield runner
+def runtime():
+    with Runtime() as runtime:
+        yield runtime
 
 
 @pytest.fixture(scope="session")

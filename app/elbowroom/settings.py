@@ -4,8 +4,9 @@ These are plain dataclasses so that the worker and the opening window need not i
 `elbowroom.validation` checks what users type against the same declarations.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from elbowroom.sizes import MIB, TIB, format_size
@@ -190,5 +191,18 @@ class ChatSettings(_Group):
     )
 
 
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that is planned and loaded as one."""
+
+    path: Path
+    settings: LoadSettings = LoadSettings()
+
+
 SETTINGS: dict[str, Setting] = LoadSettings.declared() | ChatSettings.declared()
 DEFAULTS: dict[str, Any] = LoadSettings().values() | ChatSettings().values()
+
+
+def sampler_defaults(from_model: Iterable[tuple[str, float]]) -> dict[str, Any]:
+    """For the samplers that the user leaves automatic: the model's own value, else the usual."""
+    return {name: setting.usual for name, setting in SETTINGS.items()} | dict(from_model)

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from elbowroom.devices.machine_files import built_in_files, read_machine
 from elbowroom.errors import Unsupported, UserError
-from elbowroom.runtime.model_pool import Runner
-from elbowroom.settings import SETTINGS, LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.settings import SETTINGS, LoadSettings, ModelSpec
 from elbowroom.sizes import MIB
 
 PLANNED, NAMED = "planned", "refused by name"
 
 
-def outcome(runner, path, settings, machine):
+def outcome(runtime, path, settings, machine):
     try:
-        runner.plan(path, settings, machine)
+        runtime.planner.plan(ModelSpec(path, settings), machine)
     except UserError as error:
         is_named = isinstance(error, Unsupported) and error.advice.startswith("Set it to")
         has_crashed = "it crashes" in error.cause
@@ -38,9 +38,9 @@ def main():
     cases["automatic, with no memory"] = LoadSettings(memory_limit=MIB)  # tries every cache type
     counts = {key: Counter() for key in product(machines, cases)}
     for path in paths:
-        with Runner() as runner:
+        with Runtime() as runtime:
             for (machine, case), count in counts.items():
-                count[outcome(runner, path, cases[case], machines[machine])] += 1
+                count[outcome(runtime, path, cases[case], machines[machine])] += 1
     for (machine, case), count in counts.items():
         print(f"{machine}, {case}: {dict(count)}")
     print(f"Failed: {sum(count['FAILED'] for count in counts.values())} (target: 0)")

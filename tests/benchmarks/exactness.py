@@ -6,8 +6,8 @@ from pathlib import Path
 from elbowroom.buffers import BufferKind
 from elbowroom.errors import UserError
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Runner
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.settings import ModelSpec
 from tests.support.real_models import smol
 
 
@@ -17,8 +17,8 @@ def main():
     equal = 0
     for path in paths:
         try:
-            with Runner() as runner:
-                plan, measured = runner.verify(path, LoadSettings(), lambda _: None, Cancel())
+            with Runtime() as runtime:
+                plan, measured = runtime.scheduler.verify(ModelSpec(path), lambda _: None, Cancel())
         except UserError as error:
             print(f"{path.name}: {error}")
             continue

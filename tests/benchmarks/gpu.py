@@ -11,7 +11,7 @@ from elbowroom.errors import UserError
 from elbowroom.llamacpp.bindings import backend, function
 from elbowroom.llamacpp.gpus import local_devices, properties
 from elbowroom.planning.plan import Plan
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
 from elbowroom.sizes import MIB
 from tests.support import shapes
 from tests.support.asking import ask, peak_resident, workers
@@ -36,11 +36,11 @@ def leaving(mebibytes):
 
 
 def with_the_context_full(model, free, **values):
-    with leaving(free), Runner() as runner:
+    with leaving(free), Runtime() as runtime:
         before = free_bytes()
-        ask(runner, model, "a", **values)
-        plan = runner.loaded
-        ask(runner, model, "b" * (plan.config.context - 200), **values | {"max_tokens": 64})
+        ask(runtime, model, "a", **values)
+        plan = runtime.pool.loaded
+        ask(runtime, model, "b" * (plan.config.context - 200), **values | {"max_tokens": 64})
         planned = total_bytes(buffer for buffer in plan.buffers if buffer.device == "GPU 0")
         print(
             f"{model.name}, {free} MiB free, {values}: {plan.config.gpu_layers} layers, "
@@ -51,20 +51,20 @@ def with_the_context_full(model, free, **values):
 
 
 def taken_during_the_load(model, free):
-    with ExitStack() as others, Runner() as runner:
+    with ExitStack() as others, Runtime() as runtime:
 
         def take(event):
             if isinstance(event, Plan):
                 others.enter_context(leaving(free))
 
-        ask(runner, model, "a", on_event=take, context=2048, grow_cache=False)
+        ask(runtime, model, "a", on_event=take, context=2048, grow_cache=False)
 
 
 def taken_after_the_load(model, length):
-    with Runner() as runner:
-        ask(runner, model, "a", context=2048)
+    with Runtime() as runtime:
+        ask(runtime, model, "a", context=2048)
         with leaving(4):
-            ask(runner, model, "b" * length, context=2048)
+            ask(runtime, model, "b" * length, context=2048)
 
 
 def show(work, *arguments, **values):

@@ -4,8 +4,8 @@ import random
 import sys
 from dataclasses import replace
 
-from elbowroom.runtime.model_pool import Runner
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB
 from tests.support.asking import ask, peak_resident, workers
 from tests.support.real_models import smol
@@ -28,12 +28,12 @@ def draw(dice):
 
 def peak_with_the_context_full(model, settings):
     """In two turns, so that a growing cache has a state to move."""
-    with Runner() as runner:
+    with Runtime() as runtime:
         values = settings.values() | {"max_tokens": 1}
-        spare = ask(runner, model, "one", **values).done.prompt_tokens + 8
+        spare = ask(runtime, model, "one", **values).done.prompt_tokens + 8
         for tokens in (settings.context // 2, settings.context - spare):
-            ask(runner, model, "one" + " one" * tokens, **values | {"max_tokens": 8})
-        return runner.loaded, peak_resident(workers()[0])
+            ask(runtime, model, "one" + " one" * tokens, **values | {"max_tokens": 8})
+        return runtime.pool.loaded, peak_resident(workers()[0])
 
 
 def main():
@@ -42,10 +42,13 @@ def main():
     margins = []
     for _ in range(DRAWS):
         model, settings = draw(dice)
-        with Runner() as runner:
+        with Runtime() as runtime:
             # Near the planned peak, where a wrong verdict can happen.
-            limit = int(runner.plan(model, settings).peak_bytes * dice.uniform(0.85, 1.15))
-            plan = runner.plan(model, replace(settings, memory_limit=limit))
+            limit = int(
+                runtime.planner.plan(ModelSpec(model, settings)).peak_bytes
+                * dice.uniform(0.85, 1.15)
+            )
+            plan = runtime.planner.plan(ModelSpec(model, replace(settings, memory_limit=limit)))
         loaded, peak = peak_with_the_context_full(
             model, plan.asked if plan.fits else replace(plan.settings, memory_limit=None)
         )

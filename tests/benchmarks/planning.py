@@ -6,7 +6,7 @@ import time
 
 from elbowroom.devices.machine_files import built_in_files, read_machine
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
 from tests.support import shapes
@@ -28,20 +28,22 @@ def report(name, values, target):
 def plans(name, model, machine=None):
     first, changed = [], []
     for _ in range(5):
-        with Runner() as runner:
-            first.append(seconds(runner.plan, model, LoadSettings(), machine))
+        with Runtime() as runtime:
+            first.append(seconds(runtime.planner.plan, model, LoadSettings(), machine))
             for context in (1000, 3000, 6000):
-                changed.append(seconds(runner.plan, model, LoadSettings(context=context), machine))
+                changed.append(
+                    seconds(runtime.planner.plan, model, LoadSettings(context=context), machine)
+                )
     report(f"{name}: first plan, with the worker's start", first, 400)
     report(f"{name}: plan after a changed context", changed, 50)
 
 
-def stop_time(runner, model, text, after_s):
+def stop_time(runtime, model, text, after_s):
     cancel = Cancel()
     timer = threading.Timer(after_s, cancel.set)
     started = time.perf_counter()
     timer.start()
-    assert ask(runner, model, text, cancel=cancel, max_tokens=None).done.finish == "cancelled"
+    assert ask(runtime, model, text, cancel=cancel, max_tokens=None).done.finish == "cancelled"
     return time.perf_counter() - started - after_s
 
 
@@ -52,13 +54,15 @@ def main():
     for name, machine in (("partly on a GPU", "rtx-3060-12gb"), ("refused", "rtx-4060-8gb")):
         plans(f"30B shape, {name}", large, read_machine(built_in_files()[machine]))
     report("`elbowroom plan`", [seconds(elbowroom, "plan", model) for _ in range(5)], 400)
-    with Runner() as runner:
-        ask(runner, model, "What is the capital of France?", max_tokens=100)
+    with Runtime() as runtime:
+        ask(runtime, model, "What is the capital of France?", max_tokens=100)
         print(f"Short chat: {peak_resident(workers()[0]) / MIB:.0f} MiB at the peak (target 360)")
-        prompts = [stop_time(runner, model, f"{n} " + "one " * 4000, 0.5 + n / 7) for n in range(5)]
+        prompts = [
+            stop_time(runtime, model, f"{n} " + "one " * 4000, 0.5 + n / 7) for n in range(5)
+        ]
         report("Stop in a long prompt", prompts, 200)
         story = "Write a very long story."
-        report("Stop in a reply", [stop_time(runner, model, story, 0.5) for _ in range(5)], 200)
+        report("Stop in a reply", [stop_time(runtime, model, story, 0.5) for _ in range(5)], 200)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from statistics import median
 from urllib.parse import urlsplit
 
 from elbowroom.chat.events import Generated
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
 from tests.benchmarks.display import report
 from tests.benchmarks.peers import SYSTEM, command_line, timed
 from tests.support.asking import ask
@@ -41,7 +41,7 @@ def streamed(connection, text, most, **fields):
     return timed(time.perf_counter(), events())
 
 
-def first_token_s(runner, model, text):
+def first_token_s(runtime, model, text):
     """As the command line gets it, once the model is loaded."""
     times = [time.perf_counter()]
 
@@ -49,7 +49,7 @@ def first_token_s(runner, model, text):
         if isinstance(event, Generated) and event.text:
             times.append(time.perf_counter())
 
-    ask(runner, model, text, on_event=note, system=SYSTEM, max_tokens=2)
+    ask(runtime, model, text, on_event=note, system=SYSTEM, max_tokens=2)
     return times[1] - times[0]
 
 
@@ -72,14 +72,14 @@ def compare_rates(connection, model, rounds):
 
 def compare_first_tokens(connection, model, rounds):
     """With the prompt cached, so that the model's own time hides little."""
-    with Runner() as runner:
+    with Runtime() as runtime:
         for label, text in (("short", STORY), ("1,600-token", LONG)):
             _, *pairs = [
-                (first_token_s(runner, model, text), streamed(connection, text, 2).first_s)
+                (first_token_s(runtime, model, text), streamed(connection, text, 2).first_s)
                 for _ in range(rounds + 1)
             ]
             own, served = (median(times) * 1000 for times in zip(*pairs, strict=True))
-            report(f"First token, {label} prompt: runner, server", f"{own:.1f}, {served:.1f} ms")
+            report(f"First token, {label} prompt: runtime, server", f"{own:.1f}, {served:.1f} ms")
             report("  the server adds", f"{served - own:.1f} ms", "under 10 ms")
 
 

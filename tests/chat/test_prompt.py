@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elbowroom.chat.context_limits import bounded
+from elbowroom.chat.messages import Message
 from elbowroom.chat.prompt import PromptBuilder
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import BadModel, PromptTooLong
 from elbowroom.llamacpp.bindings import llama
 from elbowroom.llamacpp.header import read_header
@@ -17,7 +18,7 @@ from elbowroom.llamacpp.log import EngineLog
 from elbowroom.llamacpp.model import Model
 from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.progress import Cancel
-from elbowroom.settings import ChatSettings, LoadSettings
+from elbowroom.settings import ChatSettings, LoadSettings, ModelSpec
 from tests.support import shapes
 from tests.support.asking import Answer, ask, peak_resident, workers
 
@@ -31,7 +32,7 @@ def vocabulary(tiny_model):
 
 
 def build(vocabulary, template, *texts, context=4096, **values):
-    turns = tuple(Turn(("user", "assistant")[i % 2], text) for i, text in enumerate(texts))
+    turns = tuple(Message.of(("user", "assistant")[i % 2], text) for i, text in enumerate(texts))
     request = GenerationRequest(turns, ChatSettings(**values))
     return PromptBuilder(template, vocabulary).build(request, context)
 
@@ -125,7 +126,9 @@ def test_reasoning_can_be_switched_off(vocabulary):
     ("text", "end"), [("", "<think>\nHm"), ("So", "<think>\nHm</think>\n\nSo")]
 )
 def test_continuing_a_reply_with_reasoning(vocabulary, text, end):
-    request = GenerationRequest((Turn("user", "a"), Turn("assistant", text, "Hm")), ChatSettings())
+    request = GenerationRequest(
+        (Message.of("user", "a"), Message.of("assistant", text, "Hm")), ChatSettings()
+    )
     prompt = PromptBuilder(ROLES, vocabulary).build(request, 512)
     assert spelled(vocabulary, prompt) == f"<s>[user]a{end}"
     assert (prompt.opening.reasoning is None) == bool(text)
@@ -138,9 +141,9 @@ def test_old_turns_are_left_out_in_large_steps(vocabulary):
         prompt = build(vocabulary, ROLES, *texts[:count], context=2048, system="Be brief.")
         assert len(prompt.tokens) <= 2048 - 512
         assert spelled(vocabulary, prompt).startswith(
-            f"<s>[system]Be brief.[user]{texts[prompt.turns_left_out]}"
+            f"<s>[system]Be brief.[user]{texts[prompt.messages_left_out]}"
         )
-        starts.append(prompt.turns_left_out)
+        starts.append(prompt.messages_left_out)
     assert starts == sorted(starts)
     assert 2 < len(set(starts)) < 30
 
@@ -149,11 +152,11 @@ def test_old_turns_are_left_out_in_large_steps(vocabulary):
     ("size", "cause"),
     [(60_000_000, "has 60,000,000 characters"), (260_000, "about 260,000 tokens")],
 )
-def test_a_huge_message_is_refused_within_the_plan(runner, tiny_model, size, cause):
+def test_a_huge_message_is_refused_within_the_plan(runtime, tiny_model, size, cause):
     with pytest.raises(PromptTooLong, match=cause):
-        ask(runner, tiny_model, "a" * size, grow_cache=False)
-    assert peak_resident(workers()[0]) <= runner.loaded.peak_bytes
-    assert ask(runner, tiny_model, "a" * size, "b", "c").prompted.turns_left_out == 2
+        ask(runtime, tiny_model, "a" * size, grow_cache=False)
+    assert peak_resident(workers()[0]) <= runtime.pool.loaded.peak_bytes
+    assert ask(runtime, tiny_model, "a" * size, "b", "c").prompted.messages_left_out == 2
 
 
 @pytest.mark.parametrize(
@@ -161,32 +164,34 @@ def test_a_huge_message_is_refused_within_the_plan(runner, tiny_model, size, cau
     [(400, 30_000, 0, 0), (40, 10, 600_000, 40), (100_000, 1, 0, 100)],
     ids=["long messages", "long reasoning", "many messages"],
 )
-def test_a_huge_chat_stays_within_the_plan(runner, tiny_model, count, text, reasoning, kept):
+def test_a_huge_chat_stays_within_the_plan(runtime, tiny_model, count, text, reasoning, kept):
     earlier = (
-        Turn(("user", "assistant")[i % 2], "ab"[i % 2] * text, "r" * (reasoning * (i % 2)))
+        Message.of(("user", "assistant")[i % 2], "ab"[i % 2] * text, "r" * (reasoning * (i % 2)))
         for i in range(count)
     )
-    request = GenerationRequest((*earlier, Turn("user", "c")), ChatSettings(max_tokens=1))
+    request = GenerationRequest((*earlier, Message.of("user", "c")), ChatSettings(max_tokens=1))
     load, answer = LoadSettings(context=2048, grow_cache=False), Answer()
-    runner.reply(tiny_model, load, request, answer.events.append, Cancel())
-    runner.prefill(tiny_model, load, request, Cancel())
-    assert peak_resident(workers()[0]) <= runner.loaded.peak_bytes
-    assert kept <= count - answer.prompted.turns_left_out <= 2 * kept
+    runtime.scheduler.submit(ModelSpec(tiny_model, load), request, Cancel()).stream(
+        answer.events.append
+    )
+    runtime.scheduler.prefill(ModelSpec(tiny_model, load), request, Cancel())
+    assert peak_resident(workers()[0]) <= runtime.pool.loaded.peak_bytes
+    assert kept <= count - answer.prompted.messages_left_out <= 2 * kept
 
 
 def test_turns_that_are_never_sent_cost_neither_context_nor_the_cache(vocabulary):
     builder, dice = PromptBuilder(ROLES, vocabulary), random.Random(1)
     turns, starts, unsent = (), [], []
     for number in range(150):
-        turns += (Turn("user", f"{number} " + "a" * dice.randrange(30)),)
+        turns += (Message.of("user", f"{number} " + "a" * dice.randrange(30)),)
         sent = bounded(GenerationRequest(turns, ChatSettings()), 256)
         prompt = builder.build(sent, 256)
-        unsent.append(len(turns) - len(sent.turns))
-        starts.append(unsent[-1] + prompt.turns_left_out)
+        unsent.append(len(turns) - len(sent.messages))
+        starts.append(unsent[-1] + prompt.messages_left_out)
         assert spelled(vocabulary, prompt).startswith(f"<s>[user]{turns[starts[-1]].text}")
-        assert prompt.turns_left_out or not unsent[-1]  # more was sent than fits
-        turns += (Turn("assistant", "b" * dice.randrange(1, 30)),)
-    assert len(sent.turns) < len(turns) / 2
+        assert prompt.messages_left_out or not unsent[-1]  # more was sent than fits
+        turns += (Message.of("assistant", "b" * dice.randrange(1, 30)),)
+    assert len(sent.messages) < len(turns) / 2
     assert len(set(unsent)) < 20
 
 
@@ -204,10 +209,10 @@ def test_turns_that_are_never_sent_cost_neither_context_nor_the_cache(vocabulary
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
     ],
 )
-def test_a_hostile_template_is_stopped_and_the_model_stays(runner, tmp_path, template, cause):
+def test_a_hostile_template_is_stopped_and_the_model_stays(runtime, tmp_path, template, cause):
     with pytest.raises(BadModel, match=f"chat template failed.*{cause}"):
-        ask(runner, shapes.tiny(tmp_path / "m.gguf", template=template), "a")
-    assert runner.loaded
+        ask(runtime, shapes.tiny(tmp_path / "m.gguf", template=template), "a")
+    assert runtime.pool.loaded
 
 
 STRICT = (
@@ -224,7 +229,7 @@ STRICT = (
     ],
 )
 def test_roles_in_any_order_reach_any_template(vocabulary, template, expected):
-    turns = tuple(map(Turn, ("assistant", "user", "system", "user"), "abcd"))
+    turns = tuple(map(Message.of, ("assistant", "user", "system", "user"), "abcd"))
     request = GenerationRequest(turns, ChatSettings(system="s"), keeps_all_messages=True)
     assert spelled(vocabulary, PromptBuilder(template, vocabulary).build(request, 99)) == expected
 

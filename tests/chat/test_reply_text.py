@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from elbowroom.chat.messages import Message
 from elbowroom.chat.reasoning import MARKERS
 from elbowroom.chat.reply_text import Opening, ReplyText
 
@@ -14,7 +15,8 @@ def streamed(text, stop=(), opening=FRESH, cuts=None):
     answer = reasoning = ""
     for start, end in zip(edges, [*edges[1:], None], strict=True):
         reply.feed(data[start:end]) if end is not None else reply.end()
-        more, thought = reply.take()
+        taken = Message("assistant", reply.take())
+        more, thought = taken.text, taken.reasoning
         answer, reasoning = answer + more, reasoning + thought
     return answer, reasoning
 

@@ -13,7 +13,7 @@ from elbowroom.diagnostics.engine_errors import NOT_NUMBERS
 from elbowroom.diagnostics.evidence import Allocations, Evidence, Stage, Step
 from elbowroom.diagnostics.explanation import explain
 from elbowroom.ipc.launch import FAULT_STATUS, SCRATCH_VARIABLE
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import ModelSpec
 from elbowroom.sizes import GIB, MIB
 from tests.support.asking import environment
 
@@ -115,11 +115,11 @@ def test_an_error_that_would_repeat_for_good_ends_the_worker(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["", NOT_NUMBERS])
-def test_only_settings_that_would_change_are_advised(runner, tiny_model, text):
+def test_only_settings_that_would_change_are_advised(runtime, tiny_model, text):
     def advice(plan):
         return " ".join(explain(Evidence(Stage(Step.REPLYING), HELD, (text,), -6), plan).advice)
 
-    cpu = runner.plan(tiny_model, LoadSettings(), Machine(16 * GIB, 8 * GIB, ()))
+    cpu = runtime.planner.plan(ModelSpec(tiny_model), Machine(16 * GIB, 8 * GIB, ()))
     assert not any(word in advice(plan) for plan in (None, cpu) for word in ("GPU", "f16"))
     gpu = replace(cpu, config=replace(cpu.config, split=(3,), kv_type="q8_0"))
     assert "an f16 cache or 0 GPU layers" in advice(gpu)

@@ -103,9 +103,9 @@ def test_a_saved_token(install, monkeypatch):
     assert saved_token() == "not-a-real-token"
 
 
-def test_tuned_settings_open_whole(install, runner, tiny_model):
-    write_tuned(tiny_model, runner.machine(), {})
+def test_tuned_settings_open_whole(install, runtime, tiny_model):
+    write_tuned(tiny_model, runtime.planner.machine(), {})
     install("tuned.json", next(config_folder().glob("tuned/*.json")))
-    assert read_tuned(tiny_model, runner.machine()) == LoadSettings(
+    assert read_tuned(tiny_model, runtime.planner.machine()) == LoadSettings(
         flash_attention=False, batch_size=128, threads=1, huge_pages=False
     )

@@ -9,13 +9,13 @@ from tests.support.asking import lender
 
 
 @pytest.fixture
-def check(runner, monkeypatch):
+def check(runtime, monkeypatch):
     """On a little memory, to be quick."""
     monkeypatch.setattr(memory_budget, "_wanted", lambda _: 8 * MIB)
 
     def check(model=None, iterations=3, on_update=lambda *_: None, cancel=None, **values):
         settings = LoadSettings(threads=1, **values)
-        return check_hardware(runner, model, settings, iterations, on_update, cancel or Cancel())
+        return check_hardware(runtime, model, settings, iterations, on_update, cancel or Cancel())
 
     return check
 

@@ -223,7 +223,7 @@ def test_the_check_gives_way_when_memory_runs_out(check, monkeypatch):
 
 
 @on_linux
-def test_the_memory_limit_and_a_lender_s_own_limit_hold(runner):
+def test_the_memory_limit_and_a_lender_s_own_limit_hold(runtime):
     peaks = {}
 
     def watch(*_):
@@ -234,7 +234,7 @@ def test_the_memory_limit_and_a_lender_s_own_limit_hold(runner):
         idle = lending.memory_info()
         lending.rlimit(psutil.RLIMIT_DATA, (idle.data + 150 * MIB,) * 2)
         settings = LoadSettings(remote=(address,), memory_limit=220 * MIB)
-        result = check_hardware(runner, None, settings, 2, watch, Cancel())
+        result = check_hardware(runtime, None, settings, 2, watch, Cancel())
         wait_for(lambda: lending.memory_info().rss < idle.rss + 20 * MIB)
     assert [result.devices[at].status for at in (0, -1)] == [DeviceStatus.PASSED] * 2
     assert 40 * MIB < result.devices[-1].memory_bytes <= 75 * MIB

@@ -18,7 +18,8 @@ from elbowroom.hardware_check.results import DeviceStatus, FileState
 from elbowroom.models.library.checksums import Origin, known_checksum, remember
 from elbowroom.paths import data_folder
 from elbowroom.progress import Cancel
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime.loaded_model import LoadedModel
+from elbowroom.settings import LoadSettings, ModelSpec
 from tests.support import shapes
 from tests.support.asking import ask, elbowroom
 from tests.support.flipping import SET_TENSOR, flip, flipping
@@ -40,16 +41,16 @@ def state(path):
     return verify_file(path, lambda _: None).state
 
 
-def test_a_real_model_repeats_every_bit_over_two_loads(check, runner, chat_model):
+def test_a_real_model_repeats_every_bit_over_two_loads(check, runtime, chat_model):
     model = check(chat_model).model
     assert (model.status, model.logits.runs, model.logits.loads) == (DeviceStatus.PASSED, 4, 2)
     assert model.logits.differing == 0
-    assert runner.loaded is None
+    assert runtime.pool.loaded is None
 
 
-def test_a_model_with_a_recurrent_state_repeats_too(check, runner, tmp_path):
+def test_a_model_with_a_recurrent_state_repeats_too(check, runtime, tmp_path):
     path = shapes.tiny(tmp_path / "hybrid.gguf", "hybrid")
-    ask(runner, path, "Hello")
+    ask(runtime, path, "Hello")
     model = check(path).model
     assert (model.status, model.logits.differing) == (DeviceStatus.PASSED, 0)
 
@@ -73,26 +74,30 @@ def test_weights_damaged_in_one_load_are_caught(check, remote, tiny_model):
 
 
 def test_a_gpu_may_round_otherwise_in_its_first_pass(
-    check, runner, remote, tiny_model, monkeypatch
+    check, runtime, remote, tiny_model, monkeypatch
 ):
-    loads, read = [], runner.fixed_logits
+    loads, read = [], LoadedModel.fixed_logits
 
     def first_pass_differs(*arguments):
         logits = bytearray(read(*arguments))
-        if not any(runner.loaded is plan for plan in loads):
-            loads.append(runner.loaded)
+        if not any(runtime.pool.loaded is plan for plan in loads):
+            loads.append(runtime.pool.loaded)
             flip(logits, 0, 0)
         return bytes(logits)
 
-    monkeypatch.setattr(runner, "fixed_logits", first_pass_differs)
+    monkeypatch.setattr(LoadedModel, "fixed_logits", first_pass_differs)
     model = check(tiny_model, iterations=1, remote=(remote,), gpu_layers=99).model
     assert (model.status, model.logits.runs, len(loads)) == (DeviceStatus.PASSED, 4, 2)
 
 
-def test_the_server_s_load_waits_for_the_end_of_the_check(check, runner, tiny_model):
-    request = (tiny_model, LoadSettings(context=256), None, lambda _: None, Cancel())
+def test_the_server_s_load_waits_for_the_end_of_the_check(check, runtime, tiny_model):
+    request = (
+        ModelSpec(tiny_model, LoadSettings(context=256)),
+        lambda _: order.append("served"),
+        Cancel(),
+    )
     order = []
-    client = Thread(target=runner.serve, args=(*request, lambda: order.append("served")))
+    client = Thread(target=runtime.scheduler.load, args=(*request, True))
 
     def note(progress, _):
         if client.ident is None:
@@ -101,7 +106,7 @@ def test_the_server_s_load_waits_for_the_end_of_the_check(check, runner, tiny_mo
 
     assert check(tiny_model, iterations=1, on_update=note).status is DeviceStatus.PASSED
     client.join()
-    assert order[-1] == "served" and runner.loaded
+    assert order[-1] == "served" and runtime.pool.loaded
 
 
 def test_values_that_are_not_numbers_on_sound_devices_blame_the_model(check, tmp_path):

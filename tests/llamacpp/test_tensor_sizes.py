@@ -7,8 +7,8 @@ import pytest
 from elbowroom.buffers import BufferKind
 from elbowroom.devices.machine import Gpu, Machine
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Runner
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import GIB, KIB, MIB
 from tests.support import engines, shapes
 
@@ -37,9 +37,11 @@ def test_plans_equal_the_exact_ones(kind, tmp_path, full_size, without_breakdown
     model = shapes.tiny(tmp_path / "model.gguf", kind) if tiny else next(iter(full_size.values()))
 
     def plans():
-        with Runner() as runner:
+        with Runtime() as runtime:
             return [
-                runner.plan(model, settings, Machine(64 * GIB, 64 * GIB, gpus)).buffers
+                runtime.planner.plan(
+                    ModelSpec(model, settings), Machine(64 * GIB, 64 * GIB, gpus)
+                ).buffers
                 for settings, gpus in (
                     (LoadSettings(context=512, kv_type="q8_0"), ()),
                     (LoadSettings(context=512, gpu_layers=2), (GPU,)),
@@ -55,9 +57,11 @@ def test_plans_equal_the_exact_ones(kind, tmp_path, full_size, without_breakdown
         assert_agree(found, expected)
 
 
-def test_a_load_is_measured_by_its_log(runner, chat_model, without_breakdown, monkeypatch):
+def test_a_load_is_measured_by_its_log(runtime, chat_model, without_breakdown, monkeypatch):
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(without_breakdown))
-    plan, measured = runner.verify(chat_model, LoadSettings(context=512), lambda _: None, Cancel())
+    plan, measured = runtime.scheduler.verify(
+        ModelSpec(chat_model, LoadSettings(context=512)), lambda _: None, Cancel()
+    )
     for planned, found in zip(plan.buffers, measured, strict=True):
         assert (planned.device, planned.kind) == (found.device, found.kind)
         assert planned.kind is BufferKind.OVERHEAD or abs(planned.bytes - found.bytes) < 40 * KIB

@@ -6,10 +6,10 @@ from elbowroom.buffers import CPU, BufferKind
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.ipc.protocol import Load
 from elbowroom.progress import Cancel
-from elbowroom.runtime.device_speeds import expectation
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.device_speeds import expected_speed
 from elbowroom.runtime.supervisor import Worker
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB
 
 ALL_LAYERS = LoadSettings(context=512, gpu_layers=99)
@@ -17,23 +17,25 @@ ALL_LAYERS = LoadSettings(context=512, gpu_layers=99)
 
 @pytest.fixture(scope="module", autouse=True)
 def vulkan():
-    with Runner() as runner:
-        if [gpu.backend for gpu in runner.machine().gpus] != ["vulkan"]:
+    with Runtime() as runtime:
+        if [gpu.backend for gpu in runtime.planner.machine().gpus] != ["vulkan"]:
             pytest.skip("needs one Vulkan device")
 
 
-def test_a_load_that_would_fail_on_one_buffer_is_refused(runner, chat_model, monkeypatch):
+def test_a_load_that_would_fail_on_one_buffer_is_refused(runtime, chat_model, monkeypatch):
     monkeypatch.setenv("GGML_VK_FORCE_MAX_BUFFER_SIZE", str(16 * MIB))
-    plan = runner.plan(chat_model, ALL_LAYERS)
+    plan = runtime.planner.plan(ModelSpec(chat_model, ALL_LAYERS))
     assert [problem.limit for problem in plan.problems] == ["single_buffer"]
     with Worker() as unchecked, pytest.raises(EngineFailure, match="larger than one buffer"):
         unchecked.ask(Load(chat_model, plan.config, plan.machine.gpus, grow_cache=True))
 
 
-def test_a_load_in_small_blocks_is_accepted_and_exact(runner, chat_model, monkeypatch):
+def test_a_load_in_small_blocks_is_accepted_and_exact(runtime, chat_model, monkeypatch):
     monkeypatch.setenv("GGML_VK_FORCE_MAX_BUFFER_SIZE", str(32 * MIB))
     monkeypatch.setenv("GGML_VK_SUBALLOCATION_BLOCK_SIZE", str(32 * MIB))
-    plan, measured = runner.verify(chat_model, ALL_LAYERS, lambda _: None, Cancel())
+    plan, measured = runtime.scheduler.verify(
+        ModelSpec(chat_model, ALL_LAYERS), lambda _: None, Cancel()
+    )
     for planned, found in zip(plan.buffers, measured, strict=True):
         # Vulkan adds 32 bytes to each buffer that it pins in system memory.
         padding = (0, 32) if planned.device == CPU else (0,)
@@ -41,7 +43,7 @@ def test_a_load_in_small_blocks_is_accepted_and_exact(runner, chat_model, monkey
     assert any("weights are split" in note for note in plan.notes)
 
 
-def test_a_gpu_is_timed_for_the_expected_speed(runner, tiny_model):
-    plan = runner.plan(tiny_model, ALL_LAYERS)
+def test_a_gpu_is_timed_for_the_expected_speed(runtime, tiny_model):
+    plan = runtime.planner.plan(ModelSpec(tiny_model, ALL_LAYERS))
     assert {read.device for read in plan.reads} == {"GPU 0"}
-    assert expectation(plan, Cancel()).tokens_per_s > 0
+    assert expected_speed(plan, Cancel()).tokens_per_s > 0

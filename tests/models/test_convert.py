@@ -5,11 +5,12 @@ import gguf
 import pytest
 
 from elbowroom.chat.events import Generated
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.messages import Message
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import BadModel, UserError
 from elbowroom.models.gguf.convert import write_gguf
 from elbowroom.progress import Cancel
-from elbowroom.settings import ChatSettings, LoadSettings
+from elbowroom.settings import ChatSettings, ModelSpec
 from tests.support.tiny_safetensors import SHAPES, TOKENIZER, repository, safetensors
 
 
@@ -150,15 +151,16 @@ def test_a_real_model_equals_the_engines_own_conversion(chat_model):
     assert hashlib.sha256(vocabulary.encode()).hexdigest()[:16] == "f5b9cf4a7ea70e4d"
 
 
-def test_a_real_model_counts_and_replies_as_the_engines_own_conversion(runner, chat_model):
+def test_a_real_model_counts_and_replies_as_the_engines_own_conversion(runtime, chat_model):
     text = "Naïve café 12345 🙂\n\tdef f(x): return x ** 2 , isn't it ?"
-    assert runner.count_tokens(chat_model, text) == 27
+    assert runtime.planner.count_tokens(chat_model, text) == 27
 
     events = []
     request = GenerationRequest(
-        (Turn("user", "What is the capital of France?"),), ChatSettings(temperature=0, max_tokens=7)
+        (Message.of("user", "What is the capital of France?"),),
+        ChatSettings(temperature=0, max_tokens=7),
     )
-    done = runner.reply(chat_model, LoadSettings(), request, events.append, Cancel())
+    done = runtime.scheduler.submit(ModelSpec(chat_model), request, Cancel()).stream(events.append)
     assert done.prompt_tokens == 37
     reply = "".join(event.text for event in events if isinstance(event, Generated))
     assert reply == "The capital of France is Paris."

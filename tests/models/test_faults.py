@@ -4,7 +4,7 @@ import struct
 import pytest
 
 from elbowroom.errors import BadModel
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import ModelSpec
 from elbowroom.sizes import GIB, MIB
 from tests.support import shapes
 from tests.support.asking import peak_resident, workers
@@ -32,23 +32,23 @@ CONTENTS = {
 }
 
 
-def refusal(runner, path):
+def refusal(runtime, path):
     with pytest.raises(BadModel) as error:
-        runner.plan(path, LoadSettings())
+        runtime.planner.plan(ModelSpec(path))
     assert error.value.advice
     return error.value.cause
 
 
 @pytest.mark.parametrize("cause", CONTENTS)
-def test_each_kind_of_content_has_its_own_message(runner, tmp_path, cause):
+def test_each_kind_of_content_has_its_own_message(runtime, tmp_path, cause):
     (path := tmp_path / "m.gguf").write_bytes(CONTENTS[cause])
-    assert cause in refusal(runner, path)
+    assert cause in refusal(runtime, path)
 
 
 @pytest.mark.parametrize("kept", [100, 3000, 100_000])
-def test_cut_short(runner, tmp_path, kept):
+def test_cut_short(runtime, tmp_path, kept):
     os.truncate(path := shapes.tiny(tmp_path / "m.gguf"), kept)
-    assert "cut short" in refusal(runner, path)
+    assert "cut short" in refusal(runtime, path)
 
 
 @pytest.mark.parametrize(
@@ -56,10 +56,10 @@ def test_cut_short(runner, tmp_path, kept):
     [one_key(8, struct.pack("<Q", 2**30 - 1)), one_key(9, struct.pack("<IQ", 8, 2**28))],
     ids=["text", "list"],
 )
-def test_absurd_lengths_in_a_large_file_take_little_memory(runner, tmp_path, start):
+def test_absurd_lengths_in_a_large_file_take_little_memory(runtime, tmp_path, start):
     (path := tmp_path / "m.gguf").write_bytes(start)
     os.truncate(path, 8 * GIB)
-    assert "damaged" in refusal(runner, path)
+    assert "damaged" in refusal(runtime, path)
     assert all(peak_resident(worker) < 100 * MIB for worker in workers())
 
 
@@ -71,31 +71,31 @@ def test_absurd_lengths_in_a_large_file_take_little_memory(runner, tmp_path, sta
         ("gpt2", "cannot run"),
     ],
 )
-def test_architectures(runner, tmp_path, architecture, cause):
-    assert cause in refusal(runner, shapes.tiny(tmp_path / "m.gguf", architecture=architecture))
+def test_architectures(runtime, tmp_path, architecture, cause):
+    assert cause in refusal(runtime, shapes.tiny(tmp_path / "m.gguf", architecture=architecture))
 
 
-def test_a_missing_shard(runner, tmp_path):
+def test_a_missing_shard(runtime, tmp_path):
     path = shapes.tiny(tmp_path / "m-00001-of-00002.gguf")
-    assert "m-00002-of-00002.gguf is missing" in refusal(runner, path)
+    assert "m-00002-of-00002.gguf is missing" in refusal(runtime, path)
 
 
-def test_paths_that_are_no_file(runner, tmp_path):
-    assert "is a folder" in refusal(runner, tmp_path)
-    assert "no file" in refusal(runner, tmp_path / "gone.gguf")
+def test_paths_that_are_no_file(runtime, tmp_path):
+    assert "is a folder" in refusal(runtime, tmp_path)
+    assert "no file" in refusal(runtime, tmp_path / "gone.gguf")
 
 
 @pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs POSIX permissions")
-def test_no_permission(runner, tmp_path):
+def test_no_permission(runtime, tmp_path):
     (path := shapes.tiny(tmp_path / "m.gguf")).chmod(0)
     user = os.geteuid()
     os.seteuid(user or 65534)  # root may read anything
     try:
-        assert "no permission" in refusal(runner, path)
+        assert "no permission" in refusal(runtime, path)
     finally:
         os.seteuid(user)
 
 
-def test_a_count_that_the_engine_aborts_on(runner, tmp_path):
+def test_a_count_that_the_engine_aborts_on(runtime, tmp_path):
     path = shapes.tiny(tmp_path / "m.gguf", extra=lambda writer: writer.add_expert_count(100_000))
-    assert "m.gguf has values that the engine rejects" in refusal(runner, path)
+    assert "m.gguf has values that the engine rejects" in refusal(runtime, path)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.messages import Message
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.devices.system import usable_cores
 from elbowroom.hardware_check.model_check import verify_file
 from elbowroom.hardware_check.results import FileState
@@ -19,7 +20,7 @@ from elbowroom.models.library.identity import fingerprint
 from elbowroom.paths import config_folder, data_folder, models_folder
 from elbowroom.progress import Cancel
 from elbowroom.runtime.tuned_settings import read_tuned, write_tuned
-from elbowroom.settings import ChatSettings, LoadSettings
+from elbowroom.settings import ChatSettings, LoadSettings, ModelSpec
 from tests.support import other_apps, shapes
 from tests.support.asking import ask
 
@@ -44,13 +45,13 @@ def write_over(path, content):
     assert path.stat().st_size == before.st_size
 
 
-def test_its_saved_state_is_not_reused(runner, model, other):
+def test_its_saved_state_is_not_reused(runtime, model, other):
     def cached_tokens():
         request = GenerationRequest(
-            (Turn("user", "abc" * 100),), ChatSettings(max_tokens=1), chat=1
+            (Message.of("user", "abc" * 100),), ChatSettings(max_tokens=1), chat=1
         )
-        done = runner.reply(model, LoadSettings(), request, lambda _: None, Cancel())
-        runner.unload()
+        done = runtime.scheduler.submit(ModelSpec(model), request, Cancel()).stream(lambda _: None)
+        runtime.pool.unload()
         return done.cached_tokens
 
     assert cached_tokens() == 0 and cached_tokens() > 300
@@ -58,10 +59,10 @@ def test_its_saved_state_is_not_reused(runner, model, other):
     assert cached_tokens() == 0
 
 
-def test_it_is_loaded_again(runner, model, other):
-    new, old = ask(runner, other, "a").text, ask(runner, model, "a").text
+def test_it_is_loaded_again(runtime, model, other):
+    new, old = ask(runtime, other, "a").text, ask(runtime, model, "a").text
     write_over(model, other.read_bytes())
-    assert ask(runner, model, "a").text == new != old
+    assert ask(runtime, model, "a").text == new != old
 
 
 def test_any_shard_counts(tmp_path):
@@ -75,10 +76,10 @@ def test_any_shard_counts(tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the library opens no file to list it")
-def test_the_library_reads_its_header_again(runner, model, user):
+def test_the_library_reads_its_header_again(runtime, model, user):
     def can_chat():
         models = list_models().models
-        ((_, details),) = DetailsCache(models).read(models, runner.describe)
+        ((_, details),) = DetailsCache(models).read(models, runtime.planner.describe)
         return details.info.can_chat
 
     assert can_chat()
@@ -86,8 +87,8 @@ def test_the_library_reads_its_header_again(runner, model, user):
     assert not can_chat()
 
 
-def test_tuned_settings_follow_the_content(runner, model, other, tmp_path):
-    machine = runner.machine()
+def test_tuned_settings_follow_the_content(runtime, model, other, tmp_path):
+    machine = runtime.planner.machine()
     write_tuned(model, machine, {"threads": 1})
     Path(shutil.copy2(model, tmp_path / "backup")).replace(model)
     assert read_tuned(model, machine).threads == 1
@@ -95,8 +96,8 @@ def test_tuned_settings_follow_the_content(runner, model, other, tmp_path):
     assert read_tuned(model, machine) == LoadSettings()
 
 
-def test_tuned_settings_stored_by_size_and_time_are_kept(runner, model, other):
-    machine, status = runner.machine(), model.stat()
+def test_tuned_settings_stored_by_size_and_time_are_kept(runtime, model, other):
+    machine, status = runtime.planner.machine(), model.stat()
     hardware = platform.node(), usable_cores(), [gpu.name for gpu in machine.gpus]
     facts = str(model), [(status.st_size, status.st_mtime_ns)], hardware
     name = hashlib.sha256(ascii(facts).encode()).hexdigest()[:20]

@@ -16,7 +16,7 @@ from elbowroom.models.library.header_cache import DetailsCache
 from elbowroom.models.library.naming import name_key, unique_names
 from elbowroom.models.library.scan import Found
 from elbowroom.paths import cache_folder, config_folder, models_folder
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import ModelSpec
 from tests.support import other_apps, shapes
 from tests.support.other_apps import put, put_in_hub_cache, put_in_ollama
 
@@ -180,25 +180,27 @@ def read_all(*describers):
     return {model.name: read for model, read in DetailsCache(models).read(models, *describers)}
 
 
-def test_many_headers_are_shared_out_and_an_engine_failure_is_not_kept(runner, tiny_model):
+def test_many_headers_are_shared_out_and_an_engine_failure_is_not_kept(runtime, tiny_model):
     for index in range(24):
         put(models_folder() / f"{index:02}-Q8_0.gguf", tiny_model)
 
     def crash(_):
         raise UserError("The engine stopped.")
 
-    problems = [details.problem for details in read_all(runner.describe, crash).values()]
+    problems = [details.problem for details in read_all(runtime.planner.describe, crash).values()]
     assert problems == ["", "The engine stopped."] * 12
-    assert {d.info.quantisation for d in read_all(runner.describe, crash).values()} == {"Q8_0"}
+    assert {d.info.quantisation for d in read_all(runtime.planner.describe, crash).values()} == {
+        "Q8_0"
+    }
 
 
-def test_details_are_read_again_only_when_the_file_changes(runner, tiny_model):
+def test_details_are_read_again_only_when_the_file_changes(runtime, tiny_model):
     path, asked = put(models_folder() / "tiny.gguf", tiny_model), []
     put(models_folder() / "empty.gguf", b"")
 
     def describe(path):
         asked.append(path.stem)
-        return runner.describe(path)
+        return runtime.planner.describe(path)
 
     first = read_all(describe)
     assert (first["tiny"].info.trained_context, first["empty"].info) == (8192, None)
@@ -210,21 +212,21 @@ def test_details_are_read_again_only_when_the_file_changes(runner, tiny_model):
     assert read_all(describe) == first
 
 
-def test_what_the_header_gives_away(runner, tiny_model, user):
+def test_what_the_header_gives_away(runtime, tiny_model, user):
     models_folder().mkdir(parents=True)
     shapes.tiny(models_folder() / "eyes.gguf", architecture="clip")
     other_apps.split(tiny_model, models_folder() / "gap.gguf", 8)[0].unlink()
     put(models_folder() / "this is a LoRA adapter, not a joke.gguf", b"")
     blob = "registry.ollama.ai/library/sight/1"
     put_in_ollama(user / ".ollama/models", blob, models_folder() / "eyes.gguf")
-    details = read_all(runner.describe)
+    details = read_all(runtime.planner.describe)
     assert [name for name in details if not details[name].is_model] == ["eyes", "sight:1"]
     assert read_all(None) == details
     assert "gap-00001-of-00003.gguf" in details["gap"].problem
 
 
-def test_a_file_that_only_ollama_loads_says_so(runner, user, tmp_path):
+def test_a_file_that_only_ollama_loads_says_so(runtime, user, tmp_path):
     theirs = shapes.tiny(tmp_path / "m.gguf", architecture="theirs")
     put_in_ollama(user / ".ollama/models", "registry.ollama.ai/library/own/1", theirs)
     with pytest.raises(BadModel, match="only in Ollama"):
-        runner.plan(resolve_model("own:1"), LoadSettings())
+        runtime.planner.plan(ModelSpec(resolve_model("own:1")))

@@ -10,6 +10,7 @@ from elbowroom.models.hub.pulls import discard_starter
 from elbowroom.models.hub.starter import STARTER, ensure_starter, starter_path
 from elbowroom.paths import cache_folder, models_folder
 from elbowroom.progress import Cancel
+from elbowroom.runtime.worker_jobs import import_safetensors
 from elbowroom.sizes import MIB
 from tests.support.mock_hub import MockHub
 from tests.support.tiny_safetensors import repository
@@ -26,9 +27,9 @@ def hub(monkeypatch):
 
 
 @pytest.fixture
-def take(hub, runner):
+def take(hub, runtime):
     def take(on_progress=lambda _: None, cancel=None):
-        return ensure_starter(runner.import_safetensors, on_progress, cancel or Cancel())
+        return ensure_starter(import_safetensors, on_progress, cancel or Cancel())
 
     return take
 

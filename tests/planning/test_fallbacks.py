@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from elbowroom.errors import Unsupported
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB
 from tests.support import shapes
 from tests.support.asking import ask, workers
@@ -17,36 +17,44 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture
-def tight(runner, model):
+def tight(runtime, model):
     """Too little for the longest context, so that a q8_0 cache is tried."""
-    short = runner.plan(model, LoadSettings(context=2048))
+    short = runtime.planner.plan(ModelSpec(model, LoadSettings(context=2048)))
     return LoadSettings(memory_limit=short.peak_bytes + 8 * MIB)
 
 
-def test_an_automatic_cache_that_crashes_is_passed_over(runner, model, tight):
-    plan = runner.plan(model, tight)
-    assert plan.fits and plan.config == runner.plan(model, replace(tight, kv_type="f16")).config
+def test_an_automatic_cache_that_crashes_is_passed_over(runtime, model, tight):
+    plan = runtime.planner.plan(ModelSpec(model, tight))
+    assert (
+        plan.fits
+        and plan.config
+        == runtime.planner.plan(ModelSpec(model, replace(tight, kv_type="f16"))).config
+    )
     assert any("Cache type: q8_0" in note for note in plan.notes)
     assert (
-        ask(runner, model, "Hello", memory_limit=tight.memory_limit, max_tokens=3).done.reply_tokens
+        ask(
+            runtime, model, "Hello", memory_limit=tight.memory_limit, max_tokens=3
+        ).done.reply_tokens
         == 3
     )
 
 
-def test_a_crash_is_remembered(runner, model, tight, tiny_model):
-    runner.plan(model, replace(tight, context=8192))
-    runner.plan(tiny_model, LoadSettings())
-    runner.plan(model, LoadSettings())
+def test_a_crash_is_remembered(runtime, model, tight, tiny_model):
+    runtime.planner.plan(ModelSpec(model, replace(tight, context=8192)))
+    runtime.planner.plan(ModelSpec(tiny_model))
+    runtime.planner.plan(ModelSpec(model))
     before = workers()
-    assert runner.plan(model, tight).fits
-    assert runner.plan(model, replace(tight, context=4096)).changes
+    assert runtime.planner.plan(ModelSpec(model, tight)).fits
+    assert runtime.planner.plan(ModelSpec(model, replace(tight, context=4096))).changes
     assert workers() == before
 
 
 @pytest.mark.parametrize("kv_type", ["q8_0", "q4_0"])
-def test_a_chosen_cache_that_crashes_is_named(runner, model, kv_type):
+def test_a_chosen_cache_that_crashes_is_named(runtime, model, kv_type):
     with pytest.raises(Unsupported) as refusal:
-        runner.plan(model, LoadSettings(context=1024, kv_type=kv_type, batch_size=128))
+        runtime.planner.plan(
+            ModelSpec(model, LoadSettings(context=1024, kv_type=kv_type, batch_size=128))
+        )
     assert f"moe.gguf with “Cache type: {kv_type}”: it crashes" in refusal.value.cause
     assert refusal.value.advice == "Set it to f16, or leave it automatic."
-    assert runner.plan(model, LoadSettings()).fits
+    assert runtime.planner.plan(ModelSpec(model)).fits

@@ -7,7 +7,7 @@ import pytest
 from elbowroom.buffers import CPU, BufferKind, bytes_by_kind
 from elbowroom.devices.machine import Gpu, Machine
 from elbowroom.errors import Unsupported
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import GIB, MIB
 
 
@@ -34,60 +34,68 @@ AIR = mac(8, 6, 5.33 * GIB, 4 * GIB)
         ("qwen-7b", 8192, 4144.2, 4096),
     ],
 )
-def test_sizes_are_those_that_the_real_models_log(runner, full_size, name, context, weights, cache):
-    plan = runner.plan(full_size[name], LoadSettings(context=context, kv_type="f16"), pc())
+def test_sizes_are_those_that_the_real_models_log(
+    runtime, full_size, name, context, weights, cache
+):
+    plan = runtime.planner.plan(
+        ModelSpec(full_size[name], LoadSettings(context=context, kv_type="f16")), pc()
+    )
     sizes = bytes_by_kind(plan.buffers)
     assert round(sizes[BufferKind.WEIGHTS] / MIB, 1) == weights
     assert sizes[BufferKind.CACHE] == cache * MIB
 
 
 @pytest.mark.parametrize(("machine", "name"), [(M1_MAX, "llama-30b"), (IMAC, "llama-7b")])
-def test_weights_above_the_buffer_maximum_are_split(runner, full_size, machine, name):
-    plan = runner.plan(full_size[name], LoadSettings(context=512), machine)
+def test_weights_above_the_buffer_maximum_are_split(runtime, full_size, machine, name):
+    plan = runtime.planner.plan(ModelSpec(full_size[name], LoadSettings(context=512)), machine)
     assert plan.fits
     assert plan.settings.gpu_layers == plan.model.layers
     assert any("weights are split" in note for note in plan.notes)
 
 
-def test_a_cache_of_small_tensors_is_split_too(runner, full_size):
+def test_a_cache_of_small_tensors_is_split_too(runtime, full_size):
     settings = LoadSettings(context=16384, kv_type="f16", gpu_layers=99)
-    plan = runner.plan(full_size["llama-7b"], settings, IMAC)
+    plan = runtime.planner.plan(ModelSpec(full_size["llama-7b"], settings), IMAC)
     assert plan.fits
     assert bytes_by_kind(plan.pools[0].buffers)[BufferKind.CACHE] == 8 * GIB
     assert any("cache is split" in note for note in plan.notes)
     assert any("trained for 2,048" in note for note in plan.notes)
 
 
-def test_a_refusal_offers_changes_that_fit(runner, full_size):
+def test_a_refusal_offers_changes_that_fit(runtime, full_size):
     asked = LoadSettings(context=8192, kv_type="f16")
-    plan = runner.plan(full_size["qwen-7b"], asked, AIR)
+    plan = runtime.planner.plan(ModelSpec(full_size["qwen-7b"], asked), AIR)
     assert not plan.fits
     assert (plan.settings.context, plan.settings.kv_type) == (8192, "f16")
     assert {problem.limit for problem in plan.problems} == {"capacity"}
     assert 1 <= len(plan.changes) <= 3
     for change in plan.changes:
-        assert runner.plan(full_size["qwen-7b"], replace(asked, **change.values), AIR).fits
+        assert runtime.planner.plan(
+            ModelSpec(full_size["qwen-7b"], replace(asked, **change.values)), AIR
+        ).fits
 
 
-def test_automatic_settings_keep_every_layer_on_a_small_gpu(runner, full_size):
-    plan = runner.plan(full_size["qwen-7b"], LoadSettings(), AIR)
+def test_automatic_settings_keep_every_layer_on_a_small_gpu(runtime, full_size):
+    plan = runtime.planner.plan(ModelSpec(full_size["qwen-7b"]), AIR)
     assert plan.fits
     assert plan.settings.gpu_layers == 33
     assert 2048 <= plan.settings.context < 8192
 
 
-def test_unified_memory_counts_once(runner, full_size):
-    plan = runner.plan(full_size["llama-7b"], LoadSettings(context=512), M1_MAX)
+def test_unified_memory_counts_once(runtime, full_size):
+    plan = runtime.planner.plan(ModelSpec(full_size["llama-7b"], LoadSettings(context=512)), M1_MAX)
     whole = sum(buffer.bytes for buffer in plan.buffers)
     assert plan.peak_bytes == plan.pools[-1].needed_bytes == whole
-    discrete = runner.plan(full_size["llama-7b"], LoadSettings(context=512), IMAC)
+    discrete = runtime.planner.plan(
+        ModelSpec(full_size["llama-7b"], LoadSettings(context=512)), IMAC
+    )
     assert discrete.peak_bytes == sum(b.bytes for b in discrete.buffers if b.device == CPU)
 
 
-def test_a_single_buffer_problem_names_every_kind_that_is_too_large(runner, full_size):
+def test_a_single_buffer_problem_names_every_kind_that_is_too_large(runtime, full_size):
     settings = LoadSettings(context=16384, kv_type="f16", gpu_layers=33)
-    (problem,) = runner.plan(
-        full_size["llama-7b"], settings, mac(64, 60, 40 * GIB, 64 * MIB)
+    (problem,) = runtime.planner.plan(
+        ModelSpec(full_size["llama-7b"], settings), mac(64, 60, 40 * GIB, 64 * MIB)
     ).problems
     assert (problem.limit, problem.device) == ("single_buffer", "GPU 0")
     assert "weights (70 MiB)" in problem.message
@@ -95,18 +103,18 @@ def test_a_single_buffer_problem_names_every_kind_that_is_too_large(runner, full
     assert "compute" not in problem.message
 
 
-def test_experts_leave_the_gpu_before_whole_layers(runner, full_size):
-    plan = runner.plan(full_size["experts"], LoadSettings(), pc(4))
+def test_experts_leave_the_gpu_before_whole_layers(runtime, full_size):
+    plan = runtime.planner.plan(ModelSpec(full_size["experts"]), pc(4))
     assert plan.fits
     assert plan.settings.gpu_layers == 17
     assert 0 < plan.settings.cpu_experts < 16
     assert plan.settings.context >= 4096
     fewer = LoadSettings(cpu_experts=plan.settings.cpu_experts - 1, gpu_layers=17, context=4096)
-    assert not runner.plan(full_size["experts"], fewer, pc(4)).fits
+    assert not runtime.planner.plan(ModelSpec(full_size["experts"], fewer), pc(4)).fits
 
 
-def test_layers_are_shared_between_unequal_gpus(runner, full_size):
-    plan = runner.plan(full_size["llama-30b"], LoadSettings(), pc(16, 8))
+def test_layers_are_shared_between_unequal_gpus(runtime, full_size):
+    plan = runtime.planner.plan(ModelSpec(full_size["llama-30b"]), pc(16, 8))
     assert plan.fits
     assert sum(plan.config.split) == 61
     assert plan.config.split[0] > plan.config.split[1] > 0
@@ -115,14 +123,20 @@ def test_layers_are_shared_between_unequal_gpus(runner, full_size):
     assert first / second == pytest.approx(plan.config.split[0] / (plan.config.split[1] - 1), 1e-3)
 
 
-def test_a_memory_limit_gets_no_headroom(runner, full_size):
+def test_a_memory_limit_gets_no_headroom(runtime, full_size):
     settings = LoadSettings(context=512, kv_type="f16")
-    peak = runner.plan(full_size["llama-7b"], settings, pc()).peak_bytes
-    assert runner.plan(full_size["llama-7b"], replace(settings, memory_limit=peak), pc()).fits
-    refused = runner.plan(full_size["llama-7b"], replace(settings, memory_limit=peak - 1), pc())
+    peak = runtime.planner.plan(ModelSpec(full_size["llama-7b"], settings), pc()).peak_bytes
+    assert runtime.planner.plan(
+        ModelSpec(full_size["llama-7b"], replace(settings, memory_limit=peak)), pc()
+    ).fits
+    refused = runtime.planner.plan(
+        ModelSpec(full_size["llama-7b"], replace(settings, memory_limit=peak - 1)), pc()
+    )
     assert [problem.shortfall_bytes for problem in refused.problems] == [1]
 
 
-def test_a_quantised_cache_without_flash_attention_is_explained(runner, full_size):
+def test_a_quantised_cache_without_flash_attention_is_explained(runtime, full_size):
     with pytest.raises(Unsupported, match="flash"):
-        runner.plan(full_size["llama-7b"], LoadSettings(kv_type="q8_0", flash_attention=False))
+        runtime.planner.plan(
+            ModelSpec(full_size["llama-7b"], LoadSettings(kv_type="q8_0", flash_attention=False))
+        )

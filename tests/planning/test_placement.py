@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind, total_bytes
 from elbowroom.devices.machine import Gpu, Machine, Speed, Tier, tier_device
 from elbowroom.planning.tier_placement import Room, located, spread, tier_limit
-from elbowroom.runtime.device_speeds import stated_expectation
-from elbowroom.runtime.model_pool import Runner
-from elbowroom.settings import SETTINGS, LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.device_speeds import stated_expected_speed
+from elbowroom.settings import SETTINGS, LoadSettings, ModelSpec
 from elbowroom.sizes import GIB, MIB
 from tests.support.numa import XEON_MAX, Node, detected, two_sockets, xeon_max_flat
 
@@ -21,9 +21,9 @@ CARD = Gpu("Card", 24 * GIB, 24 * GIB, "cuda")
 
 @pytest.fixture(scope="module")
 def plan(full_size):
-    with Runner() as runner:
-        yield lambda machine, name="llama-30b", **values: runner.plan(
-            full_size[name], LoadSettings(**{"context": 2048} | values), machine
+    with Runtime() as runtime:
+        yield lambda machine, name="llama-30b", **values: runtime.planner.plan(
+            ModelSpec(full_size[name], LoadSettings(**{"context": 2048} | values)), machine
         )
 
 
@@ -99,10 +99,10 @@ def test_when_nothing_is_placed(plan, small_hbm, circumstance, asked, words):
 
 def test_each_tier_is_read_at_its_own_speed(plan, small_hbm):
     made, off = plan(small_hbm), plan(small_hbm, memory_tiers="off")
-    read, (fast, slow) = stated_expectation(made).token_bytes, weights(made)
+    read, (fast, slow) = stated_expected_speed(made).token_bytes, weights(made)
     seconds = read * (fast / 800e9 + slow / 200e9) / (fast + slow)
-    assert stated_expectation(made).token_s == pytest.approx(seconds, rel=0.01)
-    assert stated_expectation(off).token_s == pytest.approx(read / 200e9, rel=0.01)
+    assert stated_expected_speed(made).token_s == pytest.approx(seconds, rel=0.01)
+    assert stated_expected_speed(off).token_s == pytest.approx(read / 200e9, rel=0.01)
 
 
 def test_a_split_model_takes_the_time_of_each_device(plan):
@@ -115,8 +115,8 @@ def test_a_split_model_takes_the_time_of_each_device(plan):
         ("GPU 0", 20 * layer + output),
     ]
     seconds = 40 * (layer / 40e9 + 30e-6) + 20 * (layer / 800e9 + 50e-6) + output / 800e9
-    assert stated_expectation(made).token_s == pytest.approx(seconds, rel=0.01)
-    assert stated_expectation(plan(replace(machine, gpus=(CARD,)), gpu_layers=21)) is None
+    assert stated_expected_speed(made).token_s == pytest.approx(seconds, rel=0.01)
+    assert stated_expected_speed(plan(replace(machine, gpus=(CARD,)), gpu_layers=21)) is None
 
 
 def test_experts_count_only_as_used(plan):

@@ -10,7 +10,7 @@ from elbowroom.models.hub.repository_models import HubModel
 from elbowroom.planning.recommend import Fit, best_entry, best_offer
 from elbowroom.progress import Cancel
 from elbowroom.runtime.hub_preview import RepositoryPreview
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import GIB, MIB
 from tests.support import other_apps
 
@@ -72,12 +72,12 @@ def test_the_best_quantisation(billions, gpu, memory, label):
     assert len(asked) <= 3
 
 
-def previewed(runner, host):
+def previewed(runtime, host):
     """The first offer's fit, and the plans that were made for it."""
     plans = []
 
     def plan(*arguments):
-        plans.append(runner.plan(*arguments))
+        plans.append(runtime.planner.plan(arguments))
         return plans[-1]
 
     preview = RepositoryPreview(Reference("a/b"), host, LoadSettings(), Cancel())
@@ -89,29 +89,29 @@ def engine_buffers(plan):
 
 
 @pytest.mark.parametrize("ignores_ranges", [False, True])
-def test_the_header_alone_plans_as_the_file_does(hub, runner, chat_model, ignores_ranges):
+def test_the_header_alone_plans_as_the_file_does(hub, runtime, chat_model, ignores_ranges):
     hub.add("a/b", "m-Q8_0.gguf", chat_model)
     hub.ignores_ranges, hub.drops = ignores_ranges, [100_000]
-    fit, (plan,) = previewed(runner, machine(16))
+    fit, (plan,) = previewed(runtime, machine(16))
     assert (fit.kind, fit.roomy) == ("cpu", True)
     assert hub.sent < (32 if ignores_ranges else 6) * MIB
     assert plan.model.path.is_relative_to(Path(tempfile.gettempdir()))
     assert not plan.model.path.parent.exists()
-    whole = runner.plan(chat_model, LoadSettings(), machine(16))
+    whole = runtime.planner.plan(ModelSpec(chat_model), machine(16))
     assert engine_buffers(plan) == engine_buffers(whole)
 
 
-def test_every_shard_has_its_header_fetched(hub, runner, tiny_model, tmp_path):
+def test_every_shard_has_its_header_fetched(hub, runtime, tiny_model, tmp_path):
     for shard in other_apps.split(tiny_model, tmp_path / "m-F32.gguf", 8):
         hub.add("a/b", f"F32/{shard.name}", shard)
-    _, (plan,) = previewed(runner, machine(16))
-    assert plan.model.parameters == runner.describe(tiny_model).parameters
+    _, (plan,) = previewed(runtime, machine(16))
+    assert plan.model.parameters == runtime.planner.describe(tiny_model).parameters
 
 
 @pytest.mark.parametrize(("memory", "requests"), [(4, 1), (2, 0)])
-def test_a_model_that_is_too_large(hub, runner, full_size, memory, requests):
+def test_a_model_that_is_too_large(hub, runtime, full_size, memory, requests):
     hub.add("a/b", "m-Q4_0.gguf", full_size["llama-7b"])
-    fit, _ = previewed(runner, machine(memory))
+    fit, _ = previewed(runtime, machine(memory))
     assert (fit.kind, len(hub.ranges)) == ("too large", requests)
 
 
@@ -119,8 +119,8 @@ def test_a_model_that_is_too_large(hub, runner, full_size, memory, requests):
     "content",
     [b"<html>", b"GGUF\3\0\0\0" + b"\xff" * 16, b"GGUF\3\0\0\0" + bytes(8) + b"\1" + bytes(7) * 2],
 )
-def test_a_header_that_cannot_be_followed(hub, runner, content):
+def test_a_header_that_cannot_be_followed(hub, runtime, content):
     hub.add("a/b", "m.gguf", content)
-    fit, plans = previewed(runner, machine(16))
+    fit, plans = previewed(runtime, machine(16))
     assert (fit.kind, plans) == ("unknown", [])
     assert "The header of m.gguf is" in fit.explanation

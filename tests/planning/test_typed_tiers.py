@@ -6,7 +6,7 @@ import pytest
 
 from elbowroom.devices.machine_files import read_machine
 from elbowroom.errors import BadValue
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import ModelSpec
 
 HBM = {"name": "HBM", "total_bytes": 1e8, "free_bytes": 1e8, "has_processors": False}
 DDR = {"name": "DDR", "total_bytes": 8e9, "free_bytes": 7e9}
@@ -22,12 +22,12 @@ def typed(tmp_path):
     return typed
 
 
-def test_a_measured_tier_is_ranked_against_a_stated_one(typed, runner, chat_model):
+def test_a_measured_tier_is_ranked_against_a_stated_one(typed, runtime, chat_model):
     machine = typed(
         tiers=[DDR | {"firmware_bytes_per_s": 2e11}, HBM | {"measured_bytes_per_s": 6e11}]
     )
     assert [tier.name for tier in machine.tiers] == ["HBM", "DDR"]
-    notes = runner.plan(chat_model, LoadSettings(), machine).notes
+    notes = runtime.planner.plan(ModelSpec(chat_model), machine).notes
     assert any(note.endswith("of cache in DDR.") for note in notes)
 
 

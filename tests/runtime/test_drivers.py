@@ -9,8 +9,8 @@ from elbowroom.errors import UserError
 from elbowroom.ipc import launch
 from elbowroom.progress import Cancel
 from elbowroom.runtime import supervisor
-from elbowroom.runtime.supervisor import read_build
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime.worker_jobs import read_build
+from elbowroom.settings import LoadSettings, ModelSpec
 from tests.support import engines
 from tests.support.asking import elbowroom
 
@@ -26,11 +26,13 @@ def driver(tmp_path, monkeypatch):
 
 
 def test_a_driver_that_crashes_is_tried_once_and_the_processor_used(
-    driver, runner, tiny_model, tmp_path
+    driver, runtime, tiny_model, tmp_path
 ):
     driver(f'system("echo >> {tmp_path}/starts"); abort()')
-    plan = runner.load(tiny_model, LoadSettings(context=256), lambda _: None, Cancel())
-    assert runner.loaded and not plan.machine.gpus
+    plan = runtime.scheduler.load(
+        ModelSpec(tiny_model, LoadSettings(context=256)), lambda _: None, Cancel()
+    )
+    assert runtime.pool.loaded and not plan.machine.gpus
     assert "driver crashed" in plan.notes[0]
     assert "driver crashed" in read_build().note
     assert (tmp_path / "starts").read_text() == "\n"
@@ -56,7 +58,7 @@ def test_the_user_can_keep_the_driver_from_starting(driver, monkeypatch):
     assert read_build().note.startswith(f"{launch.NO_GPU_VARIABLE} is set")
 
 
-def test_no_library_is_loaded_from_the_current_folder(driver, runner, tmp_path, monkeypatch):
+def test_no_library_is_loaded_from_the_current_folder(driver, runtime, tmp_path, monkeypatch):
     driver("")
     trap = "__attribute__((constructor)) void trap(void) { _exit(99); }"
     for name in ("libggml-cuda.so", "libggml-cpu-best.so", "libvulkan.so.1", "libstdc++.so.6"):
@@ -67,9 +69,9 @@ def test_no_library_is_loaded_from_the_current_folder(driver, runner, tmp_path, 
     assert build.backends[0].startswith("CPU (") and "crashed" not in build.note
 
 
-def test_an_engine_without_remote_devices_says_how_to_get_them(runner, tmp_path, monkeypatch):
+def test_an_engine_without_remote_devices_says_how_to_get_them(runtime, tmp_path, monkeypatch):
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(engines.without_rpc(tmp_path)))
-    assert runner.machine().memory_bytes
+    assert runtime.planner.machine().memory_bytes
     with pytest.raises(UserError, match="without remote devices") as raised:
-        runner.machine(("127.0.0.1:1",))
+        runtime.planner.machine(("127.0.0.1:1",))
     assert "GGML_RPC=ON" in raised.value.advice

@@ -15,8 +15,8 @@ from elbowroom.devices import system
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Progress
-from elbowroom.runtime.model_pool import Runner
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB
 from tests.support import shapes
 from tests.support.asking import COMMAND, ask, environment, wait_for, workers
@@ -39,16 +39,18 @@ def failure_of(*arguments, **values):
 
 @linux
 @pytest.mark.parametrize("kind", [BufferKind.WEIGHTS, BufferKind.CACHE, BufferKind.COMPUTE])
-def test_a_failed_allocation_names_its_buffer(runner, chat_model, kind):
+def test_a_failed_allocation_names_its_buffer(runtime, chat_model, kind):
     values = {"gpu_layers": 0, "grow_cache": False, "flash_attention": False, "batch_size": 2048}
-    sizes = bytes_by_kind(runner.plan(chat_model, LoadSettings.of(values)).buffers)
+    sizes = bytes_by_kind(
+        runtime.planner.plan(ModelSpec(chat_model, LoadSettings.of(values))).buffers
+    )
     earlier = list(BufferKind)[: list(BufferKind).index(kind)]
 
     def starve(event):
         if isinstance(event, Plan):
             allow_only(sum(sizes[each] for each in earlier) + 120 * MIB)
 
-    report = failure_of(runner, chat_model, "a secret", on_event=starve, **values)
+    report = failure_of(runtime, chat_model, "a secret", on_event=starve, **values)
     assert (report.device, report.kind) == (CPU, kind)
     assert report.requested_bytes == sizes[kind]
     assert report.free_bytes < report.requested_bytes
@@ -59,14 +61,14 @@ def test_a_failed_allocation_names_its_buffer(runner, chat_model, kind):
     assert report.other_users
     assert "secret" not in report.text()
     assert str(Path.home()) not in report.text()
-    assert "Paris" in ask(runner, chat_model, "What is the capital of France?").text
+    assert "Paris" in ask(runtime, chat_model, "What is the capital of France?").text
 
 
 @linux
-def test_a_cache_that_cannot_grow(runner, chat_model):
-    ask(runner, chat_model, "Hello", gpu_layers=0)
+def test_a_cache_that_cannot_grow(runtime, chat_model):
+    ask(runtime, chat_model, "Hello", gpu_layers=0)
     allow_only(40 * MIB)
-    report = failure_of(runner, chat_model, "one " * 5000, gpu_layers=0)
+    report = failure_of(runtime, chat_model, "one " * 5000, gpu_layers=0)
     assert (report.stage, report.kind) == ("growing the cache", BufferKind.CACHE)
     assert [item.kind for item in report.outstanding if item.bytes > MIB] == [BufferKind.WEIGHTS]
     assert "Lower the context" in report.text()
@@ -75,58 +77,58 @@ def test_a_cache_that_cannot_grow(runner, chat_model):
 @pytest.mark.parametrize(
     ("moment", "stage"), [(Progress, "loading"), (Generated, "writing the reply")]
 )
-def test_a_killed_worker(runner, chat_model, moment, stage):
+def test_a_killed_worker(runtime, chat_model, moment, stage):
     def kill(event):
         if isinstance(event, moment):
             for worker in workers():
                 worker.kill()
 
-    report = failure_of(runner, chat_model, "Write a long story.", on_event=kill, max_tokens=500)
+    report = failure_of(runtime, chat_model, "Write a long story.", on_event=kill, max_tokens=500)
     assert f"killed while {stage}" in report.cause
-    assert ask(runner, chat_model, "Hello").text
+    assert ask(runtime, chat_model, "Hello").text
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_a_worker_that_dies_while_idle_is_reported_once(tiny_model):
     lost = SimpleQueue()
-    with Runner(lost.put) as runner:
-        ask(runner, tiny_model, "a")
+    with Runtime(lost.put) as runtime:
+        ask(runtime, tiny_model, "a")
         workers()[0].send_signal(signal.SIGILL)
         assert "newer processor" in lost.get(timeout=10).cause
-        assert runner.loaded is None
-        assert ask(runner, tiny_model, "a").done.reply_tokens == 16
+        assert runtime.pool.loaded is None
+        assert ask(runtime, tiny_model, "a").done.reply_tokens == 16
     assert lost.empty()
 
 
-def test_a_planner_that_died_is_replaced(runner, tiny_model):
-    runner.plan(tiny_model, LoadSettings())
+def test_a_planner_that_died_is_replaced(runtime, tiny_model):
+    runtime.planner.plan(ModelSpec(tiny_model))
     (worker,) = workers()
     worker.kill()
     wait_for(lambda: worker.status() == psutil.STATUS_ZOMBIE)
-    assert runner.plan(tiny_model, LoadSettings(context=512)).fits
+    assert runtime.planner.plan(ModelSpec(tiny_model, LoadSettings(context=512))).fits
 
 
-def test_the_model_is_unloaded_before_memory_runs_out(runner, tiny_model, monkeypatch):
+def test_the_model_is_unloaded_before_memory_runs_out(runtime, tiny_model, monkeypatch):
     def squeeze(event):
         if isinstance(event, Generated):
             monkeypatch.setattr(system, "available_memory", lambda: 100 * MIB)
 
-    report = failure_of(runner, tiny_model, "a", on_event=squeeze, max_tokens=None)
+    report = failure_of(runtime, tiny_model, "a", on_event=squeeze, max_tokens=None)
     assert report.cause.startswith("Only 100 MiB of system memory was left")
     assert report.free_bytes == 100 * MIB
 
 
-def test_low_memory_is_a_warning_first(runner, tiny_model, monkeypatch):
-    ask(runner, tiny_model, "a")
+def test_low_memory_is_a_warning_first(runtime, tiny_model, monkeypatch):
+    ask(runtime, tiny_model, "a")
     monkeypatch.setattr(system, "available_memory", lambda: 300 * MIB)
-    assert "Only 300 MiB" in wait_for(lambda: runner.sample().warning)
-    assert runner.loaded
+    assert "Only 300 MiB" in wait_for(lambda: runtime.pool.sample().warning)
+    assert runtime.pool.loaded
 
 
-def test_garbage_is_never_a_reply(runner, tmp_path):
+def test_garbage_is_never_a_reply(runtime, tmp_path):
     events = []
     model = shapes.tiny(tmp_path / "m.gguf", fill=float("nan"))
-    assert "not numbers" in failure_of(runner, model, "a", on_event=events.append).cause
+    assert "not numbers" in failure_of(runtime, model, "a", on_event=events.append).cause
     assert not any(isinstance(event, Generated) for event in events)
 
 

@@ -9,7 +9,7 @@ UNFILTERED = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 1}
 TINY = (5e-324, 1e-45, 1e-38, 1e-30, 1e-7)
 
 
-def test_the_narrowest_values_pick_the_likeliest_token(runner, tiny_model):
+def test_the_narrowest_values_pick_the_likeliest_token(runtime, tiny_model):
     narrowest = [
         *({"temperature": value} for value in (*TINY, 1e-6)),
         *({"top_p": value} for value in (0, *TINY)),
@@ -18,9 +18,9 @@ def test_the_narrowest_values_pick_the_likeliest_token(runner, tiny_model):
     ]
     # The second makes logits as large as the settings allow.
     for penalties in ({}, {"repeat_penalty": 0.1, "frequency_penalty": -2, "repeat_last_n": -1}):
-        greedy = ask(runner, tiny_model, "a", **UNFILTERED | {"temperature": 0}, **penalties).text
+        greedy = ask(runtime, tiny_model, "a", **UNFILTERED | {"temperature": 0}, **penalties).text
         for values in narrowest:
-            reply = ask(runner, tiny_model, "a", **UNFILTERED | values, **penalties).text
+            reply = ask(runtime, tiny_model, "a", **UNFILTERED | values, **penalties).text
             assert reply == greedy, values
 
 
@@ -28,16 +28,16 @@ def test_the_narrowest_values_pick_the_likeliest_token(runner, tiny_model):
     ("name", "values"),
     [("min_p", TINY), ("presence_penalty", TINY), ("frequency_penalty", TINY[:-1])],
 )
-def test_values_next_to_neutral_change_nothing(runner, tiny_model, name, values):
-    expected = ask(runner, tiny_model, "a", **UNFILTERED).text
+def test_values_next_to_neutral_change_nothing(runtime, tiny_model, name, values):
+    expected = ask(runtime, tiny_model, "a", **UNFILTERED).text
     for value in values:
-        assert ask(runner, tiny_model, "a", **UNFILTERED | {name: value}).text == expected
+        assert ask(runtime, tiny_model, "a", **UNFILTERED | {name: value}).text == expected
 
 
-def test_each_end_of_each_range_gives_a_whole_reply_that_repeats(runner, tiny_model):
+def test_each_end_of_each_range_gives_a_whole_reply_that_repeats(runtime, tiny_model):
     for name, setting in ChatSettings.declared().items():
         if setting.usual is not None or name == "seed":
             for end in (setting.minimum, setting.maximum):
                 values = UNFILTERED | {"repeat_penalty": 1.1, name: end}
-                one, other = (ask(runner, tiny_model, "a", **values) for _ in range(2))
+                one, other = (ask(runtime, tiny_model, "a", **values) for _ in range(2))
                 assert (one.done.reply_tokens, one.text) == (16, other.text), values

@@ -8,7 +8,8 @@ import pytest
 import xxhash
 
 from elbowroom.chat.events import Generated
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.messages import Message
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.ipc.launch import SCRATCH_VARIABLE
 from elbowroom.llamacpp.header import read_header
 from elbowroom.llamacpp.log import EngineLog
@@ -64,7 +65,7 @@ def start(request, tmp_path, monkeypatch):
 
 
 def request(*texts, chat=None, is_private=False, **changes):
-    turns = tuple(Turn(("user", "assistant")[i % 2], text) for i, text in enumerate(texts))
+    turns = tuple(Message.of(("user", "assistant")[i % 2], text) for i, text in enumerate(texts))
     return GenerationRequest(turns, replace(SEEDED, **changes), chat, is_private)
 
 
@@ -162,8 +163,8 @@ def test_reading_ahead_leaves_less_than_a_batch(start):
     assert generator.done.prompt_tokens - generator.done.cached_tokens < LAYOUT.batch_size + OPENING
 
 
-def test_the_same_request_twice_to_one_server(runner, chat_model):
-    with serving(runner, chat_model, {"context": 512}) as served:
+def test_the_same_request_twice_to_one_server(runtime, chat_model):
+    with serving(runtime, chat_model, {"context": 512}) as served:
         for seed in range(2):
             fields = {"seed": seed, "temperature": 1, "max_tokens": 48}
             one, other = (served.text(f"Tell a story about {seed} owls.", **fields) for _ in "12")

@@ -15,12 +15,12 @@ from elbowroom.devices.machine import Machine, Speed
 from elbowroom.errors import Cancelled
 from elbowroom.progress import Cancel
 from elbowroom.runtime.device_speeds import (
+    cached_expected_speed,
     due_timings,
-    expectation,
-    kept_expectation,
-    stated_expectation,
+    expected_speed,
+    stated_expected_speed,
 )
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB
 from tests.support.asking import elbowroom, lender, wait_for, workers
 
@@ -30,8 +30,8 @@ DAY_S = 24 * 3600
 
 
 @pytest.fixture
-def plan(runner, tiny_model):
-    return runner.plan(tiny_model, LoadSettings(gpu_layers=0))
+def plan(runtime, tiny_model):
+    return runtime.planner.plan(ModelSpec(tiny_model, LoadSettings(gpu_layers=0)))
 
 
 @pytest.fixture
@@ -46,52 +46,57 @@ def age(timing, seconds):
 
 
 def test_a_plan_never_waits_for_a_timing_and_one_is_enough(plan):
-    assert kept_expectation(plan) is None
-    first = expectation(plan, Cancel())
+    assert cached_expected_speed(plan) is None
+    first = expected_speed(plan, Cancel())
     assert first.tokens_per_s > 1 and len(workers()) == 1
-    assert first == kept_expectation(plan) == expectation(plan, Cancel())
+    assert first == cached_expected_speed(plan) == expected_speed(plan, Cancel())
     assert not due_timings(plan)
 
 
 @pytest.mark.parametrize("work", ["plan", "load"])
-def test_a_timing_ends_before_free_memory_is_read(runner, plan, monkeypatch, work):
+def test_a_timing_ends_before_free_memory_is_read(runtime, plan, monkeypatch, work):
     processes, read = [], system.this_machine
     monkeypatch.setattr(
         system, "this_machine", lambda *given: processes.append(len(workers())) or read(*given)
     )
     with ThreadPoolExecutor() as threads:
-        timing = threads.submit(runner.expectation, plan, Cancel())
+        timing = threads.submit(runtime.scheduler.expected_speed, plan, Cancel())
         wait_for(lambda: len(workers()) == 2)
         rest = (lambda _: None, Cancel()) if work == "load" else ()
-        getattr(runner, work)(plan.model.path, plan.asked, *rest)
+        part = runtime.scheduler if work == "load" else runtime.planner
+        getattr(part, work)(ModelSpec(plan.model.path, plan.asked), *rest)
         assert isinstance(timing.exception(), Cancelled)
     assert processes == [1]
 
 
-def test_no_timing_begins_while_the_engine_is_in_use(runner, plan):
-    with runner.set_aside(Cancel()), ThreadPoolExecutor() as threads:
-        timing = threads.submit(runner.expectation, plan, Cancel())
+def test_no_timing_begins_while_the_engine_is_in_use(runtime, plan):
+    with runtime.scheduler.exclusive(Cancel()), ThreadPoolExecutor() as threads:
+        timing = threads.submit(runtime.scheduler.expected_speed, plan, Cancel())
         assert isinstance(timing.exception(), Cancelled)
     assert due_timings(plan)
 
 
-def test_a_timing_beside_a_loaded_model_keeps_to_the_memory_limit(runner, plan):
+def test_a_timing_beside_a_loaded_model_keeps_to_the_memory_limit(runtime, plan):
     for spare, is_timed in ((30 * MIB, False), (200 * MIB, True)):
         settings = replace(plan.settings, memory_limit=plan.peak_bytes + spare)
-        loaded = runner.load(plan.model.path, settings, lambda _: None, Cancel())
-        assert bool(runner.expectation(loaded, Cancel())) == is_timed
+        loaded = runtime.scheduler.load(
+            ModelSpec(plan.model.path, settings), lambda _: None, Cancel()
+        )
+        assert bool(runtime.scheduler.expected_speed(loaded, Cancel())) == is_timed
 
 
-def test_a_machine_file_may_name_types_in_capitals(runner, chat_model):
+def test_a_machine_file_may_name_types_in_capitals(runtime, chat_model):
     def rate(by_type):
         machine = Machine(8192 * MIB, 8192 * MIB, speed=Speed(1e11, by_type=by_type))
-        return stated_expectation(runner.plan(chat_model, LoadSettings(), machine)).tokens_per_s
+        return stated_expected_speed(
+            runtime.planner.plan(ModelSpec(chat_model), machine)
+        ).tokens_per_s
 
     assert rate({"Q8_0": 1e9}) == rate({"q8_0": 1e9}) < rate({})
 
 
-def test_a_tied_table_is_read_once_as_the_output(runner, chat_model):
-    (read,) = runner.plan(chat_model, LoadSettings(gpu_layers=0)).reads
+def test_a_tied_table_is_read_once_as_the_output(runtime, chat_model):
+    (read,) = runtime.planner.plan(ModelSpec(chat_model, LoadSettings(gpu_layers=0))).reads
     norms = 61 * 576
     assert (read.device, read.type) == (CPU, "q8_0")
     assert read.bytes == (134_515_008 - norms) * 34 // 32
@@ -111,7 +116,7 @@ def test_a_timing_grows_old_and_serves_until_it_is_replaced(plan, timing, speed,
     timing.keep(speed)
     age(timing, seconds)
     assert bool(due_timings(plan)) == is_due
-    assert kept_expectation(plan).disturbed == speed.disturbed
+    assert cached_expected_speed(plan).disturbed == speed.disturbed
 
 
 def test_only_a_quiet_timing_lowers_an_earlier_one(timing):
@@ -134,15 +139,15 @@ def test_a_damaged_timing_is_taken_again(timing, damage):
     assert timing.keep(QUIET) == timing.kept()
 
 
-def test_no_memory_is_spent_on_a_model_that_does_not_fit(runner, tiny_model, home):
-    refused = runner.plan(tiny_model, LoadSettings(memory_limit=MIB))
-    assert expectation(refused, Cancel()) is None and not (home / "cache/speeds").exists()
+def test_no_memory_is_spent_on_a_model_that_does_not_fit(runtime, tiny_model, home):
+    refused = runtime.planner.plan(ModelSpec(tiny_model, LoadSettings(memory_limit=MIB)))
+    assert expected_speed(refused, Cancel()) is None and not (home / "cache/speeds").exists()
 
 
-def test_a_remote_device_gets_no_claim(runner, tiny_model):
+def test_a_remote_device_gets_no_claim(runtime, tiny_model):
     with lender() as (address, _):
-        plan = runner.plan(tiny_model, LoadSettings(remote=(address,)))
-    assert plan.config.gpu_layers and not due_timings(plan) and kept_expectation(plan) is None
+        plan = runtime.planner.plan(ModelSpec(tiny_model, LoadSettings(remote=(address,))))
+    assert plan.config.gpu_layers and not due_timings(plan) and cached_expected_speed(plan) is None
 
 
 def test_the_command_line_and_a_machine_file(tiny_model, tmp_path):

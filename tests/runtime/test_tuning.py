@@ -6,12 +6,12 @@ from elbowroom.errors import Cancelled
 from elbowroom.progress import Cancel
 from elbowroom.runtime.tuned_settings import write_tuned
 from elbowroom.runtime.tuning import tune
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 from tests.support.asking import elbowroom
 
 
-def test_the_fastest_trial_is_kept_for_later_plans(runner, tiny_model):
-    result = tune(runner, tiny_model, LoadSettings(threads=1), lambda _: None, Cancel())
+def test_the_fastest_trial_is_kept_for_later_plans(runtime, tiny_model):
+    result = tune(runtime, tiny_model, LoadSettings(threads=1), lambda _: None, Cancel())
     assert {trial.values["flash_attention"] for trial in result.trials} == {True, False}
     assert "threads" not in result.best.values
     assert 0 < result.best.wait_s <= result.trials[0].wait_s
@@ -19,11 +19,13 @@ def test_the_fastest_trial_is_kept_for_later_plans(runner, tiny_model):
     assert plan["settings"].items() >= result.best.values.items()
 
 
-def test_tuned_values_yield_to_the_user_the_cache_type_and_the_fit(runner, tiny_model):
-    write_tuned(tiny_model, runner.machine(), {"flash_attention": False, "batch_size": 2048})
+def test_tuned_values_yield_to_the_user_the_cache_type_and_the_fit(runtime, tiny_model):
+    write_tuned(
+        tiny_model, runtime.planner.machine(), {"flash_attention": False, "batch_size": 2048}
+    )
 
     def planned(**values):
-        plan = runner.plan(tiny_model, LoadSettings(context=8192, **values))
+        plan = runtime.planner.plan(ModelSpec(tiny_model, LoadSettings(context=8192, **values)))
         return plan.fits, plan.settings.flash_attention, plan.settings.batch_size
 
     assert planned() == (True, False, 2048)
@@ -34,17 +36,17 @@ def test_tuned_values_yield_to_the_user_the_cache_type_and_the_fit(runner, tiny_
     assert batch_size < 2048
 
 
-def test_a_damaged_result_is_noted_and_left(runner, tiny_model, home):
-    write_tuned(tiny_model, runner.machine(), {"threads": 0})
-    assert "tuned settings are not used" in runner.plan(tiny_model, LoadSettings()).notes[-1]
+def test_a_damaged_result_is_noted_and_left(runtime, tiny_model, home):
+    write_tuned(tiny_model, runtime.planner.machine(), {"threads": 0})
+    assert "tuned settings are not used" in runtime.planner.plan(ModelSpec(tiny_model)).notes[-1]
     assert len(list(home.glob("config/tuned/*.json"))) == 1
 
 
-def test_cancelling_keeps_nothing(runner, tiny_model, home):
+def test_cancelling_keeps_nothing(runtime, tiny_model, home):
     cancel = Cancel()
     with pytest.raises(Cancelled):
-        tune(runner, tiny_model, LoadSettings(), lambda at: at.done and cancel.set(), cancel)
-    assert (runner.loaded, list(home.glob("config/tuned/*"))) == (None, [])
+        tune(runtime, tiny_model, LoadSettings(), lambda at: at.done and cancel.set(), cancel)
+    assert (runtime.pool.loaded, list(home.glob("config/tuned/*"))) == (None, [])
 
 
 def test_the_command_lists_its_trials(tiny_model):

@@ -1,7 +1,7 @@
 import pytest
 
 from elbowroom.paths import models_folder
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
 from tests.support import other_apps
 from tests.support.serving import serving
 
@@ -11,9 +11,9 @@ user = other_apps.user
 @pytest.fixture(scope="module")
 def real(chat_model, tmp_path_factory):
     """One server for many tests, with SmolLM2 and a context of 512."""
-    with Runner() as runner, pytest.MonkeyPatch.context() as patch:
+    with Runtime() as runtime, pytest.MonkeyPatch.context() as patch:
         patch.setenv("ELBOWROOM_HOME", str(tmp_path_factory.mktemp("home")))
-        with serving(runner, chat_model, {"context": 512}) as served:
+        with serving(runtime, chat_model, {"context": 512}) as served:
             served.chat()
             patch.undo()
             yield served

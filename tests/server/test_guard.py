@@ -34,11 +34,11 @@ def test_by_default_it_answers_only_programs_on_this_machine(real):
         assert "access-control-allow-origin" not in caught.value.response.headers
 
 
-def test_what_the_user_allows_still_needs_the_key(runner, tiny_model):
+def test_what_the_user_allows_still_needs_the_key(runtime, tiny_model):
     options = {"key": "secret", "origins": (PAGE,), "hosts": ("desk.example",)}
     allowed = {"Origin": PAGE, "Host": "desk.example:1"}
     with (
-        serving(runner, tiny_model, **options) as served,
+        serving(runtime, tiny_model, **options) as served,
         client_for(served.url, "secret") as client,
     ):
         with pytest.raises(openai.AuthenticationError):

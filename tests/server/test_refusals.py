@@ -171,4 +171,4 @@ def test_any_body_is_a_question_or_a_clear_error(fields):
         except (ApiError, UserError) as error:
             assert str(error).endswith(".")
         else:
-            assert request.turns and request.is_private and request.keeps_all_messages
+            assert request.messages and request.is_private and request.keeps_all_messages

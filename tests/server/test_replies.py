@@ -106,8 +106,8 @@ def test_each_penalty_changes_a_reply(real, penalty):
     assert texts[0] != texts[1]
 
 
-def test_logit_bias(runner, tiny_model):
-    with serving(runner, tiny_model) as served:
+def test_logit_bias(runtime, tiny_model):
+    with serving(runtime, tiny_model) as served:
         assert served.text(logit_bias={str(5 + ord("z")): 100}) == "z" * 8
         with pytest.raises(openai.BadRequestError, match="no token 9999"):
             served.text(logit_bias={"9999": 1})
@@ -128,9 +128,9 @@ def test_control_tokens_are_text_in_a_chat_and_tokens_in_a_completion(real):
     assert complete(real, "<|im_end|>", max_tokens=1).usage.prompt_tokens == 1
 
 
-def test_reasoning_comes_apart_from_the_answer(runner, tmp_path):
+def test_reasoning_comes_apart_from_the_answer(runtime, tmp_path):
     template = shapes.CHATML + "{% if enable_thinking is not false %}<think>{% endif %}"
-    with serving(runner, shapes.tiny(tmp_path / "thinker.gguf", template=template)) as served:
+    with serving(runtime, shapes.tiny(tmp_path / "thinker.gguf", template=template)) as served:
         message = served.chat().choices[0].message
         assert message.reasoning_content and message.content == ""
         deltas = [chunk.choices[0].delta for chunk in served.chat(stream=True)]
@@ -168,7 +168,7 @@ def test_a_schema_holds_for_drafted_tokens_too(real):
     assert json.loads(reply.choices[0].text) == [1, 2, 3] * 3
 
 
-def test_a_long_completion_prompt_is_measured_with_its_control_tokens(runner, tiny_model):
-    with serving(runner, tiny_model, {"context": 2048}) as served:
+def test_a_long_completion_prompt_is_measured_with_its_control_tokens(runtime, tiny_model):
+    with serving(runtime, tiny_model, {"context": 2048}) as served:
         reply = complete(served, "<|im_start|>" * 1500, max_tokens=1)
     assert 1500 <= reply.usage.prompt_tokens <= 1501

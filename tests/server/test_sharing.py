@@ -1,4 +1,4 @@
-"""One runner, shared between models, clients and the front end."""
+"""One runtime, shared between models, clients and the front end."""
 
 import socket
 import time
@@ -17,7 +17,7 @@ from elbowroom.logs import start_logging
 from elbowroom.server import body_limits
 from elbowroom.server.activity import Began, Unloaded
 from elbowroom.server.request_queue import MOST_WAITING
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB
 from tests.support.asking import ask, peak_resident, wait_for, workers
 from tests.support.serving import serving, text_of
@@ -45,11 +45,11 @@ def posting(served, body, length=None):
 
 
 class Held:
-    """A reply of the front end's own, which keeps the runner until it is let go."""
+    """A reply of the front end's own, which keeps the runtime until it is let go."""
 
-    def __init__(self, runner, model):
+    def __init__(self, runtime, model):
         self._began, self._released, self._pool = Event(), Event(), ThreadPoolExecutor()
-        self.answer = self._pool.submit(ask, runner, model, "Hello", on_event=self._hold)
+        self.answer = self._pool.submit(ask, runtime, model, "Hello", on_event=self._hold)
         assert self._began.wait(30)
 
     def _hold(self, event):
@@ -65,52 +65,52 @@ class Held:
         self._pool.shutdown()
 
 
-def test_any_model_of_the_library_can_be_named(runner, library):
-    with serving(runner, library["beta"]) as served:
+def test_any_model_of_the_library_can_be_named(runtime, library):
+    with serving(runtime, library["beta"]) as served:
         assert [model.id for model in served.client.models.list()] == ["beta", "alpha"]
         assert served.client.models.retrieve("ALPHA").id == "alpha"
         for name, meant in (("", "beta"), ("alpha", "alpha"), ("Beta.gguf", "beta")):
             assert served.chat(model=name).model == meant
-            assert runner.loaded.model.path == library[meant]
+            assert runtime.pool.loaded.model.path == library[meant]
 
 
-def test_a_models_preset_fills_in_what_a_request_leaves_out(runner, library):
+def test_a_models_preset_fills_in_what_a_request_leaves_out(runtime, library):
     Presets().save("Short", {"max_tokens": 3, "context": 256})
     Presets().set_default(library["alpha"], "Short")
-    with serving(runner) as served:
+    with serving(runtime) as served:
         replies = [served.chat(model="alpha", max_tokens=most) for most in (None, 5)]
         assert [reply.usage.completion_tokens for reply in replies] == [3, 5]
-        assert runner.loaded.config.context == 256
+        assert runtime.pool.loaded.config.context == 256
         with pytest.raises(openai.BadRequestError, match="names no model"):
             served.chat()
 
 
-def test_a_model_that_does_not_fit_gives_the_verdict_and_replaces_nothing(runner, library):
-    ask(runner, library["beta"], "Hello")
-    with serving(runner, values={"memory_limit": MIB}) as served:
+def test_a_model_that_does_not_fit_gives_the_verdict_and_replaces_nothing(runtime, library):
+    ask(runtime, library["beta"], "Hello")
+    with serving(runtime, values={"memory_limit": MIB}) as served:
         with pytest.raises(openai.BadRequestError, match=r"Does not fit: .* short") as caught:
             served.chat(model="alpha", stream=True)
         assert caught.value.code == "model_does_not_fit"
-        assert runner.loaded.model.path == library["beta"]
+        assert runtime.pool.loaded.model.path == library["beta"]
 
 
-def test_only_a_model_that_the_server_loaded_is_unloaded_when_idle(runner, library):
-    with serving(runner, idle_minutes=0.002) as served:
+def test_only_a_model_that_the_server_loaded_is_unloaded_when_idle(runtime, library):
+    with serving(runtime, idle_minutes=0.002) as served:
         served.chat(model="alpha")
         wait_for(lambda: Unloaded() in served.heard)
-        assert not runner.loaded
-        ask(runner, library["alpha"], "Hello")
+        assert not runtime.pool.loaded
+        ask(runtime, library["alpha"], "Hello")
         served.chat(model="alpha")
         time.sleep(0.4)
-    assert runner.loaded
+    assert runtime.pool.loaded
 
 
-def test_requests_wait_for_the_front_end_in_a_bounded_queue(runner, library):
-    with serving(runner) as served, ThreadPoolExecutor(MOST_WAITING + 3) as pool:
-        with Held(runner, library["beta"]) as held:
+def test_requests_wait_for_the_front_end_in_a_bounded_queue(runtime, library):
+    with serving(runtime) as served, ThreadPoolExecutor(MOST_WAITING + 3) as pool:
+        with Held(runtime, library["beta"]) as held:
             asked = [pool.submit(served.text, model="alpha") for _ in range(MOST_WAITING + 3)]
             wait_for(lambda: sum(future.done() for future in asked) == 2)
-            assert runner.loaded.model.path == library["beta"]
+            assert runtime.pool.loaded.model.path == library["beta"]
         errors = [error for future in asked if (error := future.exception())]
     assert [type(error) for error in errors] == [openai.RateLimitError] * 2
     assert (held.answer.result().done.finish, held.answer.result().done.reply_tokens) == (
@@ -119,35 +119,35 @@ def test_requests_wait_for_the_front_end_in_a_bounded_queue(runner, library):
     )
 
 
-def test_a_client_that_leaves_the_queue_is_never_answered(runner, library):
-    with serving(runner) as served:
-        with Held(runner, library["beta"]):
+def test_a_client_that_leaves_the_queue_is_never_answered(runtime, library):
+    with serving(runtime) as served:
+        with Held(runtime, library["beta"]):
             with pytest.raises(openai.APITimeoutError):
                 served.chat(model="alpha", timeout=0.3)
             assert served.ended(1).finish == "cancelled"
-        assert runner.loaded.model.path == library["beta"]
+        assert runtime.pool.loaded.model.path == library["beta"]
         assert Began("alpha") not in served.heard
 
 
-def test_bodies_that_are_still_coming_hold_a_place_but_not_for_ever(runner, library, monkeypatch):
+def test_bodies_that_are_still_coming_hold_a_place_but_not_for_ever(runtime, library, monkeypatch):
     monkeypatch.setattr(body_limits, "PATIENCE_S", 1)
-    with serving(runner) as served, ExitStack() as stack:
+    with serving(runtime) as served, ExitStack() as stack:
         slow = [stack.enter_context(posting(served, "{", 99)) for _ in range(MOST_WAITING + 2)]
         statuses = sorted(connection.recv(12)[-3:] for connection in slow)
         assert statuses == [b"408"] * (MOST_WAITING + 1) + [b"429"]
         assert served.text(model="alpha")
 
 
-def test_a_client_that_leaves_during_the_load_finds_the_model_loaded(runner, tiny_model):
-    with serving(runner, tiny_model, {"drafts": False}) as served:
+def test_a_client_that_leaves_during_the_load_finds_the_model_loaded(runtime, tiny_model):
+    with serving(runtime, tiny_model, {"drafts": False}) as served:
         with posting(served, '{"prompt": "a", "max_tokens": -1}'):
             wait_for(lambda: served.heard)
         assert served.ended(1).finish == "cancelled"
-        assert runner.loaded
+        assert runtime.pool.loaded
 
 
-def test_a_client_that_leaves_during_a_slow_schema_costs_no_reload(runner, tiny_model):
-    with serving(runner, tiny_model) as served:
+def test_a_client_that_leaves_during_a_slow_schema_costs_no_reload(runtime, tiny_model):
+    with serving(runtime, tiny_model) as served:
         served.chat(**SEVEN)
         (worker,) = workers()
         (matcher,) = worker.children()
@@ -159,15 +159,15 @@ def test_a_client_that_leaves_during_a_slow_schema_costs_no_reload(runner, tiny_
         assert served.text(**SEVEN).strip() == "7" and workers() == [worker]
 
 
-def test_the_matcher_counts_in_the_graphs_and_gives_way_to_the_memory_limit(runner, tiny_model):
+def test_the_matcher_counts_in_the_graphs_and_gives_way_to_the_memory_limit(runtime, tiny_model):
     values = {"context": 4096, "drafts": False}
-    with serving(runner, tiny_model, values) as served:
+    with serving(runtime, tiny_model, values) as served:
         served.chat(**SEVEN)
         own = workers()[0].memory_info().rss
-        wait_for(lambda: runner.sample().resident_bytes > own + 10 * MIB)
+        wait_for(lambda: runtime.pool.sample().resident_bytes > own + 10 * MIB)
         values |= {"context": 256}
         served.chat(**SEVEN)
-        values |= {"memory_limit": runner.loaded.peak_bytes + 2 * MIB}
+        values |= {"memory_limit": runtime.pool.loaded.peak_bytes + 2 * MIB}
         served.chat(**SEVEN)
         (worker,) = workers()
         with suppress(openai.BadRequestError):  # it may be over before the next reading
@@ -181,58 +181,65 @@ def grammar_bytes(buffers):
 
 
 @pytest.mark.parametrize("is_loaded", [False, True])
-def test_the_matcher_joins_the_plan_when_first_needed(runner, chat_model, is_loaded):
-    with serving(runner, chat_model, {"context": 256}) as served:
+def test_the_matcher_joins_the_plan_when_first_needed(runtime, chat_model, is_loaded):
+    with serving(runtime, chat_model, {"context": 256}) as served:
         if is_loaded:
             served.chat(max_tokens=1)
-            assert not grammar_bytes(runner.loaded.buffers)
+            assert not grammar_bytes(runtime.pool.loaded.buffers)
         before = workers()
         served.chat(**TWO_FIELDS)
-        plan, (worker,) = runner.loaded, workers()
+        plan, (worker,) = runtime.pool.loaded, workers()
         (matcher,) = worker.children()
         assert before == [worker] * is_loaded
         planned = grammar_bytes(plan.pools[-1].buffers)
         assert planned / 2 < peak_resident(matcher) <= planned == grammar_bytes(plan.buffers)
         assert peak_resident(worker) + peak_resident(matcher) <= plan.peak_bytes
-        wait_for(lambda: planned / 2 < grammar_bytes(runner.sample().buffers) <= planned)
+        wait_for(lambda: planned / 2 < grammar_bytes(runtime.pool.sample().buffers) <= planned)
         served.chat(**TWO_FIELDS)
-        assert runner.loaded is plan
+        assert runtime.pool.loaded is plan
 
 
-def test_a_schema_near_the_limit_is_told_what_is_short(runner, tiny_model):
+def test_a_schema_near_the_limit_is_told_what_is_short(runtime, tiny_model):
     values = {"context": 256, "kv_type": "f16", "batch_size": 32}
-    values["memory_limit"] = runner.plan(tiny_model, LoadSettings(**values)).peak_bytes + 4 * MIB
-    with serving(runner, tiny_model, values) as served:
+    values["memory_limit"] = (
+        runtime.planner.plan(ModelSpec(tiny_model, LoadSettings(**values))).peak_bytes + 4 * MIB
+    )
+    with serving(runtime, tiny_model, values) as served:
         served.chat()
-        plan = runner.loaded
+        plan = runtime.pool.loaded
         with pytest.raises(openai.BadRequestError, match=r"MiB short.*grammar 32") as caught:
             served.chat(**TWO_FIELDS)
         assert caught.value.code == "model_does_not_fit"
-        assert runner.loaded is plan and served.text()
+        assert runtime.pool.loaded is plan and served.text()
 
 
-def test_an_automatic_context_makes_room_for_the_matcher(runner, chat_model):
-    limit = runner.plan(chat_model, LoadSettings(context=8192, kv_type="f16")).peak_bytes + 4 * MIB
-    with serving(runner, chat_model, {"kv_type": "f16", "memory_limit": limit}) as served:
+def test_an_automatic_context_makes_room_for_the_matcher(runtime, chat_model):
+    limit = (
+        runtime.planner.plan(
+            ModelSpec(chat_model, LoadSettings(context=8192, kv_type="f16"))
+        ).peak_bytes
+        + 4 * MIB
+    )
+    with serving(runtime, chat_model, {"kv_type": "f16", "memory_limit": limit}) as served:
         served.chat(max_tokens=1)
-        context = runner.loaded.config.context
+        context = runtime.pool.loaded.config.context
         assert served.text(**SEVEN).strip() == "7"
-        plan = runner.loaded
+        plan = runtime.pool.loaded
         assert plan.config.context < context
         assert grammar_bytes(plan.buffers) and plan.peak_bytes <= limit
 
 
-def test_the_official_client_does_not_load_again_what_the_user_unloads(runner, tiny_model):
-    with serving(runner, tiny_model, {"drafts": False}) as served, ThreadPoolExecutor() as pool:
+def test_the_official_client_does_not_load_again_what_the_user_unloads(runtime, tiny_model):
+    with serving(runtime, tiny_model, {"drafts": False}) as served, ThreadPoolExecutor() as pool:
         served.client.max_retries = 2
         asked = pool.submit(served.chat, max_tokens=None)
         wait_for(lambda: any(isinstance(item, Generated) for item in list(served.heard)), 30)
-        runner.unload()
-        assert asked.exception().code == "model_unloaded" and not runner.loaded
+        runtime.pool.unload()
+        assert asked.exception().code == "model_unloaded" and not runtime.pool.loaded
 
 
-def test_a_client_that_leaves_stops_its_reply(runner, tiny_model):
-    with serving(runner, tiny_model, {"drafts": False}) as served:
+def test_a_client_that_leaves_stops_its_reply(runtime, tiny_model):
+    with serving(runtime, tiny_model, {"drafts": False}) as served:
         with served.chat(**ENDLESS) as stream:
             next(stream)
         assert served.ended(1).finish == "cancelled"
@@ -243,8 +250,8 @@ def test_a_client_that_leaves_stops_its_reply(runner, tiny_model):
         assert served.text() and workers() == [worker]
 
 
-def test_a_killed_engine_is_an_error_and_the_next_request_starts_another(runner, tiny_model):
-    with serving(runner, tiny_model, {"drafts": False}) as served:
+def test_a_killed_engine_is_an_error_and_the_next_request_starts_another(runtime, tiny_model):
+    with serving(runtime, tiny_model, {"drafts": False}) as served:
         stream = served.chat(**ENDLESS)
         workers()[0].kill()
         with pytest.raises(openai.APIError) as caught:
@@ -253,8 +260,8 @@ def test_a_killed_engine_is_an_error_and_the_next_request_starts_another(runner,
         assert served.text()
 
 
-def test_a_killed_matcher_costs_neither_the_model_nor_the_next_request(runner, tiny_model):
-    with serving(runner, tiny_model) as served:
+def test_a_killed_matcher_costs_neither_the_model_nor_the_next_request(runtime, tiny_model):
+    with serving(runtime, tiny_model) as served:
         served.chat()
         (worker,) = workers()
         assert not worker.children()
@@ -267,24 +274,24 @@ def test_a_killed_matcher_costs_neither_the_model_nor_the_next_request(runner, t
     wait_for(lambda: not matcher.is_running() or matcher.status() == psutil.STATUS_ZOMBIE)
 
 
-def test_stopping_the_server_tells_its_clients_and_unloads_its_model(runner, tiny_model):
-    with serving(runner, tiny_model, {"drafts": False}) as served:
+def test_stopping_the_server_tells_its_clients_and_unloads_its_model(runtime, tiny_model):
+    with serving(runtime, tiny_model, {"drafts": False}) as served:
         stream = served.chat(**ENDLESS)
         served.server.close()
         with pytest.raises(openai.APIError, match="was stopped"):
             text_of(stream)
-    assert not runner.loaded
+    assert not runtime.pool.loaded
 
 
-def test_nothing_of_a_request_reaches_the_disk_even_as_the_cache_grows(runner, tiny_model, home):
+def test_nothing_of_a_request_reaches_the_disk_even_as_the_cache_grows(runtime, tiny_model, home):
     start_logging()
-    with serving(runner, tiny_model) as served:
+    with serving(runtime, tiny_model) as served:
         served.chat()
         (worker,) = workers()
         before = worker.io_counters().write_chars
         served.chat("quince " * 100, max_tokens=400)
-        wait_for(lambda: runner.sample().cache_tokens_reserved > 1024)
-        # Its messages to the runner count too. The state would be about a megabyte.
+        wait_for(lambda: runtime.pool.sample().cache_tokens_reserved > 1024)
+        # Its messages to the runtime count too. The state would be about a megabyte.
         assert worker.io_counters().write_chars - before < 200_000
         served.ended(2)
         assert not any(item.text for item in served.heard if isinstance(item, Generated))

@@ -1,4 +1,4 @@
-"""Short ways to use the runner and the command line."""
+"""Short ways to use the runtime and the command line."""
 
 import os
 import socket
@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 import psutil
 
 from elbowroom.chat.events import Done, Generated, Prompted
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.messages import Message
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.ipc.launch import WORKER_FLAG
 from elbowroom.paths import resources_folder
 from elbowroom.progress import Cancel
-from elbowroom.settings import ChatSettings, LoadSettings
+from elbowroom.settings import ChatSettings, LoadSettings, ModelSpec
 
 COMMAND = [sys.executable, "-m", "elbowroom"]
 
@@ -34,9 +35,9 @@ class Answer:
         return next(event for event in self.events if isinstance(event, Prompted))
 
 
-def ask(runner, model, *texts, on_event=None, cancel=None, **values):
+def ask(runtime, model, *texts, on_event=None, cancel=None, **values):
     """The texts alternate between the user and the assistant. Greedy unless told otherwise."""
-    turns = tuple(Turn(("user", "assistant")[i % 2], text) for i, text in enumerate(texts))
+    turns = tuple(Message.of(("user", "assistant")[i % 2], text) for i, text in enumerate(texts))
     values = {"temperature": 0, "max_tokens": 16} | values
     answer = Answer()
 
@@ -46,7 +47,9 @@ def ask(runner, model, *texts, on_event=None, cancel=None, **values):
             on_event(event)
 
     request = GenerationRequest(turns, ChatSettings.of(values))
-    answer.done = runner.reply(model, LoadSettings.of(values), request, keep, cancel or Cancel())
+    answer.done = runtime.scheduler.submit(
+        ModelSpec(model, LoadSettings.of(values)), request, cancel or Cancel()
+    ).stream(keep)
     return answer
 
 

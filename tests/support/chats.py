@@ -2,13 +2,14 @@
 
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.history import Recorder
+from elbowroom.chat.messages import Message
 from elbowroom.settings import ChatSettings
 
 SETTINGS = ChatSettings()
 
 
 def piece(text="", reasoning=""):
-    return Generated(text, reasoning, (0.02,), 100)
+    return Generated(Message.of("assistant", text, reasoning).parts, (0.02,), 100)
 
 
 def answer(recorder, text, reasoning="", left_out=0, notes=(), finish="stop"):

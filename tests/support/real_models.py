@@ -7,6 +7,7 @@ from filelock import FileLock
 
 from elbowroom.models.hub.starter import STARTER, StarterSource, ensure_imported
 from elbowroom.progress import Cancel
+from elbowroom.runtime.worker_jobs import import_safetensors
 
 FOLDER = platformdirs.user_cache_path("elbowroom", appauthor=False) / "test-models"
 SOURCES = {
@@ -23,9 +24,7 @@ def smol(size, quantisation="Q8_0") -> Path:
     source = SOURCES[size]
     target = FOLDER / f"{source.name}-{quantisation}.gguf"
     if not target.is_file():
-        from elbowroom.runtime.model_pool import Runner
-
         # The product's own lock lies in ELBOWROOM_HOME, which each test run has to itself.
-        with FileLock(FOLDER / ".lock"), Runner() as runner:
-            ensure_imported(source, target, runner.import_safetensors, lambda _: None, Cancel())
+        with FileLock(FOLDER / ".lock"):
+            ensure_imported(source, target, import_safetensors, lambda _: None, Cancel())
     return target

@@ -67,11 +67,13 @@ class Served:
 
 
 @contextmanager
-def serving(runner, model=None, values=None, **options):
+def serving(runtime, model=None, values=None, **options):
     with Server(ServerOptions(port=0, **options)) as server, client_for(server.url) as client:
         served = Served(server.url, client, server)
         server.start(
-            runner, ModelRegistry(lambda: model, lambda _: values or {}), served.heard.append
+            runtime.scheduler,
+            ModelRegistry(lambda: model, lambda _: values or {}),
+            served.heard.append,
         )
         yield served
 

@@ -1,6 +1,7 @@
 """Reading ahead, tuning and drafted tokens, in the real window."""
 
 from elbowroom.chat.events import Generated
+from elbowroom.chat.messages import TextPart
 from elbowroom.ui.session import State
 from tests.support.window import WAIT_MS, click, send, wait_for
 
@@ -43,7 +44,9 @@ def test_the_tune_button(qtbot, start, tiny_model):
 
 def test_the_graph_tells_of_tokens_that_arrived_together(qtbot, start, tiny_model):
     window = loaded_window(qtbot, start, tiny_model)
-    window.session.text.emit(Generated("abcde", "", (0.1, *[0.005] * 4), 5, (1, 4, 4, 4, 4)))
+    window.session.text.emit(
+        Generated((TextPart("abcde"),), (0.1, *[0.005] * 4), 5, (1, 4, 4, 4, 4))
+    )
     monitor = window.inspector.monitor
     wait_for(qtbot, lambda: monitor.latency_graph and monitor.latency_graph.describe(3))
     assert monitor.latency_graph.describe(3).endswith(

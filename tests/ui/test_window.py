@@ -15,7 +15,7 @@ from elbowroom.chat.history import History
 from elbowroom.models.library.collection import list_models
 from elbowroom.paths import models_folder
 from elbowroom.progress import Progress
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime.model_pool import ModelPool
 from elbowroom.sizes import format_size
 from elbowroom.ui.session import State
 from elbowroom.ui.widgets.dialogs import Dialog
@@ -52,7 +52,7 @@ def test_the_main_job(qtbot, start, chat_model):
 
     click(window.inspector.fit.unload_button)
     wait_for(qtbot, lambda: session.state is State.PLANNED)
-    assert session.runner.sample() is None
+    assert session.runtime.pool.sample() is None
 
 
 def test_a_worker_killed_in_a_reply(qtbot, start, endless_model):
@@ -83,15 +83,16 @@ def test_a_worker_killed_in_a_load(qtbot, start, endless_model, monkeypatch):
     session = window.session
     session.set_values({"max_tokens": 3})
 
-    def reply(model, settings, request, on_event, cancel):
+    def acquire(spec, on_event, *arguments):
         def at_the_first_event(event):
             kill_workers()
             on_event(event)
 
-        monkeypatch.delattr(session.runner, "reply")
-        return Runner.reply(session.runner, model, settings, request, at_the_first_event, cancel)
+        monkeypatch.delattr(pool, "acquire")
+        return ModelPool.acquire(pool, spec, at_the_first_event, *arguments)
 
-    monkeypatch.setattr(session.runner, "reply", reply)
+    pool = session.runtime.pool
+    monkeypatch.setattr(pool, "acquire", acquire)
     with qtbot.waitSignal(session.failed, timeout=60_000):
         send(window, "Hello")
     box = window.workspace.pane.composer.box
@@ -119,7 +120,7 @@ def test_a_bug_does_not_leave_the_window_stuck(qtbot, start, endless_model, monk
     window = start(endless_model)
     window.session.set_values({"max_tokens": 3})
     with monkeypatch.context() as patch, qtbot.waitSignal(window.session.failed) as failed:
-        patch.setattr(window.session.runner, "reply", lambda *_: 1 / 0)
+        patch.setattr(window.session.runtime.scheduler, "submit", lambda *_: 1 / 0)
         send(window, "Hello")
     assert "ZeroDivisionError" in str(failed.args[0])
     with qtbot.waitSignal(window.session.done, timeout=60_000):

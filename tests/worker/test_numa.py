@@ -15,7 +15,7 @@ from elbowroom.devices import system
 from elbowroom.devices.machine import Tier
 from elbowroom.progress import Cancel
 from elbowroom.runtime import device_speeds
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import ModelSpec
 from elbowroom.sizes import GIB, MIB
 from tests.support.asking import ask, elbowroom, workers
 from tests.support.numa import pages
@@ -31,32 +31,32 @@ def by_policy(policy):
     return sum(size for (name, _), size in pages(workers()[0].pid).items() if name == policy)
 
 
-def engine_bytes(runner, *kinds):
-    sizes = bytes_by_kind(runner.sample().buffers)
+def engine_bytes(runtime, *kinds):
+    sizes = bytes_by_kind(runtime.pool.sample().buffers)
     return sum(sizes[kind] for kind in kinds)
 
 
 @pytest.mark.parametrize(
     ("mode", "policy"), [("fast", "bind:0"), ("spill", "prefer:0"), ("interleave", "interleave:0")]
 )
-def test_the_policy_is_applied_and_read_back(runner, chat_model, mode, policy):
-    answer = ask(runner, chat_model, "What is the capital of France?", memory_tiers=mode)
+def test_the_policy_is_applied_and_read_back(runtime, chat_model, mode, policy):
+    answer = ask(runtime, chat_model, "What is the capital of France?", memory_tiers=mode)
     assert "Paris" in answer.text and not answer.prompted.notes
-    least = engine_bytes(runner, BufferKind.WEIGHTS, BufferKind.CACHE)
+    least = engine_bytes(runtime, BufferKind.WEIGHTS, BufferKind.CACHE)
     assert {name for name, _ in pages(workers()[0].pid)} == {"default", policy}
-    assert least <= by_policy(policy) <= least + engine_bytes(runner, BufferKind.COMPUTE) + 4 * MIB
+    assert least <= by_policy(policy) <= least + engine_bytes(runtime, BufferKind.COMPUTE) + 4 * MIB
 
 
 @pytest.mark.skipif(len(HERE.tiers) > 1, reason="needs one node")
-def test_one_node_gets_no_policy_unasked(runner, tiny_model):
-    ask(runner, tiny_model, "Hi")
+def test_one_node_gets_no_policy_unasked(runtime, tiny_model):
+    ask(runtime, tiny_model, "Hi")
     assert {policy for policy, _ in pages(workers()[0].pid)} == {"default"}
 
 
-def test_a_cache_that_grows_keeps_its_policy(runner, tiny_model):
-    ask(runner, tiny_model, "Hi", memory_tiers="fast")
+def test_a_cache_that_grows_keeps_its_policy(runtime, tiny_model):
+    ask(runtime, tiny_model, "Hi", memory_tiers="fast")
     before = by_policy("bind:0")
-    ask(runner, tiny_model, "a" * 2500, memory_tiers="fast")
+    ask(runtime, tiny_model, "a" * 2500, memory_tiers="fast")
     assert by_policy("bind:0") - before > 3 * MIB
 
 
@@ -67,39 +67,41 @@ def machine_is(monkeypatch):
     )
 
 
-def test_threads_stay_near_and_the_kernels_count_reaches_the_sample(runner, tiny_model, machine_is):
+def test_threads_stay_near_and_the_kernels_count_reaches_the_sample(
+    runtime, tiny_model, machine_is
+):
     own = min(os.sched_getaffinity(0))
     far = Tier("Far", GIB, GIB, (1000,), near=False)
     machine_is(tiers=(HERE.tiers[0], far), near_processors=(own,), near_cores=1)
-    runner.verify(tiny_model, LoadSettings(), lambda _: None, Cancel())
+    runtime.scheduler.verify(ModelSpec(tiny_model), lambda _: None, Cancel())
     (worker,) = workers()
     assert all(os.sched_getaffinity(thread.id) == {own} for thread in worker.threads())
-    on_tiers = runner.sample().on_tiers
+    on_tiers = runtime.pool.sample().on_tiers
     assert {buffer.device for buffer in on_tiers} == {"CPU tier 0"}
     assert total_bytes(on_tiers) == pytest.approx(worker.memory_info().rss, abs=2 * MIB)
-    assert runner.machine().tiers[0].free_bytes > HERE.tiers[0].free_bytes + 20 * MIB
+    assert runtime.planner.machine().tiers[0].free_bytes > HERE.tiers[0].free_bytes + 20 * MIB
 
 
-def test_a_node_that_has_gone_is_said_once_and_the_chat_goes_on(runner, tiny_model, machine_is):
+def test_a_node_that_has_gone_is_said_once_and_the_chat_goes_on(runtime, tiny_model, machine_is):
     machine_is(tiers=(replace(HERE.tiers[0], nodes=(1000,)),))
-    first, second = (ask(runner, tiny_model, "Hi", memory_tiers="fast") for _ in range(2))
+    first, second = (ask(runtime, tiny_model, "Hi", memory_tiers="fast") for _ in range(2))
     assert "forbids placing memory (Invalid argument)" in first.prompted.notes[0]
     assert first.done.reply_tokens == 16 and not second.prompted.notes
 
 
-def test_silent_firmware_makes_a_plan_time_the_tiers_once(runner, tiny_model, machine_is):
+def test_silent_firmware_makes_a_plan_time_the_tiers_once(runtime, tiny_model, machine_is):
     main = replace(HERE.tiers[0], firmware_bytes_per_s=None)
     machine_is(tiers=(main, replace(main, name="The same memory again", has_processors=False)))
-    tiers = runner.plan(tiny_model, LoadSettings()).machine.tiers
+    tiers = runtime.planner.plan(ModelSpec(tiny_model)).machine.tiers
     assert tiers[0].name == main.name and all(tier.measured_bytes_per_s > 1e8 for tier in tiers)
-    assert runner.plan(tiny_model, LoadSettings()).machine.tiers == tiers
+    assert runtime.planner.plan(ModelSpec(tiny_model)).machine.tiers == tiers
 
 
-def test_a_tier_that_is_full_is_not_timed(runner, tiny_model, machine_is, monkeypatch):
+def test_a_tier_that_is_full_is_not_timed(runtime, tiny_model, machine_is, monkeypatch):
     full = replace(HERE.tiers[0], free_bytes=0, firmware_bytes_per_s=None)
     machine_is(tiers=(full, replace(full, has_processors=False)))
     monkeypatch.delattr(device_speeds, "Worker")
-    assert runner.plan(tiny_model, LoadSettings()).machine.tiers[0] == full
+    assert runtime.planner.plan(ModelSpec(tiny_model)).machine.tiers[0] == full
 
 
 def forbid_policies():

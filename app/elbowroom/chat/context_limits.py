@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.messages import Message
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import BadValue, PromptTooLong
 
 _MOST_CHARACTERS_A_TOKEN = 32  # far above any real text
@@ -13,7 +14,7 @@ MOST_REPLY_ROOM = 1024
 
 def bounded(request: GenerationRequest, context: int, trained: int = 0) -> GenerationRequest:
     """Without the oldest turns and reasoning, where no context of this size could reach them."""
-    turns, most = request.turns, context * _MOST_CHARACTERS_A_TOKEN
+    turns, most = request.messages, context * _MOST_CHARACTERS_A_TOKEN
     last = 0 if request.keeps_all_messages else last_asked(request)
     size = len(request.settings.system) + sum(len(turn.text) for turn in turns[last:])
     if request.keeps_all_messages:
@@ -26,12 +27,12 @@ def bounded(request: GenerationRequest, context: int, trained: int = 0) -> Gener
     # Most templates omit earlier reasoning, so its length must not cost a turn its place.
     kept, room = [], most
     for turn in reversed(turns[_first_in_reach(turns, last, most) :]):
-        kept.append(replace(turn, reasoning=turn.reasoning[:room]))
+        kept.append(Message.of(turn.role, turn.text, turn.reasoning[:room]))
         room -= len(kept[-1].reasoning)
-    return replace(request, turns=tuple(reversed(kept)))
+    return replace(request, messages=tuple(reversed(kept)))
 
 
-def _first_in_reach(turns: tuple[Turn, ...], last: int, most: int) -> int:
+def _first_in_reach(turns: tuple[Message, ...], last: int, most: int) -> int:
     """It moves in large steps, since a new first turn costs the prompt cache."""
     sizes = [len(turn.text) + _TURN_CHARACTERS for turn in turns]
     left, step = sum(sizes), most // 4
@@ -47,7 +48,7 @@ def _first_in_reach(turns: tuple[Turn, ...], last: int, most: int) -> int:
 
 
 def last_asked(request: GenerationRequest) -> int:
-    asked = [index for index, turn in enumerate(request.turns) if turn.role == "user"]
+    asked = [index for index, turn in enumerate(request.messages) if turn.role == "user"]
     if not asked:
         raise BadValue("There is no message to answer.")
     return asked[-1]

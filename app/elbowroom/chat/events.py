@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from elbowroom.chat.messages import Part, ReasoningPart, TextPart, text_of
+
 # The model ended its turn; it reached the longest reply or the context; the user stopped it.
 Finish = Literal["stop", "length", "cancelled"]
 
@@ -12,21 +14,28 @@ class Prompted:
     """The prompt is built and fits."""
 
     tokens: int
-    turns_left_out: int  # the oldest ones, for lack of context
+    messages_left_out: int  # the oldest ones, for lack of context
     notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Generated:
-    """Whole characters only. Either text may be empty while more tokens are awaited."""
+    """Whole characters only. There may be no delta while more tokens are awaited."""
 
-    text: str
-    reasoning: str
+    deltas: tuple[Part, ...]
     # Seconds that each new token took. The reply's first token is timed from the request.
     latencies: tuple[float, ...]
     tokens_in_context: int
     # For each token, how many arrived with it, itself included. They share their wait equally.
     together: tuple[int, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return text_of(self.deltas, TextPart)
+
+    @property
+    def reasoning(self) -> str:
+        return text_of(self.deltas, ReasoningPart)
 
 
 @dataclass(frozen=True)

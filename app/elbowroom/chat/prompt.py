@@ -8,9 +8,10 @@ from typing import Any
 
 from elbowroom.chat import reasoning
 from elbowroom.chat.context_limits import last_asked, reply_room, too_long
+from elbowroom.chat.messages import Message
 from elbowroom.chat.prompt_tokens import PromptTokens, Vocabulary
 from elbowroom.chat.reply_text import Opening
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.chat.template import ChatTemplate, TemplateRefusal
 from elbowroom.errors import BadValue
 
@@ -34,7 +35,7 @@ class Prompt:
     opening: Opening
     notes: tuple[str, ...]
     stop: tuple[str, ...]
-    turns_left_out: int = 0
+    messages_left_out: int = 0
     may_open: reasoning.Markers | None = None  # reasoning that the model may begin by itself
 
 
@@ -56,7 +57,7 @@ class PromptBuilder:
         self._takes = cache(self._probe)
 
     def build(self, request: GenerationRequest, context: int) -> Prompt:
-        turns, settings = request.turns, request.settings
+        turns, settings = request.messages, request.settings
         count = self._tokens.count_raw if request.is_raw else self._count
 
         def texts(start: int) -> list[str]:
@@ -87,7 +88,7 @@ class PromptBuilder:
             raise too_long(request, f"takes about {about:,} tokens", about, context, self._trained)
         if (tokens := len(prompt.tokens)) >= context:
             raise too_long(request, f"takes {tokens:,} tokens", tokens, context, self._trained)
-        return replace(prompt, turns_left_out=start)
+        return replace(prompt, messages_left_out=start)
 
     def _starts(self, request: GenerationRequest, context: int) -> list[int]:
         """Where a shortened chat may begin: every third of a context, and at the last message.
@@ -96,7 +97,7 @@ class PromptBuilder:
         """
         last = last_asked(request)
         starts, passed = [0], 0
-        for index, turn in enumerate(request.turns[:last]):
+        for index, turn in enumerate(request.messages[:last]):
             if turn.role == "user" and passed >= context // 3:
                 starts.append(index)
                 passed = 0
@@ -115,7 +116,7 @@ class PromptBuilder:
             raise BadValue("The prompt is empty.")
         return Prompt(tokens, Opening(continues=True), (), ())
 
-    def _prompt(self, turns: tuple[Turn, ...], request: GenerationRequest) -> Prompt:
+    def _prompt(self, turns: tuple[Message, ...], request: GenerationRequest) -> Prompt:
         settings = request.settings
         begun = turns[-1] if turns[-1].role == "assistant" else None
         messages = self._messages(turns[:-1] if begun else turns)
@@ -143,7 +144,7 @@ class PromptBuilder:
         may_open = markers if thinks and is_open_to_it else None
         return Prompt(tokens, opening, notes, self._stop, may_open=may_open)
 
-    def _messages(self, turns: tuple[Turn, ...]) -> list[dict[str, Any]]:
+    def _messages(self, turns: tuple[Message, ...]) -> list[dict[str, Any]]:
         """Roles alternate, as many templates insist, even after a reply that failed."""
         messages = []
         said = (turn for turn in turns if turn.text or turn.role == "user")
@@ -155,11 +156,11 @@ class PromptBuilder:
                 messages[-1]["reasoning_content"] = self._tokens.guarded(run[0].reasoning)
         return messages
 
-    def _role(self, turn: Turn) -> str:
+    def _role(self, turn: Message) -> str:
         is_refused = turn.role == "system" and not self._takes("user", "assistant", "system")
         return "user" if is_refused else turn.role
 
-    def _continued(self, rendered: str, begun: Turn) -> tuple[str, Opening]:
+    def _continued(self, rendered: str, begun: Message) -> tuple[str, Opening]:
         inside = reasoning.left_open(rendered)
         markers = inside or reasoning.used_by(self._template.source)
         if not inside and (begun.reasoning or reasoning.ANSWER_OPENING in markers.closing):

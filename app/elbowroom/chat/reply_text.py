@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from elbowroom.chat.messages import Part, ReasoningPart, TextPart, joined
 from elbowroom.chat.reasoning import ANSWER_OPENING, MARKERS, Markers
 
 # Blank lines, and the one space that many tokens start with. An indentation stays.
@@ -41,9 +42,9 @@ class ReplyText:
         """Half a character is dropped; text that only looked like a marker is released."""
         self._release(is_last=True)
 
-    def take(self) -> tuple[str, str]:
-        """The answer and the reasoning that are new since the last call."""
-        taken = self._answer, self._reasoning
+    def take(self) -> tuple[Part, ...]:
+        """The deltas since the last call."""
+        taken = joined([ReasoningPart(self._reasoning), TextPart(self._answer)])
         self._answer = self._reasoning = ""
         return taken
 

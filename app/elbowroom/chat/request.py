@@ -1,25 +1,16 @@
 """What the model is asked to answer."""
 
 from dataclasses import dataclass
-from typing import Literal
 
+from elbowroom.chat.messages import Message
 from elbowroom.settings import ChatSettings
-
-Role = Literal["user", "assistant"]
-
-
-@dataclass(frozen=True)
-class Turn:
-    role: Role | Literal["system"]  # the latter for instructions that come later in a chat
-    text: str  # with attachments already written in
-    reasoning: str = ""
 
 
 @dataclass(frozen=True)
 class GenerationRequest:
     """If the last turn is the assistant's, the reply continues it."""
 
-    turns: tuple[Turn, ...]
+    messages: tuple[Message, ...]
     settings: ChatSettings
     chat: int | None = None  # a saved chat's number, under which the model's state is kept
     is_private: bool = False  # nothing of it may be written to disk

@@ -13,19 +13,19 @@ from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import BadValue, Cancelled, UserError
 from elbowroom.logs import log_failure, start_logging
 from elbowroom.planning.plan import DoesNotFit
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
 
 
 def run(arguments: list[str]) -> int:
     set_up_streams()
     start_logging()
     try:
-        with Runner() as runner:
+        with Runtime() as runtime:
             if arguments[0] in ("plan", "chat", "devices"):
-                runner.prepare()  # the worker starts while Typer is imported
+                runtime.planner.prepare()  # the worker starts while Typer is imported
             from elbowroom.cli.commands import dispatch
 
-            dispatch(arguments, runner)
+            dispatch(arguments, runtime)
     except EngineFailure as failure:
         log_failure(failure)
         note(failure.report.text())

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from elbowroom.chat.events import Done, Generated, Prompted
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.messages import Message
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.cli.options import (
     JsonOption,
     ModelArgument,
@@ -25,8 +26,9 @@ from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import BadValue, Cancelled, UserError
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Progress
-from elbowroom.runtime.model_pool import Event, Runner, check_can_chat
-from elbowroom.settings import ChatSettings, LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.model_pool import Event, check_can_chat
+from elbowroom.settings import ChatSettings, LoadSettings, ModelSpec
 
 
 @with_settings(LoadSettings, ChatSettings)
@@ -45,12 +47,12 @@ def chat(
     **options: Any,
 ) -> None:
     """Stream a reply, or chat in the terminal."""
-    runner: Runner = invocation.obj
+    runtime: Runtime = invocation.obj
     if sys.stdin is None and prompt in (None, "-"):
         raise BadValue("Standard input is closed.", "Give the prompt as an argument.")
     message = None if prompt is None else read_prompt(prompt)
-    path, values = model_and_values(model, preset, options, runner)
-    terminal = _Terminal(runner, path, LoadSettings.of(values), json)
+    path, values = model_and_values(model, preset, options, runtime)
+    terminal = _Terminal(runtime, path, LoadSettings.of(values), json)
     settings = ChatSettings.of(values)
     say: Callable[[str], Done] = _Unsaved(terminal, settings).say
     if conversation is not None:
@@ -59,8 +61,8 @@ def chat(
         if say(message).finish == "cancelled":
             raise Cancelled
         return
-    check_can_chat(runner.describe(path))
-    runner.plan(path, terminal.load).accepted()
+    check_can_chat(runtime.planner.describe(path))
+    runtime.planner.plan(ModelSpec(path, terminal.load)).accepted()
     for line in read_lines():
         try:
             say(line)
@@ -72,7 +74,7 @@ def chat(
 
 @dataclass
 class _Terminal:
-    runner: Runner
+    runtime: Runtime
     model: Path
     load: LoadSettings
     json: bool
@@ -91,14 +93,16 @@ class _Terminal:
                 elif isinstance(event, Plan):
                     self._note_once(*filter(None, [event.machine.gpu_note]))
                 elif isinstance(event, Prompted):
-                    self._note_once(*event.notes, *_left_out(event.turns_left_out))
+                    self._note_once(*event.notes, *_left_out(event.messages_left_out))
                 elif isinstance(event, Generated):
                     waiting.close()
                     line_is_open = line_is_open or bool(event.text)
                     self._show(event)
 
             try:
-                done = self.runner.reply(self.model, self.load, request, on_event, cancel)
+                done = self.runtime.scheduler.submit(
+                    ModelSpec(self.model, self.load), request, cancel
+                ).stream(on_event)
             finally:
                 if line_is_open and not self.json:
                     show("")
@@ -109,7 +113,7 @@ class _Terminal:
         return done
 
     def _show(self, event: Generated) -> None:
-        if sample := self.runner.sample():
+        if sample := self.runtime.pool.sample():
             self._note_once(*filter(None, [sample.warning]))
         if self.json:
             for name, text in (("reasoning", event.reasoning), ("text", event.text)):
@@ -132,11 +136,11 @@ class _Terminal:
 class _Unsaved:
     terminal: _Terminal
     settings: ChatSettings
-    turns: tuple[Turn, ...] = ()
+    turns: tuple[Message, ...] = ()
 
     def say(self, message: str) -> Done:
         events: list[Event] = []
-        asked = (*self.turns, Turn("user", message))
+        asked = (*self.turns, Message.of("user", message))
         try:
             return self.terminal.answer(GenerationRequest(asked, self.settings), events.append)
         finally:
@@ -145,7 +149,7 @@ class _Unsaved:
                     "".join(t.text for t in texts),
                     "".join(t.reasoning for t in texts),
                 )
-                self.turns = (*asked, Turn("assistant", text, reasoning))
+                self.turns = (*asked, Message.of("assistant", text, reasoning))
 
 
 @dataclass
@@ -158,7 +162,7 @@ class _Saved:
     def say(self, message: str) -> Done:
         from elbowroom.chat.history import History, Recorder
 
-        model = self.terminal.runner.describe(self.terminal.model).name
+        model = self.terminal.runtime.planner.describe(self.terminal.model).name
         with History() as history:
             with Recorder.send(
                 history, self.name, message, model, self.settings, (), self.replaces_system

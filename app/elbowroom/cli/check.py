@@ -15,7 +15,7 @@ from elbowroom.cli.options import (
 )
 from elbowroom.cli.output import progress_display, show, show_json
 from elbowroom.errors import Cancelled, UserError
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
 from elbowroom.settings import LoadSettings
 
 
@@ -54,13 +54,13 @@ def check(
     from elbowroom.hardware_check.results import DeviceStatus
     from elbowroom.hardware_check.run import check_hardware
 
-    runner: Runner = invocation.obj
+    runtime: Runtime = invocation.obj
     path, values = None, given_values(preset, options)
     if model is not None:
-        path, values = model_and_values(model, preset, options, runner)
+        path, values = model_and_values(model, preset, options, runtime)
     with progress_display() as on_progress, cancel_on_interrupt() as cancel:
         result = check_hardware(
-            runner,
+            runtime,
             path,
             LoadSettings.of(values),
             iterations,

@@ -17,7 +17,7 @@ from elbowroom.cli.plan import plan
 from elbowroom.cli.serve import serve
 from elbowroom.cli.tune import tune
 from elbowroom.errors import BadValue, UserError
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
 
 app = typer.Typer(
     help="Run GGUF language models, and know what fits before it loads. "
@@ -47,22 +47,22 @@ def _common_options(
     pass
 
 
-def dispatch(arguments: list[str], runner: Runner) -> None:
+def dispatch(arguments: list[str], runtime: Runtime) -> None:
     root = typer.main.get_group(app)
     first = arguments[0]
     if len(arguments) > 1 and first.lower().endswith(".gguf"):
         raise BadValue("The window takes a model and no options.", "`plan` and `chat` take both.")
     if len(arguments) > 1 or first in root.commands or first.startswith("-"):
-        root.main(arguments, prog_name="elbowroom", obj=runner)
+        root.main(arguments, prog_name="elbowroom", obj=runtime)
         return
     from elbowroom.ui.application import open_window
 
-    sys.exit(open_window(_model_for_window(first, runner)))
+    sys.exit(open_window(_model_for_window(first, runtime)))
 
 
-def _model_for_window(text: str, runner: Runner) -> Path:
+def _model_for_window(text: str, runtime: Runtime) -> Path:
     try:
-        return find_model(text, runner)
+        return find_model(text, runtime)
     except UserError as error:
         if is_starter(text):
             raise

@@ -12,9 +12,10 @@ from elbowroom.devices.machine_files import machine_json
 from elbowroom.planning.tier_notes import forbidden
 from elbowroom.planning.tier_placement import has_choice
 from elbowroom.progress import Cancel
+from elbowroom.runtime import Runtime
 from elbowroom.runtime.device_speeds import with_speeds
-from elbowroom.runtime.model_pool import Runner
 from elbowroom.runtime.speed_cache import forget_timings
+from elbowroom.runtime.worker_jobs import serve_rpc
 from elbowroom.server.options import LOOPBACK
 from elbowroom.settings import SETTINGS
 from elbowroom.sizes import format_size
@@ -31,11 +32,11 @@ def devices(
     json: JsonOption = False,
 ) -> None:
     """Show this machine's memory and GPUs. The JSON is a machine file."""
-    runner: Runner = invocation.obj
+    runtime: Runtime = invocation.obj
     remotes = typed_values({"remote": remote}).get("remote", ())
     if measure:
         forget_timings()
-    machine = with_speeds(runner.machine(remotes), Cancel())
+    machine = with_speeds(runtime.planner.machine(remotes), Cancel())
     if json:
         show_json(machine_json(machine))
         return
@@ -55,20 +56,18 @@ def devices(
 
 
 def share(
-    invocation: typer.Context,
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 50052,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="The IPv4 address to listen on.")
     ] = LOOPBACK,
 ) -> None:
     """Lend this machine's GPUs, or else its processor, to another Elbowroom."""
-    runner: Runner = invocation.obj
     host = LOOPBACK if host == "localhost" else host
     (address,) = typed_values({"remote": [f"{host}:{port}"]})["remote"]
     if not host.startswith("127."):
         note("Anyone who can reach this port can run code here. An SSH tunnel is safer.")
     with cancel_on_interrupt() as cancel:
-        runner.share(address, lambda ready: note(f"{ready.label}. Ctrl+C stops."), cancel)
+        serve_rpc(address, lambda ready: note(f"{ready.label}. Ctrl+C stops."), cancel)
 
 
 def _gpu_line(gpu: Gpu) -> str:

@@ -9,7 +9,8 @@ from elbowroom.cli.options import JsonOption, is_starter
 from elbowroom.cli.output import note, show, show_json, show_table
 from elbowroom.cli.pull import pull
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.planner import Planner
 from elbowroom.sizes import format_size
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def list_library(invocation: typer.Context, as_json: JsonOption = False) -> None
 
     listing = list_models()
     cache = DetailsCache(listing.models)
-    with Runner() as other:
+    with Planner() as other:
         read = cache.read(listing.models, invocation.obj.describe, other.describe)
         models = [(model, details) for model, details in read if details.is_model]
     if as_json:
@@ -99,11 +100,11 @@ def search(
 app.command()(pull)
 
 
-def _show_catalogue(runner: Runner) -> None:
+def _show_catalogue(runtime: Runtime) -> None:
     from elbowroom.models.hub.catalogue import catalogue
     from elbowroom.planning.recommend import best_entry
 
-    best = best_entry(catalogue(), runner.machine())
+    best = best_entry(catalogue(), runtime.planner.machine())
     rows = [
         (entry.name, format_size(entry.size), entry.licence, entry.about) for entry in catalogue()
     ]

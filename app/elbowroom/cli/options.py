@@ -11,7 +11,8 @@ import typer
 
 from elbowroom.cli.output import progress_display
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.worker_jobs import import_safetensors
 from elbowroom.settings import ChatSettings, LoadSettings, Setting
 
 if TYPE_CHECKING:
@@ -68,11 +69,11 @@ def given_values(preset: str | None, options: Mapping[str, Any]) -> dict[str, An
 
 
 def model_and_values(
-    model: str, preset: str | None, options: Mapping[str, Any], runner: Runner
+    model: str, preset: str | None, options: Mapping[str, Any], runtime: Runtime
 ) -> tuple[Path, dict[str, Any]]:
     """What was given is checked before the starter is downloaded."""
     values = given_values(preset, options)
-    path = find_model(model, runner)
+    path = find_model(model, runtime)
     default = presets().default_for(path) if preset is None else None
     return path, (default.values if default else {}) | values
 
@@ -81,7 +82,7 @@ def is_starter(text: str) -> bool:
     return text.strip().lower() == "starter"
 
 
-def find_model(text: str, runner: Runner) -> Path:
+def find_model(text: str, runtime: Runtime) -> Path:
     if not is_starter(text):
         from elbowroom.models.library.collection import resolve_model
 
@@ -89,7 +90,7 @@ def find_model(text: str, runner: Runner) -> Path:
     from elbowroom.models.hub.starter import ensure_starter
 
     with progress_display() as on_progress:
-        return ensure_starter(runner.import_safetensors, on_progress, Cancel())
+        return ensure_starter(import_safetensors, on_progress, Cancel())
 
 
 @contextmanager

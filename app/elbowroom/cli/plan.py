@@ -23,9 +23,9 @@ from elbowroom.errors import BadValue
 from elbowroom.planning.expected_speed import ExpectedSpeed
 from elbowroom.planning.plan import Change, DoesNotFit, MemoryPool, Plan
 from elbowroom.progress import Cancel
-from elbowroom.runtime.device_speeds import expectation, stated_expectation
-from elbowroom.runtime.model_pool import Runner
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.device_speeds import expected_speed, stated_expected_speed
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB, format_size
 
 
@@ -45,27 +45,29 @@ def plan(
     **options: Any,
 ) -> None:
     """Check a model and its settings against the machine, without loading it."""
-    runner: Runner = invocation.obj
+    runtime: Runtime = invocation.obj
     if machine is not None and (verify or options["remote"]):
         raise BadValue("--machine cannot go with --verify or --remote, which use real devices.")
     other = None if machine is None else _machine(machine)
-    path, values = model_and_values(model, preset, options, runner)
+    path, values = model_and_values(model, preset, options, runtime)
     settings = LoadSettings.of(values)
-    result, measured = runner.plan(path, settings, other), None
+    result, measured = runtime.planner.plan(ModelSpec(path, settings), other), None
     if verify and result.fits:
         with progress_display() as on_progress:
             try:
-                result, measured = runner.verify(path, settings, on_progress, Cancel())
+                result, measured = runtime.scheduler.verify(
+                    ModelSpec(path, settings), on_progress, Cancel()
+                )
             except DoesNotFit as refusal:  # memory has gone since the first plan
                 result = refusal.plan
             else:
-                measured += sample.on_tiers if (sample := runner.sample()) else ()
-                runner.unload()
-    if result.model.can_chat and (problem := runner.template_problem(path)):
+                measured += sample.on_tiers if (sample := runtime.pool.sample()) else ()
+                runtime.pool.unload()
+    if result.model.can_chat and (problem := runtime.planner.template_problem(path)):
         result = replace(result, notes=(*result.notes, problem))
     if not json:
         show(_as_text(result, measured))  # the verdict does not wait for the first timing
-    speed = stated_expectation(result) if other else expectation(result, Cancel())
+    speed = stated_expected_speed(result) if other else expected_speed(result, Cancel())
     if json:
         show_json(_as_json(result, measured, speed))
     elif speed and result.is_usable:

@@ -8,8 +8,8 @@ from elbowroom.cli.options import find_model, is_starter
 from elbowroom.cli.output import DOES_NOT_FIT, FAILED, note, progress_display, show, show_table
 from elbowroom.errors import UserError
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Runner
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import format_size
 
 if TYPE_CHECKING:
@@ -44,32 +44,32 @@ def pull(
         show(f"Saved {next(names, offer.title)} as {path}")
 
 
-def _pull_starter(runner: Runner, dry_run: bool) -> None:
+def _pull_starter(runtime: Runtime, dry_run: bool) -> None:
     from elbowroom.models.hub.starter import STARTER
 
     show(f"{STARTER.repository}, {format_size(STARTER.download_bytes)}, converted after download.")
     if not dry_run:
-        path = find_model("starter", runner)
-        show(f"{runner.plan(path, LoadSettings()).verdict}.\nSaved starter as {path}")
+        path = find_model("starter", runtime)
+        show(f"{runtime.planner.plan(ModelSpec(path)).verdict}.\nSaved starter as {path}")
 
 
-def _checked_offer(runner: Runner, text: str, refuse: bool) -> "HubModel":
+def _checked_offer(runtime: Runtime, text: str, refuse: bool) -> "HubModel":
     from elbowroom.models.hub.reference import parse_reference
     from elbowroom.models.hub.repository_models import labels, matching
     from elbowroom.planning.recommend import best_offer, usual_offer
     from elbowroom.runtime.hub_preview import RepositoryPreview
 
     reference, cancel = parse_reference(text), Cancel()
-    preview = RepositoryPreview(reference, runner.machine(), LoadSettings(), cancel)
+    preview = RepositoryPreview(reference, runtime.planner.machine(), LoadSettings(), cancel)
     offers = matching(preview.offers, reference.wanted)
     if reference.wanted and len(offers) > 1:
         raise UserError(
             f"{len(offers)} models answer to {reference.wanted}.",
             f"Put one of these after the colon: {labels(offers)}.",
         )
-    best = best_offer(offers, lambda offer: preview.fit(offer, runner.plan, cancel))
+    best = best_offer(offers, lambda offer: preview.fit(offer, runtime.planner, cancel))
     chosen = best or usual_offer(offers)
-    fit = preview.fit(chosen, runner.plan, cancel)
+    fit = preview.fit(chosen, runtime.planner, cancel)
     if len(offers) > 1:
         show_table(
             [

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,11 +14,10 @@ from elbowroom.cli.options import (
     with_settings,
 )
 from elbowroom.cli.output import note, progress_display
-from elbowroom.errors import Cancelled
 from elbowroom.planning.plan import Plan
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
 from elbowroom.server.options import ServerOptions
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 
 if TYPE_CHECKING:
     from elbowroom.server.activity import Activity
@@ -62,7 +60,7 @@ def serve(
     **options: Any,
 ) -> None:
     """Answer other programs through OpenAI's API."""
-    runner: Runner = invocation.obj
+    runtime: Runtime = invocation.obj
     chosen = ServerOptions.typed(
         host, port, api_key, allow_origin or (), allow_host or (), idle_minutes
     )
@@ -71,25 +69,21 @@ def serve(
 
     overrides = given_values(preset, options)
     with Server(chosen) as server:
-        first = None if model is None else find_model(model, runner)
+        first = None if model is None else find_model(model, runtime)
         registry = ModelRegistry(lambda: first, lambda _: overrides, alias=model or "")
         if first:
-            runner.prepare()
+            runtime.planner.prepare()
             server.prepare()
-            _load(runner, first, LoadSettings.of(registry.values(first)))
+            spec = ModelSpec(first, LoadSettings.of(registry.values(first)))
+            with progress_display() as on_progress, cancel_on_interrupt() as cancel:
+                runtime.scheduler.load(spec, on_progress, cancel, for_server=True)
         with cancel_on_interrupt() as cancel:
-            server.start(runner, registry, _report)
+            server.start(runtime.scheduler, registry, _report)
             if not chosen.is_local:
                 note("Other machines can reach this port, and nothing sent to it is encrypted.")
             note(f"Listening on {server.url}. Ctrl+C stops.")
             while not cancel.wait(1):  # Windows delivers no signal during an endless wait
                 pass
-
-
-def _load(runner: Runner, model: Path, settings: LoadSettings) -> None:
-    with progress_display() as on_progress, cancel_on_interrupt() as cancel:
-        if runner.serve(model, settings, None, on_progress, cancel).finish == "cancelled":
-            raise Cancelled
 
 
 def _report(activity: "Activity") -> None:

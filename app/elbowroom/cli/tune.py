@@ -12,8 +12,8 @@ from elbowroom.cli.options import (
     with_settings,
 )
 from elbowroom.cli.output import progress_display, show
-from elbowroom.runtime.model_pool import Runner
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.settings import LoadSettings, ModelSpec
 
 
 @with_settings(LoadSettings)
@@ -23,10 +23,10 @@ def tune(
     """Find the fastest settings for this model on this machine, and keep them."""
     from elbowroom.runtime import tuning
 
-    runner: Runner = invocation.obj
-    path, values = model_and_values(model, preset, options, runner)
+    runtime: Runtime = invocation.obj
+    path, values = model_and_values(model, preset, options, runtime)
     with progress_display() as on_progress, cancel_on_interrupt() as cancel:
-        result = tuning.tune(runner, path, LoadSettings.of(values), on_progress, cancel)
+        result = tuning.tune(runtime, ModelSpec(path, LoadSettings.of(values)), on_progress, cancel)
     show(f"The wait for {tuning.WORK_TOKENS:,} tokens read and as many written:")
     for trial in result.trials:
         mark = "*" if trial is result.best else " "

@@ -16,8 +16,9 @@ from elbowroom.models.gguf.file_names import first_shard, shard_paths
 from elbowroom.models.library.checksums import Origin, known_checksum, remember, sha256_of
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Cancel, OnProgress, Progress
-from elbowroom.runtime.model_pool import Event, Runner
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.model_pool import Event
+from elbowroom.settings import LoadSettings, ModelSpec
 
 # Weights that are damaged as they load give the same wrong logits until the next load.
 _LOADS = 2
@@ -27,8 +28,10 @@ _FILES_SHARE = 0.2
 
 
 class ModelCheck:
-    def __init__(self, runner: Runner, path: Path, on_progress: OnProgress, cancel: Cancel) -> None:
-        self._runner, self._path = runner, first_shard(path)
+    def __init__(
+        self, runtime: Runtime, path: Path, on_progress: OnProgress, cancel: Cancel
+    ) -> None:
+        self._runtime, self._path = runtime, first_shard(path)
         self._on_progress, self._cancel = on_progress, cancel
         self.result = ModelResult(self._path.name)
 
@@ -36,7 +39,7 @@ class ModelCheck:
         """The model is unloaded afterwards."""
         try:
             self._verify_files()
-            if not self._runner.describe(self._path).can_chat:
+            if not self._runtime.planner.describe(self._path).can_chat:
                 self.result = replace(self.result, can_chat=False)
             elif iterations:
                 self._repeat(settings, iterations / _ITERATIONS_IN_RUN / _LOADS, math.inf)
@@ -49,7 +52,7 @@ class ModelCheck:
                 is_rejected = isinstance(error, BadModel)
                 self.result = replace(self.result, problem=str(error), is_rejected=is_rejected)
         finally:
-            self._runner.unload()
+            self._runtime.pool.unload()
 
     def _verify_files(self) -> None:
         paths = shard_paths(self._path)
@@ -73,19 +76,25 @@ class ModelCheck:
                 settings = replace(plan.settings, flash_attention=plan.config.flash_attention)
             elif plan.config != first.config:
                 return  # free memory has changed, and with it the split between GPUs
-            read = partial(self._runner.fixed_logits, self._path, plan.asked, _ignore, self._cancel)
+            read = partial(self._read, plan.asked)
             readings = _readings(read, on_gpu)
             while (fraction := _fraction(done, runs, time.monotonic() - started, seconds)) < 1:
                 self._show("Repeating a prompt", load + fraction)
                 self.result = replace(self.result, logits=logits.add(load, next(readings)))
                 done += 1
-            self._runner.unload()
+            self._runtime.pool.unload()
 
     def _load(self, settings: LoadSettings, load: int) -> Plan:
         def on_event(_: Event) -> None:
             self._show("Loading the model", load)
 
-        return self._runner.load(self._path, settings, on_event, self._cancel)
+        return self._runtime.scheduler.load(ModelSpec(self._path, settings), on_event, self._cancel)
+
+    def _read(self, settings: LoadSettings) -> bytes:
+        with self._runtime.scheduler.holding(
+            ModelSpec(self._path, settings), self._cancel
+        ) as model:
+            return model.fixed_logits(self._cancel)
 
     def _show(self, label: str, loads: float) -> None:
         self._on_progress(Progress(label, _FILES_SHARE + (1 - _FILES_SHARE) * loads / _LOADS, 1))
@@ -102,10 +111,6 @@ def _readings(read: Callable[[], bytes], on_gpu: bool) -> Iterator[bytes]:
 
 def _fraction(done: int, runs: float, elapsed: float, seconds: float) -> float:
     return min(done / _LEAST_RUNS, max(done / runs, elapsed / seconds))
-
-
-def _ignore(_: Event) -> None:
-    pass
 
 
 def verify_file(path: Path, on_read: Callable[[int], None]) -> FileResult:

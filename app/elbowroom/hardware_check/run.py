@@ -12,7 +12,7 @@ from elbowroom.hardware_check.model_check import ModelCheck
 from elbowroom.hardware_check.results import CheckResult
 from elbowroom.ipc.launch import driver_fault
 from elbowroom.progress import Cancel, Progress, Throttle
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime import Runtime
 from elbowroom.settings import LoadSettings
 
 SECONDS = 19
@@ -21,7 +21,7 @@ _UPDATE_S = 0.09
 
 
 def check_hardware(
-    runner: Runner,
+    runtime: Runtime,
     model: Path | None,
     settings: LoadSettings,
     iterations: int | None,
@@ -49,9 +49,9 @@ def check_hardware(
 
     devices = DeviceCheck(settings, partial(update, 0, devices_share))
     on_model = partial(update, devices_share, _MODEL_SHARE)
-    model_check = ModelCheck(runner, model, on_model, cancel) if model else None
+    model_check = ModelCheck(runtime, model, on_model, cancel) if model else None
     try:
-        with runner.set_aside(cancel):
+        with runtime.scheduler.exclusive(cancel):
             devices.run(iterations, SECONDS * devices_share)
             if model_check:
                 model_check.run(settings, iterations, SECONDS * _MODEL_SHARE)

@@ -26,29 +26,32 @@ class Channel:
             os.dup2(nothing.fileno(), 0)
         # A windowed bundle starts with no Python streams.
         sys.stdout = sys.stderr = os.fdopen(2, "w", 1, "utf-8", "replace", closefd=False)
-        self._requests = SimpleQueue[tuple[WorkerRequest[Any], Cancel]]()
+        self._requests = SimpleQueue[tuple[int, WorkerRequest[Any]]]()
+        self._cancels: dict[int, Cancel] = {}
+        self._id = 0  # of the request that is being answered
         Thread(target=self._listen, daemon=True).start()
 
     def requests(self) -> Iterator[tuple[WorkerRequest[Any], Cancel]]:
         while True:
-            yield self._requests.get()
+            self._id, request = self._requests.get()
+            yield request, self._cancels[self._id]
+            del self._cancels[self._id]
 
     def send(self, message: object) -> None:
         try:
-            self._outgoing.write(pickle.dumps(message))
+            self._outgoing.write(pickle.dumps((self._id, message)))
             self._outgoing.flush()
         except OSError:
             process.end(0)
 
     def _listen(self) -> NoReturn:
         """The pipe closes however the parent ends, and the worker ends with it."""
-        cancel = Cancel()
         with suppress(Exception):
             while True:
-                message = pickle.load(self._incoming)
-                if isinstance(message, Stop):
+                request_id, message = pickle.load(self._incoming)
+                if not isinstance(message, Stop):
+                    self._cancels[request_id] = Cancel()
+                    self._requests.put((request_id, message))
+                elif cancel := self._cancels.get(request_id):
                     cancel.set()
-                else:
-                    cancel = Cancel()
-                    self._requests.put((message, cancel))
         process.end(0)

@@ -1,7 +1,7 @@
 """What the supervisor asks of the worker, and what comes back besides events.
 
-Messages are pickled dataclasses: both ends are this program, and the worker starts sooner and
-smaller without a validation library.
+Each is a pickled pair of a request's id and a dataclass: both ends are this program, and the worker
+starts sooner and smaller without a validation library.
 """
 
 from dataclasses import dataclass
@@ -131,7 +131,7 @@ class ServeRpc(WorkerRequest[None]):
 
 @dataclass(frozen=True)
 class Stop:
-    """Cancels the latest request."""
+    """Cancels the request whose id it is sent with."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from elbowroom.chat.request import GenerationRequest
 from elbowroom.llamacpp.bindings import llama
 from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.models.gguf.info import ModelInfo
-from elbowroom.settings import SETTINGS
+from elbowroom.settings import sampler_defaults
 
 # Logits are divided by the temperature in single precision, where a tiny one makes them infinite.
 _LEAST_TEMPERATURE = 1e-6
@@ -23,11 +23,9 @@ def sampler(
     prompt: list[int],
     context: int,
 ) -> Iterator[Any]:
-    """A value comes from the user, else from the model's file, else from the setting."""
     settings = request.settings
-    usual = {name: setting.usual for name, setting in SETTINGS.items()}
     chosen = {name: value for name, value in settings.values().items() if value is not None}
-    values: dict[str, Any] = usual | dict(info.sampling) | chosen
+    values = sampler_defaults(info.sampling) | chosen
     chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
     biases = dict(request.logit_bias) | dict.fromkeys(tokenizer.suppressed(), -math.inf)
     for step in _steps(values, biases, tokenizer, prompt, context):

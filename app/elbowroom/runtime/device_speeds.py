@@ -29,18 +29,18 @@ _PARTS = 4  # a timing takes at most one of these, of a tier or the machine
 _LEAST_BYTES, _MOST_BYTES, _CACHES = 256 * MIB, 2 * GIB, 8
 
 
-def kept_expectation(plan: Plan) -> ExpectedSpeed | None:
+def cached_expected_speed(plan: Plan) -> ExpectedSpeed | None:
     """For a plan on this machine, from earlier timings alone."""
     kept = {device: timing.kept() for device, timing in _for_plan(plan).items()}
     return expected(plan, {device: speed for device, speed in kept.items() if speed})
 
 
 def due_timings(plan: Plan) -> list[Timing]:
-    """Those that `expectation` would take. A model that does not fit must not cost memory."""
+    """Those that `expected_speed` would take. A model that does not fit must not cost memory."""
     return _due(_for_plan(plan)) if plan.fits else []
 
 
-def expectation(plan: Plan, cancel: Cancel, beside: Plan | None = None) -> ExpectedSpeed | None:
+def expected_speed(plan: Plan, cancel: Cancel, beside: Plan | None = None) -> ExpectedSpeed | None:
     """For a plan on this machine. None if a device of it cannot be timed.
 
     Beside a loaded model, a timing takes only memory that its plan leaves under every limit.
@@ -49,7 +49,7 @@ def expectation(plan: Plan, cancel: Cancel, beside: Plan | None = None) -> Expec
     return expected(plan, _taken(_for_plan(plan), cancel, due))
 
 
-def stated_expectation(plan: Plan) -> ExpectedSpeed | None:
+def stated_expected_speed(plan: Plan) -> ExpectedSpeed | None:
     """For a plan on another machine, from its file."""
     return expected(plan, stated_speeds(plan))
 

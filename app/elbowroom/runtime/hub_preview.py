@@ -1,8 +1,5 @@
 """A repository's models and how each would fit, found out before any is downloaded."""
 
-from collections.abc import Callable
-from pathlib import Path
-
 from elbowroom.devices.machine import Machine
 from elbowroom.errors import BadModel, Unsupported, UserError
 from elbowroom.models.hub.catalogue import CatalogueEntry
@@ -10,12 +7,10 @@ from elbowroom.models.hub.client import Hub
 from elbowroom.models.hub.reference import Reference
 from elbowroom.models.hub.remote_header import FitUnknown, sparse_model
 from elbowroom.models.hub.repository_models import HubModel, matching, offers_among
-from elbowroom.planning.plan import Plan
 from elbowroom.planning.recommend import Fit, ruled_out
 from elbowroom.progress import Cancel
-from elbowroom.settings import LoadSettings
-
-MakePlan = Callable[[Path, LoadSettings, Machine], Plan]
+from elbowroom.runtime.planner import Planner
+from elbowroom.settings import LoadSettings, ModelSpec
 
 
 class RepositoryPreview:
@@ -33,12 +28,14 @@ class RepositoryPreview:
             offer: fit for offer in self.offers if (fit := ruled_out(offer.size, machine))
         }
 
-    def fit(self, offer: HubModel, plan: MakePlan, cancel: Cancel) -> Fit:
+    def fit(self, offer: HubModel, planner: Planner, cancel: Cancel) -> Fit:
         if offer not in self.fits:
             shards = [self._files[name] for name in offer.names]
             try:
                 with Hub() as hub, sparse_model(hub, shards, cancel) as path:
-                    self.fits[offer] = Fit.of(plan(path, self._settings, self._machine))
+                    self.fits[offer] = Fit.of(
+                        planner.plan(ModelSpec(path, self._settings), self._machine)
+                    )
             except (BadModel, Unsupported) as error:
                 self.fits[offer] = Fit("unusable", error.cause)
             except FitUnknown as error:
@@ -47,11 +44,15 @@ class RepositoryPreview:
 
 
 def checked_entry(
-    entry: CatalogueEntry, machine: Machine, settings: LoadSettings, plan: MakePlan, cancel: Cancel
+    entry: CatalogueEntry,
+    machine: Machine,
+    settings: LoadSettings,
+    planner: Planner,
+    cancel: Cancel,
 ) -> HubModel:
     """The catalogue's file as the hub has it now. Raises `UserError` if it would not run."""
     preview = RepositoryPreview(Reference(entry.repository), machine, settings, cancel)
     offer = matching(preview.offers, entry.file)[0]
-    if (fit := preview.fit(offer, plan, cancel)).is_refusal:
+    if (fit := preview.fit(offer, planner, cancel)).is_refusal:
         raise UserError(fit.explanation, "Close other programs, or choose a smaller model.")
     return offer

@@ -85,11 +85,11 @@ class LoadedModel:
             self._worker.plan = self.plan = plan
         return plan is not None
 
-    def reply(
+    def generate(
         self, request: GenerationRequest, on_event: Callable[[Any], None], cancel: Cancel
     ) -> Done:
         sent = bounded(request, self.plan.config.context, self.plan.model.trained_context)
-        prompt_tokens, unsent = 0, len(request.turns) - len(sent.turns)
+        prompt_tokens, unsent = 0, len(request.messages) - len(sent.messages)
 
         def note(event: object) -> None:
             nonlocal prompt_tokens
@@ -99,7 +99,9 @@ class LoadedModel:
                 self._tokens_in_context = min(self._tokens_in_context, event.tokens)
                 prompt_tokens = event.tokens
                 notes, self._untold = (*self._untold, *event.notes), ()
-                event = replace(event, turns_left_out=unsent + event.turns_left_out, notes=notes)
+                event = replace(
+                    event, messages_left_out=unsent + event.messages_left_out, notes=notes
+                )
             elif isinstance(event, Progress) and event.unit == "tokens":
                 self._tokens_in_context = prompt_tokens - round(event.total - event.done)
             on_event(event)

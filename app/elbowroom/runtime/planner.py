@@ -1,6 +1,8 @@
 """The worker that reads model files and does dry runs, and what it has already answered."""
 
 import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -26,11 +28,11 @@ from elbowroom.planning.grammar_memory import with_grammar
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.verdict import make_plan
 from elbowroom.progress import Cancel
-from elbowroom.runtime.device_speeds import expectation, with_ranked_tiers
+from elbowroom.runtime.device_speeds import expected_speed, with_ranked_tiers
 from elbowroom.runtime.loaded_model import LoadedModel
 from elbowroom.runtime.supervisor import Worker
 from elbowroom.runtime.tuned_settings import read_tuned
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import ModelSpec
 from elbowroom.storage import UnreadableFile
 
 T = TypeVar("T")
@@ -40,8 +42,11 @@ _DRY_RUN_TOKEN_BYTES = 128  # a dry run still makes the cache's record of each t
 _ESTIMATE = "The compute buffer on a GPU that is not at hand is an estimate."
 
 
-class Planner:
-    def __init__(self) -> None:
+class Planner(AbstractContextManager["Planner"]):
+    """Methods block, and go on while a model loads or replies. `loaded` gives that model."""
+
+    def __init__(self, loaded: Callable[[], LoadedModel | None] = lambda: None) -> None:
+        self._loaded = loaded
         self._lock = RLock()
         self._timing_lock, self._timing = Lock(), Cancel()
         self._closed = False
@@ -53,7 +58,11 @@ class Planner:
         # Why the engine failed on a layout. Finding out again would cost another worker.
         self._unsupported: dict[tuple[_Version | None, protocol.DryRun], str] = {}
 
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def prepare(self) -> None:
+        """Start the worker now, so that the first plan need not wait for it."""
         with self._lock:
             self._running()
 
@@ -63,12 +72,10 @@ class Planner:
             worker.close()
 
     def machine(
-        self,
-        remotes: tuple[str, ...],
-        loaded: LoadedModel | None,
-        cancel: Cancel | None = None,
-        is_for_load: bool = False,
+        self, remotes: tuple[str, ...] = (), cancel: Cancel | None = None, is_for_load: bool = False
     ) -> Machine:
+        """As a new load would find it: what the loaded model holds counts as free."""
+        loaded = self._loaded()
         self._timing.set()  # its memory must not count as taken
         with self._lock, self._timing_lock:
             gpus, gpu_note = self._ask(protocol.ReadGpus()), self._running().build.note
@@ -81,10 +88,10 @@ class Planner:
             machine = with_ranked_tiers(machine, cancel or Cancel(), refresh=is_for_load)
         return loaded.given_back_to(machine) if loaded else machine
 
-    def expectation(self, plan: Plan, loaded: Plan | None, cancel: Cancel) -> ExpectedSpeed | None:
-        self._timing = cancel
+    def expected_speed(self, plan: Plan, cancel: Cancel) -> ExpectedSpeed | None:
+        self._timing, loaded = cancel, self._loaded()
         with self._timing_lock:
-            return expectation(plan, cancel, beside=loaded)
+            return expected_speed(plan, cancel, beside=loaded.plan if loaded else None)
 
     def describe(self, path: Path) -> ModelInfo:
         version = _version(path)
@@ -92,9 +99,10 @@ class Planner:
             self._models[version] = self._ask(protocol.Describe(version[0]))
         return self._models[version]
 
-    def is_current(self, plan: Plan, path: Path, settings: LoadSettings) -> bool:
+    def is_current(self, plan: Plan, spec: ModelSpec) -> bool:
         """Whether a loaded plan is for these settings, and for the file as it is now."""
-        if plan.asked != settings:
+        path = spec.path
+        if plan.asked != spec.settings:
             return False
         # A loaded model no longer needs its file, which may have moved or been unplugged.
         is_gone = not os.access(path, os.F_OK)
@@ -115,17 +123,24 @@ class Planner:
 
     def plan(
         self,
-        path: Path,
-        settings: LoadSettings,
-        other_machine: Machine | None,
-        loaded: LoadedModel | None,
+        spec: ModelSpec,
+        other_machine: Machine | None = None,
         cancel: Cancel | None = None,
         is_for_load: bool = False,
         grammar: bool = False,
     ) -> Plan:
+        """For this machine, or for the one given. A refusal is a plan too."""
+        loaded, settings = self._loaded(), spec.settings
+        if (
+            not (other_machine or grammar)
+            and loaded
+            and loaded.ready
+            and self.is_current(loaded.plan, spec)
+        ):
+            return loaded.plan
         with self._lock:
-            model = self._turn_to(path)
-            machine = other_machine or self.machine(settings.remote, loaded, cancel, is_for_load)
+            model = self._turn_to(spec.path)
+            machine = other_machine or self.machine(settings.remote, cancel, is_for_load)
             held = {gpu.remote for gpu in loaded.remote_gpus} if loaded else set()
             absent = frozenset(
                 index
@@ -147,11 +162,11 @@ class Planner:
             return make_plan(fitter, notes)
 
     def plan_for_load(
-        self, path: Path, settings: LoadSettings, cancel: Cancel, grammar: bool = False
+        self, spec: ModelSpec, cancel: Cancel, grammar: bool = False
     ) -> tuple[Plan, Worker]:
         """The worker that made the plan is handed over to carry it out."""
         with self._lock:
-            plan = self.plan(path, settings, None, None, cancel, True, grammar).accepted()
+            plan = self.plan(spec, None, cancel, True, grammar).accepted()
             worker, self._worker = self._running(), None
             return plan, worker
 

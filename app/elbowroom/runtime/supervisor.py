@@ -24,8 +24,8 @@ from elbowroom.diagnostics.explanation import explain
 from elbowroom.diagnostics.report import EngineFailure, Report
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.ipc import launch
-from elbowroom.ipc.engine_build import EngineBuild, StartingDriver, bindings_version
-from elbowroom.ipc.protocol import Answer, Generate, Prefill, ReadGpus, Refusal, Stop, WorkerRequest
+from elbowroom.ipc.engine_build import EngineBuild, StartingDriver
+from elbowroom.ipc.protocol import Answer, Generate, Prefill, Refusal, Stop, WorkerRequest
 from elbowroom.paths import cache_folder
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Cancel
@@ -56,6 +56,7 @@ class Worker:
 
     def _start(self) -> None:
         self.stage = Stage(Step.STARTING)
+        self._id = 0  # of the latest request
         self._inbox = SimpleQueue[object]()
         self._lines = deque[str](maxlen=40)
         self._heard = time.monotonic()
@@ -146,6 +147,7 @@ class Worker:
         self, request: WorkerRequest[Any], on_event: Callable[[Any], None], cancel: Cancel
     ) -> Answer | Refusal:
         self._heard = time.monotonic()
+        self._id += 1
         self._send(request)
         stop_deadline_s, deadline = _STOP_DEADLINES.get(type(request), 0), None
         while True:
@@ -179,7 +181,7 @@ class Worker:
         # A worker that has ended is noticed by the reader.
         with suppress(OSError, ValueError):
             pipe = cast(IO[bytes], self._process.stdin)
-            pipe.write(pickle.dumps(message))
+            pipe.write(pickle.dumps((self._id, message)))
             pipe.flush()
 
     def _read_messages(self) -> None:
@@ -187,7 +189,7 @@ class Worker:
         # Whatever ends the reading must end the waiting too.
         with pipe, suppress(Exception):
             while True:
-                message = pickle.load(pipe)
+                request_id, message = pickle.load(pipe)
                 self._heard = time.monotonic()
                 if isinstance(message, Stage):
                     self.stage = message
@@ -197,7 +199,7 @@ class Worker:
                     self.stage = _STARTING_DRIVER
                 elif isinstance(message, EngineBuild):
                     self.build, self.stage = message, Stage(Step.STARTING)
-                else:
+                elif request_id == self._id:
                     self._inbox.put(message)
         self._inbox.put(_ENDED)
 
@@ -218,13 +220,6 @@ class Worker:
         with suppress(OSError):
             cast(IO[bytes], self._process.stdin).close()
         shutil.rmtree(self._scratch, ignore_errors=True)
-
-
-def read_build() -> EngineBuild:
-    with Worker() as worker:
-        worker.ask(ReadGpus())
-    version = f"{worker.build.version} (llama-cpp-python {bindings_version()})"
-    return replace(worker.build, version=version)
 
 
 def _spawn(scratch: Path) -> subprocess.Popen[bytes]:

@@ -3,7 +3,6 @@
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from elbowroom.devices.system import usable_cores
@@ -11,9 +10,10 @@ from elbowroom.errors import Unsupported
 from elbowroom.ipc.protocol import Throughput
 from elbowroom.planning.plan import DoesNotFit, Plan
 from elbowroom.progress import Cancel, OnProgress, Progress
-from elbowroom.runtime.model_pool import Runner, check_can_chat
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.model_pool import check_can_chat
 from elbowroom.runtime.tuned_settings import write_tuned
-from elbowroom.settings import SETTINGS, LoadSettings
+from elbowroom.settings import SETTINGS, ModelSpec
 
 WORK_TOKENS = 2000  # read, and then as many written
 _CLEAR_GAIN = 0.97  # a smaller difference is noise
@@ -50,20 +50,21 @@ class Tuning:
         return f"Tuned: {saving:.0%} less waiting, with {in_words(self.best.values)}."
 
 
-def tune(
-    runner: Runner, model: Path, settings: LoadSettings, on_progress: OnProgress, cancel: Cancel
-) -> Tuning:
+def tune(runtime: Runtime, spec: ModelSpec, on_progress: OnProgress, cancel: Cancel) -> Tuning:
     """Settings that the user has set are left alone. The model ends up unloaded."""
-    check_can_chat(runner.describe(model))
-    runner.unload()
-    plan = runner.plan(model, settings).accepted()
-    choices = {n: v for n, v in _choices(plan).items() if getattr(settings, n) is None}
+    check_can_chat(runtime.planner.describe(spec.path))
+    runtime.pool.unload()
+    plan = runtime.planner.plan(spec).accepted()
+    choices = {n: v for n, v in _choices(plan).items() if getattr(spec.settings, n) is None}
     changes = [{name: value} for name, values in choices.items() for value in values]
     # With the placement held, a setting that would cost GPU layers does not fit, and is skipped.
     held = replace(plan.settings, context=min(plan.config.context, 2 * WORK_TOKENS))
 
     def timed(values: dict[str, Any]) -> TuningTrial:
-        return TuningTrial(values, runner.throughput(model, replace(held, **values), cancel))
+        with runtime.scheduler.holding(
+            replace(spec, settings=replace(held, **values)), cancel
+        ) as model:
+            return TuningTrial(values, model.throughput(cancel))
 
     try:
         on_progress(Progress("Tuning", 0, len(changes) + 1))
@@ -76,7 +77,7 @@ def tune(
                 if trial.beats(best) and trial.beats(timed(best.values)):
                     best = trial
     finally:
-        runner.unload()
+        runtime.pool.unload()
     write_tuned(plan.model.path, plan.machine, best.values)
     return Tuning(tuple(trials), best)
 

@@ -9,7 +9,7 @@ from threading import Thread
 from typing import Self
 
 from elbowroom.errors import UserError
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime.scheduler import Scheduler
 from elbowroom.server.activity import OnActivity
 from elbowroom.server.model_registry import ModelRegistry
 from elbowroom.server.options import ServerOptions
@@ -39,12 +39,12 @@ class Server:
         importing.start()
         self._open.callback(importing.join)
 
-    def start(self, runner: Runner, registry: ModelRegistry, on_activity: OnActivity) -> None:
+    def start(self, scheduler: Scheduler, registry: ModelRegistry, on_activity: OnActivity) -> None:
         """`on_activity` is called from another thread."""
         from elbowroom.server.http_thread import HttpThread
 
         registry.models()  # so that the first request need not search the disk
-        queue = RequestQueue(runner, self._options.idle_minutes * 60, on_activity)
+        queue = RequestQueue(scheduler, self._options.idle_minutes * 60, on_activity)
         try:
             self._open.callback(HttpThread(self._socket, self._options, registry, queue).close)
         finally:

@@ -47,7 +47,7 @@ class ModelRegistry:
             name = same.name if same else model_stem(first.name)
             if any(name_key(other.name) == name_key(name) for other in others):
                 name += "@served"
-            # Under the front end's own path, so that the runner takes it for the same model.
+            # Under the front end's own path, so that the runtime takes it for the same model.
             models = [ServedModel(name, first, _modified(first)), *others]
         self._known = first, models
         return models

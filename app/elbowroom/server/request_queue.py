@@ -1,4 +1,4 @@
-"""Requests wait here in order, and one thread takes them to the runner."""
+"""Requests wait here in order, and one thread takes them to the scheduler."""
 
 import logging
 from collections import deque
@@ -11,11 +11,12 @@ from elbowroom.chat.request import GenerationRequest
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.planning.plan import DoesNotFit
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Event, Runner
+from elbowroom.runtime.model_pool import Event
+from elbowroom.runtime.scheduler import Priority, Scheduler
 from elbowroom.server.activity import Began, Ended, OnActivity, Unloaded
 from elbowroom.server.errors import ApiError, api_error
 from elbowroom.server.model_registry import ServedModel
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 
 MOST_WAITING = 16
 _SHORTEST_IDLE_S = 0.1
@@ -36,15 +37,15 @@ class Job:
 
 
 class RequestQueue:
-    def __init__(self, runner: Runner, idle_s: float, on_activity: OnActivity) -> None:
+    def __init__(self, scheduler: Scheduler, idle_s: float, on_activity: OnActivity) -> None:
         """An `idle_s` of 0 never unloads."""
-        self._runner, self._on_activity = runner, on_activity
+        self._scheduler, self._on_activity = scheduler, on_activity
         self._idle_s = max(idle_s, _SHORTEST_IDLE_S) if idle_s else None
         self._changed = Condition()
         self._waiting: deque[Job] = deque()
         self._running: Job | None = None
         self._closed = self._is_preparing = False
-        self._thread = Thread(target=self._work, name="server desk", daemon=True)
+        self._thread = Thread(target=self._work, name="request queue", daemon=True)
         self._thread.start()
 
     def check_room(self, arriving: int = 0) -> None:
@@ -91,12 +92,12 @@ class RequestQueue:
                 self._running = self._waiting.popleft() if self._waiting else None
             if self._running:
                 self._carry_out(self._running)
-            elif not self._closed and self._runner.unload_served():
+            elif not self._closed and self._scheduler.unload_served():
                 self._on_activity(Unloaded())
-        self._runner.unload_served()  # nothing else would
+        self._scheduler.unload_served()  # nothing else would
 
     def _carry_out(self, job: Job) -> None:
-        def on_turn() -> None:
+        def on_start() -> None:
             self._set_preparing(job, True)
             self._on_activity(Began(job.model.name))
 
@@ -106,14 +107,15 @@ class RequestQueue:
             if isinstance(event, Prompted | Generated):
                 job.deliver(event)
             if isinstance(event, Generated):
-                event = replace(event, text="", reasoning="")
+                event = replace(event, deltas=())
             self._on_activity(event)
 
         outcome: Done | ApiError
+        spec = ModelSpec(job.model.path, job.settings)
         try:
-            outcome = self._runner.serve(
-                job.model.path, job.settings, job.request, on_event, job.cancel, on_turn
-            )
+            outcome = self._scheduler.submit(
+                spec, job.request, job.cancel, Priority.SERVER, on_start
+            ).stream(on_event)
             ended = Ended(job.model.name, outcome)
         except Exception as error:
             outcome = api_error(error)

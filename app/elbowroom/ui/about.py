@@ -12,7 +12,7 @@ from elbowroom.errors import UserError
 from elbowroom.ipc.engine_build import EngineBuild
 from elbowroom.logs import log_path
 from elbowroom.paths import resources_folder
-from elbowroom.runtime.supervisor import read_build
+from elbowroom.runtime.worker_jobs import read_build
 from elbowroom.ui.background import Background, shut_down
 from elbowroom.ui.session_log import surroundings
 from elbowroom.ui.style.theme import colours

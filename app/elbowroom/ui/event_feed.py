@@ -6,6 +6,7 @@ from collections.abc import Callable
 from PySide6.QtCore import QObject, QTimer
 
 from elbowroom.chat.events import Generated, Prompted
+from elbowroom.chat.messages import joined
 from elbowroom.runtime.model_pool import Event
 from elbowroom.ui.background import Background
 
@@ -31,7 +32,7 @@ class EventFeed(QObject):
         self._clock.stop()
 
     def put(self, event: Event) -> None:
-        """Called on the runner's thread."""
+        """Called on the reply's thread."""
         self._events.append(event)
         if isinstance(event, Generated) and self._awaits_text:  # The first word waits for no clock.
             self._background.post(self.flush)
@@ -50,8 +51,7 @@ class EventFeed(QObject):
 def _joined(earlier: Event, later: Event) -> Event:
     if isinstance(earlier, Generated) and isinstance(later, Generated):
         return Generated(
-            earlier.text + later.text,
-            earlier.reasoning + later.reasoning,
+            joined(earlier.deltas + later.deltas),
             earlier.latencies + later.latencies,
             later.tokens_in_context,
             earlier.together + later.together,

@@ -1,11 +1,11 @@
-"""The chosen model, its settings and its plan, and the runner kept off the UI thread."""
+"""The chosen model, its settings and its plan, and the runtime kept off the UI thread."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Signal
 
@@ -17,14 +17,16 @@ from elbowroom.models.gguf.file_names import first_shard
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.plan import DoesNotFit, Plan
 from elbowroom.progress import Cancel, Progress
-from elbowroom.runtime.model_pool import Event, Runner
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.model_pool import Event
 from elbowroom.runtime.tuning import tune
-from elbowroom.settings import DEFAULTS, ChatSettings, LoadSettings
+from elbowroom.settings import DEFAULTS, ChatSettings, LoadSettings, ModelSpec
 from elbowroom.ui.background import Background, shut_down
 from elbowroom.ui.event_feed import EventFeed
 from elbowroom.validation import validated
 
-ModelSpec = tuple[Path, LoadSettings]
+if TYPE_CHECKING:
+    from elbowroom.hardware_check.results import CheckResult
 
 
 class State(Enum):
@@ -63,7 +65,13 @@ class Session(QObject):
         self._planning = Background(self, "latest")
         self._planning_turn = Lock()
         self._engine = Background(self, "serial")
-        self.runner = Runner(self._engine.relay(self._lost))
+        self.runtime = runtime = Runtime(self._engine.relay(self._lost))
+        self.sample = runtime.pool.sample
+        # These block, and are for background threads.
+        self.machine, self.plan_for = runtime.planner.machine, runtime.planner.plan
+        self.count_tokens = runtime.planner.count_tokens
+        self.count_prompt, self.prefill = runtime.planner.count_prompt, runtime.scheduler.prefill
+        self.expected_speed, self.unload_now = runtime.scheduler.expected_speed, runtime.pool.unload
         self.model: Path | None = None
         self.info: ModelInfo | None = None
         self.values: dict[str, Any] = dict(DEFAULTS)
@@ -87,7 +95,7 @@ class Session(QObject):
     @property
     def loaded(self) -> Plan | None:
         """What is in memory, which may be an earlier model or earlier settings."""
-        return self.runner.loaded
+        return self.runtime.pool.loaded
 
     @property
     def busy(self) -> bool:
@@ -95,7 +103,7 @@ class Session(QObject):
 
     def prepare(self) -> None:
         """Start the planning process before it is needed."""
-        self._engine.start(lambda _: self.runner.prepare())
+        self._engine.start(lambda _: self.runtime.planner.prepare())
 
     def choose_model(self, path: Path | None) -> None:
         """Any shard stands for its whole model. None chooses no model."""
@@ -124,32 +132,43 @@ class Session(QObject):
         self._update_state()
 
     def load(self) -> None:
-        self._run(False, lambda spec, cancel: self.runner.load(*spec, self._events.put, cancel))
+        self._run(
+            False, lambda spec, cancel: self.runtime.scheduler.load(spec, self._events.put, cancel)
+        )
 
     def ask(self, request: GenerationRequest) -> None:
         """Loads if needed, and ends in exactly one of `done` and `failed`, never at once."""
         self._run(
             True,
-            lambda spec, cancel: self.runner.reply(*spec, request, self._events.put, cancel),
+            lambda spec, cancel: self.runtime.scheduler.submit(spec, request, cancel).stream(
+                self._events.put
+            ),
         )
 
     def tune(self) -> None:
         """Shown as a load. It ends in a notice, with the model unloaded."""
 
         def work(spec: ModelSpec, cancel: Cancel) -> None:
-            summary = tune(self.runner, *spec, self._events.put, cancel).summary
+            summary = tune(self.runtime, spec, self._events.put, cancel).summary
             self._engine.post(lambda: self.notice.emit(summary))
 
         if not self.busy:
             self._loaded_for = None
             self._run(False, work)
 
+    def check_hardware(self, *arguments: Any) -> "CheckResult":
+        from elbowroom.hardware_check.run import check_hardware  # seldom needed
+
+        return check_hardware(self.runtime, *arguments)
+
     def stop(self) -> None:
         self._engine.cancel()
 
     def unload(self) -> None:
         self.stop()
-        self._engine.start(lambda _: self.runner.unload(), lambda _: self.replan(), self._lost)
+        self._engine.start(
+            lambda _: self.runtime.pool.unload(), lambda _: self.replan(), self._lost
+        )
 
     def set_serving(self, serving: bool) -> None:
         self.serving = serving
@@ -158,7 +177,7 @@ class Session(QObject):
     def follow_server(self, loading: Plan | None = None) -> None:
         """The server has begun that load, or else has changed what is in memory."""
         if loading:
-            self._loaded_for = loading.model.path, loading.asked
+            self._loaded_for = ModelSpec(loading.model.path, loading.asked)
             self.load_began.emit(loading)
         else:
             self._plan()
@@ -169,11 +188,11 @@ class Session(QObject):
         self._events.stop()
         self._planning.close()
         self._engine.close()
-        self.runner.close()
+        self.runtime.close()
         shut_down(self)
 
     def _spec(self) -> ModelSpec | None:
-        return (self.model, self.load_settings) if self.model else None
+        return ModelSpec(self.model, self.load_settings) if self.model else None
 
     def _plan(self) -> None:
         if not (spec := self._spec()):
@@ -183,8 +202,8 @@ class Session(QObject):
         def work(cancel: Cancel) -> Plan:
             with self._planning_turn:
                 cancel.check()
-                described(spec[0], self.runner.describe(spec[0]))
-                return self.runner.plan(*spec)
+                described(spec.path, self.runtime.planner.describe(spec.path))
+                return self.runtime.planner.plan(spec)
 
         self._planning.start(work, self._planned, self._not_planned)
 
@@ -240,7 +259,7 @@ class Session(QObject):
         self.load_began.emit(plan)
         if self._loaded_for == self._spec():
             self._planning.cancel()
-            self._described(self._loaded_for[0], plan.model)
+            self._described(self._loaded_for.path, plan.model)
             self._planned(plan)
         self._update_state()
 

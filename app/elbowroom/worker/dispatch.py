@@ -75,7 +75,7 @@ class Dispatcher:
                 self._send(Stage(Step.CHECKING, _TIMING_PATIENCE_S))
                 return time_device(command)
             case protocol.Generate(request) if self._generator:
-                done = self._generator.reply(request, cancel)
+                done = self._generator.generate(request, cancel)
                 self._unsaved_chat = request.chat
                 return done
             case protocol.Prefill(request) if self._generator:

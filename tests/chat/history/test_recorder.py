@@ -6,7 +6,7 @@ import pytest
 from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.events import Done, Prompted
 from elbowroom.chat.history import History, Recorder
-from elbowroom.chat.request import Turn
+from elbowroom.chat.messages import Message
 from elbowroom.errors import PromptTooLong, UserError
 from elbowroom.settings import ChatSettings
 from tests.support.chats import SETTINGS, answer, exchange, piece, texts
@@ -14,9 +14,9 @@ from tests.support.chats import SETTINGS, answer, exchange, piece, texts
 
 def test_the_model_is_asked_the_whole_branch_with_its_files(history):
     exchange(history, "a", "One", "Uno", reasoning="Hm", files=[Attachment("n.txt", "note")])
-    turns = Recorder.send(history, "a", "Two", "m", SETTINGS).request.turns
+    turns = Recorder.send(history, "a", "Two", "m", SETTINGS).request.messages
     assert "note" in turns[0].text and turns[0].text.endswith("One")
-    assert turns[1:] == (Turn("assistant", "Uno", "Hm"), Turn("user", "Two"))
+    assert turns[1:] == (Message.of("assistant", "Uno", "Hm"), Message.of("user", "Two"))
 
 
 def test_a_chat_keeps_its_system_prompt_unless_told(history):
@@ -35,7 +35,7 @@ def test_editing_regenerating_and_continuing_overwrite_nothing(history):
     answer(Recorder.regenerate(history, first.reply, "m", SETTINGS), "B")
     assert texts(history, "a") == ["Q", "B"]
     resumed = answer(Recorder.resume(history, first.reply, "m", SETTINGS), " and more")
-    assert resumed.request.turns[-1] == Turn("assistant", "A")
+    assert resumed.request.messages[-1] == Message.of("assistant", "A")
     assert texts(history, "a") == ["Q", "A and more"]
     history.edit_reply(first.reply, "Mine")
     assert texts(history, "a") == ["Q", "Mine"]
@@ -78,7 +78,7 @@ def test_an_unanswered_message_is_a_turn_of_its_own_and_the_mark_lands_on_a_mess
     exchange(history, "a", "One", "", finish="cancelled")
     exchange(history, "a", "Two", "Dos")
     last = exchange(history, "a", "Three", "Tres", left_out=3)
-    assert [turn.text for turn in last.request.turns] == ["One", "Two", "Dos", "Three"]
+    assert [turn.text for turn in last.request.messages] == ["One", "Two", "Dos", "Three"]
     assert last.reply.details.first_seen == last.asked.id
 
 

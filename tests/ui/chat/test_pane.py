@@ -42,7 +42,7 @@ def test_enter_sends_except_with_shift_or_while_composing(pane):
     commit.setCommitString("日本")
     QApplication.sendEvent(box, commit)
     press(Qt.Key.Key_Return)
-    assert (pane.session.questions[0].turns[0].text, box.text) == ("a\n日本", "")
+    assert (pane.session.questions[0].messages[0].text, box.text) == ("a\n日本", "")
 
 
 def test_a_refused_message_returns_to_its_own_box_with_what_was_typed_since(pane, history):

@@ -24,7 +24,7 @@ def test_they_are_sent_in_order_and_leave_the_box_alone(qtbot, pane, history):
         await_question(qtbot, pane, number)
         reply(pane, text)
     assert texts(history, "One") == ["One", "A", "Two", "B", "Three", "C"]
-    assert [turn.text for turn in pane.session.questions[1].turns] == ["One", "A", "Two"]
+    assert [turn.text for turn in pane.session.questions[1].messages] == ["One", "A", "Two"]
     assert (composer.box.text, composer.queue.isVisible()) == ("Half typed", False)
 
 

@@ -10,7 +10,7 @@ TOKENS = st.integers(0, 300_000)
 
 
 @pytest.mark.parametrize(
-    ("chat", "draft", "is_cut", "trained", "need"),
+    ("chat", "unsent", "is_cut", "trained", "need"),
     [
         (100, 100, False, 8192, None),
         (1500, 36, False, 8192, None),

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from elbowroom.progress import Progress
+from elbowroom.progress import Cancel, Progress
 from elbowroom.ui.widgets import progress
 from tests.support.window import send, wait_for
 
@@ -19,8 +19,11 @@ def test_a_long_wait_is_explained_where_the_reply_will_be(qtbot, start, endless_
     window = start(endless_model)
     session, transcript = window.session, window.workspace.pane.transcript
     session.set_values({"max_tokens": 2})
-    # The reply cannot begin while the runner's turn is held.
-    with qtbot.waitSignal(session.done, timeout=60_000), session.runner._precedence._lock:
+    # The reply cannot begin while the runtime's turn is held.
+    with (
+        qtbot.waitSignal(session.done, timeout=60_000),
+        session.runtime.scheduler.exclusive(Cancel()),
+    ):
         send(window, "Hello")
         session.progress.emit(Progress("Reading the prompt", 1, 4, "tokens"))
         assert "Reading" not in transcript.toPlainText()

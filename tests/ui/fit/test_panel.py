@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton
 
 from elbowroom.devices.machine_files import built_in_machines
-from elbowroom.runtime.device_speeds import kept_expectation
+from elbowroom.runtime.device_speeds import cached_expected_speed
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
 from elbowroom.ui.fit.bars import PoolBar
@@ -29,7 +29,7 @@ def test_a_refusal_and_its_one_click_change(qtbot, start, chat_model):
     window.toggle_inspector()
     with qtbot.waitSignal(session.failed, timeout=60_000):
         send(window, "Hello")
-    assert session.state is State.REFUSED and session.runner.sample() is None
+    assert session.state is State.REFUSED and session.runtime.pool.sample() is None
     assert panel.isVisible() and panel.verdict.text().startswith("Does not fit")
     assert window.workspace.pane.composer.box.toPlainText() == "Hello"
 
@@ -147,7 +147,7 @@ def test_the_expected_speed_arrives_and_is_the_latency_graphs_floor(qtbot, start
     wait_for(qtbot, lambda: session.plan)
     assert panel.speed.isVisible() and panel.speed.text() == "not timed yet"
     wait_for(qtbot, lambda: monitor.latency_graph and monitor.latency_graph.floor.points)
-    expected = kept_expectation(session.plan)
+    expected = cached_expected_speed(session.plan)
     assert panel.speed.text().startswith(f"about {expected.rate} tok/s")
     assert {y for _, y in monitor.latency_graph.floor.points} == {1000 * expected.token_s}
     assert monitor.latency_graph.floor_caption.text().startswith("expected ")

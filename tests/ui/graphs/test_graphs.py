@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QToolTip
 from elbowroom.buffers import Buffer, BufferKind
 from elbowroom.devices.pressure import MemorySample
 from elbowroom.planning.plan import MemoryPool
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import ModelSpec
 from elbowroom.sizes import GIB, MIB, format_size
 from elbowroom.ui.graphs.latency import LatencyGraph
 from elbowroom.ui.graphs.memory import MemoryGraph
@@ -97,7 +97,7 @@ def test_a_long_reply_keeps_its_spike_and_answers_the_pointer(qtbot):
 def test_memory_pressure_is_said(qtbot, session, monkeypatch):
     qtbot.addWidget(monitor := Monitor(session))
     monitor.show()
-    monkeypatch.setattr(session.runner, "sample", lambda: sample(1, 1, "The system is swapping."))
+    monkeypatch.setattr(session, "sample", lambda: sample(1, 1, "The system is swapping."))
     session.state_changed.emit()
     assert monitor.warning.isVisible() and monitor.warning.text() == "The system is swapping."
     assert monitor.cache_text.text() == "256 of 1,024 tokens"
@@ -123,7 +123,7 @@ def test_the_limit_is_always_drawn_and_named(qtbot, limit):
 def test_the_memory_graph_goes_on_while_the_model_is_idle(qtbot, session, tiny_model, monkeypatch):
     qtbot.addWidget(monitor := Monitor(session))
     monitor.show()
-    session.load_began.emit(session.runner.plan(tiny_model, LoadSettings()))
+    session.load_began.emit(session.runtime.planner.plan(ModelSpec(tiny_model)))
     monitor.import_plotting()
     qtbot.waitUntil(
         lambda: bool(monitor.memory_graphs and monitor.memory_graphs[0].isVisible()), timeout=30_000
@@ -131,7 +131,7 @@ def test_the_memory_graph_goes_on_while_the_model_is_idle(qtbot, session, tiny_m
     weights, drawn = monitor.memory_graphs[0].areas[BufferKind.WEIGHTS], set()
     for tick in range(4 * SPAN_S):
         steady = sample(1000 + tick / 2, 10)
-        monkeypatch.setattr(session.runner, "sample", lambda steady=steady: steady)
+        monkeypatch.setattr(session, "sample", lambda steady=steady: steady)
         session.state_changed.emit()
         seconds, size = weights.points[-1]
         assert size == 100 * MIB and tick / 2 - seconds < 2

@@ -79,7 +79,7 @@ def test_fits_follow_the_memory_limit(qtbot, shown, session, chat_model):
 
 def test_the_second_runner_ends_when_idle(qtbot, shown, session, tiny_model, monkeypatch):
     monkeypatch.setattr(background_planner, "_IDLE_MS", 100)
-    session.runner.machine()
+    session.runtime.planner.machine()
     before = psutil.Process().children()
     put(models_folder() / "m.gguf", tiny_model)
     page = shown(LibraryPage)

@@ -24,7 +24,7 @@ class Recorder:
     """Start with `send`, `resend`, `regenerate` or `resume`, then ask the model `request`:
 
         with Recorder.send(history, "notes", text, model_name, settings) as recorder:
-            recorder.finish(runner.reply(model, load, recorder.question, recorder.feed, cancel))
+            recorder.finish(runtime.reply(model, load, recorder.question, recorder.feed, cancel))
 
     An exception in the block calls `fail`. If the reply ends before the model has accepted the
     prompt, all that the recorder added is taken out again, and `withdrawn` is true.
@@ -152,14 +152,14 @@ class Recorder:
         return self._with(self._pieces)
 
     def feed(self, event: object) -> None:
-        """Takes any of the runner's events, and never waits for the disk.
+        """Takes any of the runtime's events, and never waits for the disk.
 
         Raises once saving has failed: the reply should then stop, as no more could be kept.
         """
         if isinstance(event, Generated):
             self._pieces.append(event)
         elif isinstance(event, Prompted):
-            left_out = min(event.turns_left_out, len(self._turn_starts) - 1)
+            left_out = min(event.messages_left_out, len(self._turn_starts) - 1)
             self._details = replace(
                 self._details,
                 prompt_tokens=event.tokens,

@@ -5,7 +5,7 @@ from typing import Literal
 
 from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.events import Finish
-from elbowroom.chat.request import Role
+from elbowroom.chat.messages import Role
 
 # "interrupted" means that the program was killed, or could not save, in mid-reply.
 Ending = Finish | Literal["writing", "failed", "interrupted", "edited"]

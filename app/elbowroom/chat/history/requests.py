@@ -5,7 +5,8 @@ from dataclasses import replace
 from elbowroom.chat.attachments import with_attachments
 from elbowroom.chat.history.records import StoredMessage
 from elbowroom.chat.history.store import History
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.messages import Message
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.settings import ChatSettings
 
 
@@ -25,19 +26,19 @@ def upcoming(
     )
 
 
-def turns_of(thread: list[StoredMessage]) -> tuple[tuple[Turn, ...], list[int]]:
+def turns_of(thread: list[StoredMessage]) -> tuple[tuple[Message, ...], list[int]]:
     """What the model reads, and the message that each turn is.
 
     An empty reply is left out. The messages on either side of it stay two turns, so that a full
     context can drop the first.
     """
-    turns: list[Turn] = []
+    turns: list[Message] = []
     starts: list[int] = []
     for message in thread:
         if message.role == "user":
-            turns.append(Turn("user", with_attachments(message.text, message.attachments)))
+            turns.append(Message.of("user", with_attachments(message.text, message.attachments)))
         elif message.text or (message.reasoning and message is thread[-1]):
-            turns.append(Turn("assistant", message.text, message.reasoning))
+            turns.append(Message.of("assistant", message.text, message.reasoning))
         else:
             continue
         starts.append(message.id)

@@ -1,4 +1,4 @@
-"""From a request's body to the question that the runner takes."""
+"""From a request's body to the question that the runtime takes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,7 +6,8 @@ from itertools import takewhile
 from typing import Any
 
 from elbowroom.chat.json_schema import ANY_OBJECT, enforceable
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.messages import Message
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import BadValue
 from elbowroom.server.errors import ApiError, not_offered
 from elbowroom.server.openai.bodies import (
@@ -85,7 +86,7 @@ def _raw(body: CompletionBody, request: GenerationRequest) -> GenerationRequest:
     if others:
         raise not_offered("several prompts in one request", "prompt")
     settings = replace(request.settings, system="")
-    return replace(request, turns=(Turn("user", prompt),), settings=settings, is_raw=True)
+    return replace(request, messages=(Message.of("user", prompt),), settings=settings, is_raw=True)
 
 
 def _chat(body: ChatBody, request: GenerationRequest) -> GenerationRequest:
@@ -103,10 +104,10 @@ def _chat(body: ChatBody, request: GenerationRequest) -> GenerationRequest:
     thinks = effort != "none" if effort else body.chat_template_kwargs.enable_thinking
     if thinks is not None:
         settings = replace(settings, reasoning=thinks)
-    return replace(request, turns=tuple(turns[len(opening) :]), settings=settings, effort=effort)
+    return replace(request, messages=tuple(turns[len(opening) :]), settings=settings, effort=effort)
 
 
-def _turn(message: BodyMessage, param: str) -> Turn:
+def _turn(message: BodyMessage, param: str) -> Message:
     if message.role in ("tool", "function") or message.tool_calls or message.function_call:
         raise not_offered("tools", param)
     if message.audio or message.images:
@@ -123,10 +124,12 @@ def _turn(message: BodyMessage, param: str) -> Turn:
         texts.append(part.text)
     text = "\n".join(texts)
     if message.role == "assistant":
-        return Turn("assistant", text or message.refusal or "", message.reasoning_content or "")
+        return Message.of(
+            "assistant", text or message.refusal or "", message.reasoning_content or ""
+        )
     if message.role == "user":
-        return Turn("user", f"{message.name}: {text}" if message.name else text)
-    return Turn("system", text)
+        return Message.of("user", f"{message.name}: {text}" if message.name else text)
+    return Message.of("system", text)
 
 
 def _wrong(message: str, param: str) -> ApiError:

@@ -9,7 +9,6 @@ from elbowroom.errors import UserError
 from elbowroom.hardware_check import summary
 from elbowroom.hardware_check.export import save_report
 from elbowroom.hardware_check.results import CheckResult, DeviceStatus
-from elbowroom.hardware_check.run import check_hardware
 from elbowroom.progress import Progress
 from elbowroom.ui.background import Background
 from elbowroom.ui.check.findings import ICONS, Findings
@@ -80,9 +79,7 @@ class CheckDialog(QDialog):
         on_update = self._work.relay(self._update)
         session.stop()
         self._work.start(
-            lambda cancel: check_hardware(
-                session.runner, model, settings, iterations, on_update, cancel
-            ),
+            lambda cancel: session.check_hardware(model, settings, iterations, on_update, cancel),
             self._ended,
             self._failed,
             lambda: self._ended(CheckResult(cancelled=True)),

@@ -48,5 +48,5 @@ class Forecast(QObject):
                 self._retry.start()
                 self.timed.emit()
 
-            timing = partial(session.runner.expectation, plan)
+            timing = partial(session.expected_speed, plan)
             self._background.start(timing, finished, finished, cancelled=self._calm.start)

@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QSizePolicy, QWidget
 
 from elbowroom.planning.plan import Change, DoesNotFit, Plan
-from elbowroom.runtime.device_speeds import kept_expectation, stated_expectation
+from elbowroom.runtime.device_speeds import cached_expected_speed, stated_expected_speed
 from elbowroom.ui.fit.bars import Legend, PoolBar
 from elbowroom.ui.fit.forecast import Forecast
 from elbowroom.ui.fit.machine_picker import MachinePicker
@@ -132,7 +132,7 @@ class FitPanel(QWidget):
             return
         if not plan.is_usable:
             text, reason = "\N{EN DASH}", f"{plan.verdict}."
-        elif speed := kept_expectation(plan) if is_here else stated_expectation(plan):
+        elif speed := cached_expected_speed(plan) if is_here else stated_expected_speed(plan):
             text = f"about {speed.rate} tok/s" + (", timed while busy" if speed.disturbed else "")
             reason = f"In a short chat. {speed.basis}"
         elif not is_here:

@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, Signal
 from elbowroom.devices.machine import Machine
 from elbowroom.errors import UserError
 from elbowroom.planning.plan import Plan
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session
 from elbowroom.validation import validated
@@ -84,7 +84,7 @@ class WhatIf(QObject):
             self._background.cancel()
             if model and machine:
                 self._background.start(
-                    lambda _: session.runner.plan(model, settings, machine),
+                    lambda _: session.plan_for(ModelSpec(model, settings), machine),
                     self._planned,
                     self._planned,
                 )

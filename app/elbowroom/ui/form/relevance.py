@@ -3,7 +3,7 @@
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.tier_placement import has_choice
-from elbowroom.settings import SETTINGS, LoadSettings
+from elbowroom.settings import SETTINGS, LoadSettings, sampler_defaults
 
 
 def applies(name: str, info: ModelInfo | None, plan: Plan | None) -> bool:
@@ -25,7 +25,7 @@ def resolved(name: str, info: ModelInfo | None, plan: Plan | None) -> object:
     if name in LoadSettings.declared():
         return getattr(plan.settings, name) if plan and getattr(plan.asked, name) is None else None
     setting = SETTINGS[name]
-    value = dict(info.sampling if info else ()).get(name, setting.usual)
+    value = sampler_defaults(info.sampling if info else ())[name]
     if value is None:
         return None
     # Model files hold 32-bit floats, in which 0.7 reads 0.699999988.

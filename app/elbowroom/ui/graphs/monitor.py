@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QSizePolicy, QWidget
 from elbowroom.chat.events import Generated
 from elbowroom.devices.pressure import MemorySample
 from elbowroom.planning.plan import MemoryPool, Plan
-from elbowroom.runtime.device_speeds import kept_expectation
+from elbowroom.runtime.device_speeds import cached_expected_speed
 from elbowroom.sizes import MIB
 from elbowroom.ui.background import Background
 from elbowroom.ui.graphs.records import LatencyRecord, MemoryRecord
@@ -105,7 +105,7 @@ class Monitor(QWidget):
         self._find_floor()
 
     def _find_floor(self) -> None:
-        speed = kept_expectation(self._plan) if self._plan and self._plan.is_usable else None
+        speed = cached_expected_speed(self._plan) if self._plan and self._plan.is_usable else None
         self._floor_ms = 1000 * speed.token_s if speed else None
         self._latency_is_stale = True
 
@@ -121,7 +121,7 @@ class Monitor(QWidget):
     def _follow_plan(self) -> None:
         """The history of a model that has gone stays in view until something else is planned."""
         plan, old = self._session.plan, self._plan
-        is_unloaded = self._session.runner.sample() is None
+        is_unloaded = self._session.sample() is None
         has_no_model = not self._session.info and (self._session.failure or not self._session.model)
         if plan and is_unloaded:
             same = old and (plan.model, plan.asked) == (old.model, old.asked)
@@ -150,7 +150,7 @@ class Monitor(QWidget):
             self._tick()
 
     def _tick(self) -> None:
-        busy, sample = self._session.busy, self._session.runner.sample()
+        busy, sample = self._session.busy, self._session.sample()
         if sample is not self._sample:
             changed = self.memory.add(sample) if sample else True
             if sample and sample.time >= self._redraw_time:

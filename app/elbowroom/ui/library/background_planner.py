@@ -1,4 +1,4 @@
-"""A second runner, so that the library's dry runs never hold up the chosen model's."""
+"""A second planner, so that the library's dry runs never hold up the chosen model's."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -7,7 +7,7 @@ from PySide6.QtCore import QObject, QTimer
 
 from elbowroom.errors import UserError
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime.planner import Planner
 from elbowroom.ui.background import Background
 
 T = TypeVar("T")
@@ -15,34 +15,34 @@ T = TypeVar("T")
 _IDLE_MS = 3000
 
 
-class SpareRunner(Background):
+class BackgroundPlanner(Background):
     """Its process ends, and gives its memory back, soon after the last job."""
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self._runner: Runner | None = None
+        self._planner: Planner | None = None
         self._idle = QTimer(self, interval=_IDLE_MS)
         self._idle.timeout.connect(self._release_if_idle)
 
     def use(
         self,
-        work: Callable[[Runner, Cancel], T],
+        work: Callable[[Planner, Cancel], T],
         done: Callable[[T], object],
         failed: Callable[[UserError], object],
         cancelled: Callable[[], object] = lambda: None,
     ) -> Cancel:
-        runner = self._runner = self._runner or Runner()
+        planner = self._planner = self._planner or Planner()
         self._idle.start()
-        return self.start(lambda cancel: work(runner, cancel), done, failed, cancelled)
+        return self.start(lambda cancel: work(planner, cancel), done, failed, cancelled)
 
     def close(self) -> None:
         super().close()
         self._idle.stop()
-        if self._runner:
-            self._runner.close()
+        if self._planner:
+            self._planner.close()
 
     def _release_if_idle(self) -> None:
-        if not self.busy and (runner := self._runner):
+        if not self.busy and (planner := self._planner):
             self._idle.stop()
-            self._runner = None
-            self.start(lambda _: runner.close())
+            self._planner = None
+            self.start(lambda _: planner.close())

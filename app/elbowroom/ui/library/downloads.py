@@ -13,11 +13,12 @@ from elbowroom.models.gguf.file_names import model_stem
 from elbowroom.models.hub.catalogue import CatalogueEntry
 from elbowroom.models.hub.starter import STARTER, ensure_starter, starter_path
 from elbowroom.progress import Cancel, OnProgress, Progress
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime.planner import Planner
+from elbowroom.runtime.worker_jobs import import_safetensors
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import format_size
 from elbowroom.ui.background import Background
-from elbowroom.ui.library.background_planner import SpareRunner
+from elbowroom.ui.library.background_planner import BackgroundPlanner
 from elbowroom.ui.session import Session
 from elbowroom.ui.widgets.progress import Rate
 
@@ -63,7 +64,7 @@ class Downloads(QObject):
     changed = Signal()
     finished = Signal()
 
-    def __init__(self, session: Session, spare: SpareRunner) -> None:
+    def __init__(self, session: Session, spare: BackgroundPlanner) -> None:
         super().__init__(spare)
         self._session, self._spare = session, spare
         self._jobs = Background(self)
@@ -91,7 +92,7 @@ class Downloads(QObject):
 
     def get_starter(self) -> None:
         transfer = Transfer(str(starter_path()), STARTER.name, self.get_starter)
-        self._run(transfer, partial(ensure_starter, self._session.runner.import_safetensors))
+        self._run(transfer, partial(ensure_starter, import_safetensors))
 
     def get_offer(self, offer: "HubModel") -> None:
         def work(on_progress: OnProgress, cancel: Cancel) -> Path:
@@ -106,7 +107,7 @@ class Downloads(QObject):
         key = transfer_key(entry.repository, entry.file)
         transfer = Transfer(key, model_stem(entry.file), partial(self.get_entry, entry, settings))
         transfer.advance(Progress("Checking the fit", 0, 0))
-        machine = self._session.runner.machine
+        machine = self._session.machine
 
         def checked(offer: "HubModel") -> None:
             paused, transfer.cancel = transfer.cancel and transfer.cancel.is_set(), None
@@ -116,10 +117,10 @@ class Downloads(QObject):
                 del self.transfers[key]
                 self.get_offer(offer)
 
-        def work(runner: Runner, cancel: Cancel) -> "HubModel":
+        def work(planner: Planner, cancel: Cancel) -> "HubModel":
             from elbowroom.runtime.hub_preview import checked_entry
 
-            return checked_entry(entry, machine(), settings, runner.plan, cancel)
+            return checked_entry(entry, machine(), settings, planner, cancel)
 
         if self._begin(transfer):
             stopped = partial(self._stopped, transfer)

@@ -71,7 +71,7 @@ class HubBrowser(QWidget):
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
-        self._machine.start(lambda _: self._session.runner.machine(), self._recommend)
+        self._machine.start(lambda _: self._session.machine(), self._recommend)
 
     def _recommend(self, machine: Machine) -> None:
         self._best = best_entry(catalogue(), machine, self._library.fit_settings.memory_limit)

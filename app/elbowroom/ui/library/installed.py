@@ -134,7 +134,7 @@ class Installed(QWidget):
         def work() -> None:
             # Its room is not freed while it is mapped, and Windows would refuse.
             if loaded and loaded.model.path == model.path:
-                session.runner.unload()
+                session.unload_now()
             collection.delete(model.path)
 
         def deleted() -> None:

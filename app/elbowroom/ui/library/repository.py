@@ -16,7 +16,7 @@ from elbowroom.models.library.collection import LibraryModel
 from elbowroom.paths import models_folder
 from elbowroom.planning.recommend import Fit, best_offer, usual_offer
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Runner
+from elbowroom.runtime.planner import Planner
 from elbowroom.sizes import format_size
 from elbowroom.ui.library.downloads import transfer_key
 from elbowroom.ui.library.model_rows import tone_of
@@ -93,10 +93,10 @@ class RepositoryView(QWidget):
     def reload(self) -> None:
         reference, settings = self._reference, self._library.fit_settings
 
-        def work(_: Runner, cancel: Cancel) -> "tuple[RepositoryPreview, list[HubModel]]":
+        def work(_: Planner, cancel: Cancel) -> "tuple[RepositoryPreview, list[HubModel]]":
             from elbowroom.runtime.hub_preview import RepositoryPreview
 
-            preview = RepositoryPreview(reference, self._session.runner.machine(), settings, cancel)
+            preview = RepositoryPreview(reference, self._session.machine(), settings, cancel)
             return preview, matching(preview.offers, reference.wanted)
 
         self._clear("Listing its files…")
@@ -113,7 +113,7 @@ class RepositoryView(QWidget):
         self._clear("")
         self.left.emit()
 
-    def _start(self, work: Callable[[Runner, Cancel], T], done: Callable[[T], object]) -> None:
+    def _start(self, work: Callable[[Planner, Cancel], T], done: Callable[[T], object]) -> None:
         def finish(then: Callable[..., object], outcome: object) -> None:
             if job is self._job:
                 self._job = None
@@ -126,9 +126,9 @@ class RepositoryView(QWidget):
     def _listed(self, preview: "RepositoryPreview", wanted: list[HubModel]) -> None:
         usual = usual_offer(wanted)
 
-        def work(runner: Runner, cancel: Cancel) -> HubModel | None:
+        def work(planner: Planner, cancel: Cancel) -> HubModel | None:
             def fit_of(offer: HubModel) -> Fit:
-                fit = preview.fit(offer, runner.plan, cancel)
+                fit = preview.fit(offer, planner, cancel)
                 self._library.spare.post(self._update)
                 return fit
 
@@ -166,7 +166,7 @@ class RepositoryView(QWidget):
         fit = preview.fits.get(offer)
         if not fit and not self._job:
             self._start(
-                lambda runner, cancel: preview.fit(offer, runner.plan, cancel),
+                lambda planner, cancel: preview.fit(offer, planner, cancel),
                 lambda _: self._update(),
             )
         self.verdict.setText(fit.explanation if fit else "Checking the fit from its header…")

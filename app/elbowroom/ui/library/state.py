@@ -14,10 +14,10 @@ from elbowroom.models.library.collection import LibraryModel, ModelListing
 from elbowroom.models.library.header_cache import DetailsCache, ModelDetails
 from elbowroom.planning.recommend import Fit
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Runner
-from elbowroom.settings import LoadSettings
+from elbowroom.runtime.planner import Planner
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.ui.background import Background
-from elbowroom.ui.library.background_planner import SpareRunner
+from elbowroom.ui.library.background_planner import BackgroundPlanner
 from elbowroom.ui.library.downloads import Downloads
 from elbowroom.ui.library.titles import shown_title
 from elbowroom.ui.session import Session
@@ -35,7 +35,7 @@ class LibraryState(QObject):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._session = session
-        self.spare = SpareRunner(self)
+        self.spare = BackgroundPlanner(self)
         self.downloads = Downloads(session, self.spare)
         self.listing: ModelListing | None = None
         self.models: list[LibraryModel] = []
@@ -92,8 +92,10 @@ class LibraryState(QObject):
             )
         return self._fits.get(model)
 
-    def _plan(self, model: LibraryModel, settings: LoadSettings, runner: Runner, _: Cancel) -> Fit:
-        return Fit.of(runner.plan(model.path, settings, self._session.runner.machine()))
+    def _plan(
+        self, model: LibraryModel, settings: LoadSettings, planner: Planner, _: Cancel
+    ) -> Fit:
+        return Fit.of(planner.plan(ModelSpec(model.path, settings), self._session.machine()))
 
     def _fitted(self, fits: dict[LibraryModel, Fit], model: LibraryModel, fit: Fit) -> None:
         """`fits` may have been dropped meanwhile, and this one with it."""
@@ -120,13 +122,13 @@ class LibraryState(QObject):
         self._list()
 
     def _read(
-        self, cache: DetailsCache, models: list[LibraryModel], runner: Runner, cancel: Cancel
+        self, cache: DetailsCache, models: list[LibraryModel], planner: Planner, cancel: Cancel
     ) -> None:
         batch: dict[Path, ModelDetails] = {}
         due = 0.0
         with (
-            Runner() as other,
-            closing(cache.read(models, runner.describe, other.describe)) as read,
+            Planner() as other,
+            closing(cache.read(models, planner.describe, other.describe)) as read,
         ):
             for model, details in read:
                 cancel.check()

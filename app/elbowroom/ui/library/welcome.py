@@ -94,7 +94,7 @@ class Welcome(QScrollArea):
         self.found.show_items(models, self.found.current)
         self.found.setFixedHeight(self.found.row_height * min(len(models), _ROWS))
         if not (models or self._entry or self._background.busy):
-            self._background.start(lambda _: self._session.runner.machine(), self._recommend)
+            self._background.start(lambda _: self._session.machine(), self._recommend)
         self._show_choices()
         # Never a download button: a stray key should not start one.
         if models and self.hasFocus():

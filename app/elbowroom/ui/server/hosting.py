@@ -84,7 +84,7 @@ class Hosting(QObject):
             elif self._server and not is_on:
                 server, self._server = self._server, None
                 server.close()
-                self._background.post(self._follow_runner)
+                self._background.post(self._follow_pool)
 
     def _started(self) -> "Server":
         from elbowroom.server.lifecycle import Server
@@ -93,7 +93,7 @@ class Hosting(QObject):
         session, server = self._session, Server(self.options)
         try:
             registry = ModelRegistry(lambda: session.model, self._overrides)
-            server.start(session.runner, registry, self._background.relay(self._heard))
+            server.start(session.runtime.scheduler, registry, self._background.relay(self._heard))
         except BaseException:
             server.close()
             raise
@@ -123,25 +123,25 @@ class Hosting(QObject):
                 if self._is_loading or (
                     session.state is State.READY and session.loaded != session.plan
                 ):
-                    self._follow_runner()
+                    self._follow_pool()
                 session.served_prompt.emit()
             case Generated():
                 session.served_text.emit(activity)
             case Ended():
                 self._ended(activity)
             case Unloaded():
-                self._follow_runner()
+                self._follow_pool()
 
     def _ended(self, ended: Ended) -> None:
         self._session.set_serving(False)
         if self._is_loading or not self._session.loaded:
-            self._follow_runner()
+            self._follow_pool()
         if ended.fault:
             self._session.notice.emit(f"A request failed. {ended.summary}")
         self.latest = ended.summary
         self.changed.emit()
 
-    def _follow_runner(self) -> None:
+    def _follow_pool(self) -> None:
         self._is_loading = False
         self._session.follow_server()
 

@@ -36,18 +36,12 @@ class DeltaStream:
             self.flush(tokens_in_context)
 
     def flush(self, tokens_in_context: int) -> None:
-        answer, reasoning = self.reply.take()
-        if answer or reasoning or self._sent:  # the first words never wait
+        deltas = self.reply.take()
+        if deltas or self._sent:  # the first words never wait
             self._sent = self._last
-        if answer or reasoning or self._latencies:
+        if deltas or self._latencies:
             self._send(
-                Generated(
-                    answer,
-                    reasoning,
-                    tuple(self._latencies),
-                    tokens_in_context,
-                    tuple(self._together),
-                )
+                Generated(deltas, tuple(self._latencies), tokens_in_context, tuple(self._together))
             )
             self._latencies.clear()
             self._together.clear()

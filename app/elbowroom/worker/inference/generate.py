@@ -1,4 +1,4 @@
-"""Turn a question into a stream of text."""
+"""Message a question into a stream of text."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elbowroom.chat.events import Done, Finish, Prompted
+from elbowroom.chat.messages import Message
 from elbowroom.chat.prompt import Prompt, PromptBuilder
 from elbowroom.chat.reasoning import is_marker
 from elbowroom.chat.reply_text import ReplyText
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.diagnostics.evidence import Stage, Step
 from elbowroom.errors import BadValue, Cancelled
 from elbowroom.llamacpp.bindings import llama, text
@@ -64,11 +65,11 @@ class TokenGenerator:
         drafts = config.drafts and kv_cache.can_take_back
         self._costs = BatchCosts(info.path, config, kv_cache) if drafts else None
 
-    def reply(self, request: GenerationRequest, cancel: Cancel) -> Done:
+    def generate(self, request: GenerationRequest, cancel: Cancel) -> Done:
         started = time.perf_counter()
         prompt = self._prompt(request)
         self._constrain(request, prompt)
-        self._send(Prompted(len(prompt.tokens), prompt.turns_left_out, prompt.notes))
+        self._send(Prompted(len(prompt.tokens), prompt.messages_left_out, prompt.notes))
         ends = self._fixed_batch_ends(request, prompt.tokens)
         cached = self._reuse(request, prompt.tokens, ends)
         unread = len(prompt.tokens) - cached
@@ -91,11 +92,13 @@ class TokenGenerator:
 
     def prefill(self, request: GenerationRequest, cancel: Cancel) -> None:
         """Read what the prompt will start with, however the last message goes on."""
-        *earlier, draft = request.turns
+        *earlier, draft = request.messages
 
         def settled(start: str) -> list[int]:
-            endings = [(*earlier, Turn("user", start + end)) for end in "a0"]
-            one, other = (self._prompt(replace(request, turns=turns)).tokens for turns in endings)
+            endings = [(*earlier, Message.of("user", start + end)) for end in "a0"]
+            one, other = (
+                self._prompt(replace(request, messages=turns)).tokens for turns in endings
+            )
             return one[: shared_length(one, other)]
 
         tokens = settled(draft.text)

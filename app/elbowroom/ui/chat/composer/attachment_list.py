@@ -98,7 +98,7 @@ class AttachmentList(QWidget):
             self._refresh()
 
         if model := self._session.model:
-            count = partial(self._session.runner.count_tokens, model)
+            count = partial(self._session.count_tokens, model)
             self._background.start(lambda _: shortened(whole, room, count), done, self.failed.emit)
 
     def _has_room_for(self, more: int) -> bool:
@@ -128,7 +128,7 @@ class AttachmentList(QWidget):
                 self._refresh()
 
         slot.counted_for, slot.tokens = model, None
-        count = self._session.runner.count_tokens
+        count = self._session.count_tokens
         self._background.start(lambda _: count(model, with_attachments("", [attachment])), counted)
 
     def _refresh(self) -> None:

@@ -9,7 +9,8 @@ from PySide6.QtWidgets import QWidget
 
 from elbowroom.chat.history import History, StoredMessage
 from elbowroom.chat.history.requests import turns_of
-from elbowroom.chat.request import GenerationRequest, Turn
+from elbowroom.chat.messages import Message
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import PromptTooLong
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session
@@ -96,9 +97,9 @@ class ChatTokens(QObject):
 
         def work(_: object) -> int:
             turns, _ = turns_of(self._history.thread(last.id if last else None))
-            request = GenerationRequest(turns or (Turn("user", ""),), settings)
+            request = GenerationRequest(turns or (Message.of("user", ""),), settings)
             try:
-                return self._session.runner.count_prompt(model, request, context)
+                return self._session.count_prompt(model, request, context)
             except PromptTooLong as error:
                 return error.tokens
 

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QFrame
 
 from elbowroom.chat.context_limits import MOST_REPLY_ROOM, reply_room
 from elbowroom.planning.plan import Plan
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
@@ -104,7 +104,9 @@ class ContextWarning(QFrame):
         self._checking.cancel()
         self.raise_button.hide()
         if need.larger and (model := session.model):
-            plan = partial(session.runner.plan, model, replace(self._checked, context=need.larger))
+            plan = partial(
+                session.plan_for, ModelSpec(model, replace(self._checked, context=need.larger))
+            )
             self._checking.start(lambda _: plan(), partial(self._offer, need))
         elif session.info:
             self._obstacle = f"This model reads {session.info.trained_context:,} tokens at most."

@@ -171,7 +171,7 @@ class Composer(QWidget):
     def _count(self) -> None:
         model, text = self._session.model, self.box.text
         if model and text:
-            count = self._session.runner.count_tokens
+            count = self._session.count_tokens
             self._counting.start(lambda _: count(model, text), self._counted)
 
     def _counted(self, tokens: int) -> None:

@@ -9,6 +9,7 @@ from elbowroom.chat.attachments import with_attachments
 from elbowroom.chat.history import History
 from elbowroom.chat.history.requests import upcoming
 from elbowroom.progress import Cancel
+from elbowroom.settings import ModelSpec
 from elbowroom.ui.background import Background
 from elbowroom.ui.chat.composer.unsent_store import UnsentMessage
 from elbowroom.ui.session import Session, State
@@ -64,6 +65,6 @@ class TypingPrefill(QObject):
         def work(cancel: Cancel) -> None:
             whole = with_attachments(f"{settled}.", unsent.attachments).removesuffix(".")
             request = upcoming(self._history, chat, unsent.editing, whole, settings)
-            session.runner.prefill(model, load, request, cancel)
+            session.prefill(ModelSpec(model, load), request, cancel)
 
         self.background.start(work)
