@@ -70,28 +70,40 @@ class LoadSettings(_Group):
     """Changing one of these loads the model again."""
 
     context: int | None = _declare(
-        "Context", "integer", "Tokens of the chat that the model can see at once.", 16, 2**24
+        "Context length",
+        "integer",
+        "How many tokens the model can see at once: the chat so far and the reply. "
+        "A longer context needs a larger KV cache.",
+        16,
+        2**24,
     )
     gpu_layers: int | None = _declare(
-        "GPU layers", "integer", "Layers placed on GPUs. The rest run on the processor.", 0, 9999
+        "GPU layers",
+        "integer",
+        "How many layers to offload to the GPU. More is faster and uses more VRAM. "
+        "The rest run on the CPU.",
+        0,
+        9999,
     )
     kv_type: KvType | None = _declare(
-        "Cache type",
+        "KV cache type",
         "choice",
-        "q8_0 halves the cache at little cost. q4_0 quarters it and can worsen replies.",
+        "Precision of the KV cache, which holds the tokens already processed. q8_0 takes about "
+        "half the memory of f16 at little cost. q4_0 takes about a quarter and can worsen replies.",
         choices=("f16", "q8_0", "q4_0"),
     )
     cpu_experts: int | None = _declare(
-        "Expert layers on CPU",
+        "MoE layers on CPU",
         "integer",
-        "Layers of a mixture-of-experts model whose experts stay in system memory.",
+        "How many layers of a mixture-of-experts (MoE) model keep their expert weights in RAM, "
+        "to save VRAM.",
         0,
         9999,
     )
     memory_limit: int | None = _declare(
-        "Memory limit",
+        "RAM limit",
         "size",
-        "The most system memory that the engine may use, such as 800MiB or 6 GB.",
+        "The most RAM that the engine may use, such as 800MiB or 6 GB.",
         MIB,
         1024 * TIB,
         automatic="None",
@@ -99,38 +111,46 @@ class LoadSettings(_Group):
     flash_attention: bool | None = _declare(
         "Flash attention",
         "switch",
-        "Reads prompts faster in less memory. A quantised cache needs it.",
+        "Processes prompts faster and in less memory. A quantised KV cache needs it.",
     )
     batch_size: int | None = _declare(
         "Batch size",
         "integer",
-        "Prompt tokens read at a time. Fewer need a smaller compute buffer.",
+        "How many prompt tokens are processed at a time. Fewer need a smaller compute buffer.",
         1,
         8192,
     )
     threads: int | None = _declare(
-        "Threads", "integer", "Processor threads. Automatic is one for each core.", 1, 512
+        "CPU threads",
+        "integer",
+        "How many threads run the model on the CPU. Automatic is one for each core.",
+        1,
+        512,
     )
     huge_pages: bool | None = _declare(
-        "Huge pages", "switch", "Ask Linux for large memory pages, which are quicker to reach."
+        "Huge pages",
+        "switch",
+        "Ask Linux for large memory pages, which make RAM quicker to access.",
     )
     memory_tiers: PlacementMode | None = _declare(
         "Memory tiers",
         "choice",
-        "spill fills the fastest near memory first, and is automatic where there is a choice. "
-        "fast uses nothing else, interleave spreads over every node, off leaves it to the system.",
+        "Where the model goes on a machine with several NUMA nodes or kinds of RAM. spill fills "
+        "the fastest nearby memory first, and is automatic where there is a choice. fast uses "
+        "nothing else, interleave spreads over every node, off leaves it to the system.",
         choices=("spill", "fast", "interleave", "off"),
     )
     drafts: bool = _declare(
-        "Drafts",
+        "Speculative decoding",
         "switch",
-        "Check likely continuations from the chat several tokens at a time.",
+        "Guess several tokens from earlier text in the chat and verify them together. "
+        "Faster when a reply repeats that text.",
         default=True,
     )
     grow_cache: bool = _declare(
-        "Grow the cache",
+        "Grow KV cache",
         "switch",
-        "Start with a small cache and grow it with the chat, up to the context.",
+        "Start with a small KV cache and grow it with the chat, up to the context length.",
         default=True,
     )
     remote: tuple[str, ...] = _declare(
@@ -149,24 +169,49 @@ class ChatSettings(_Group):
         "System prompt", "text", "Instructions that come before the chat.", default=""
     )
     temperature: float | None = _declare(
-        "Temperature", "number", "Higher varies more. 0 picks the likeliest token.", 0, 5, usual=0.7
+        "Temperature",
+        "number",
+        "How random replies are. 0 always picks the likeliest token.",
+        0,
+        5,
+        usual=0.7,
     )
     top_k: int | None = _declare(
-        "Top-k", "integer", "Choose among this many tokens. 0 is all.", 0, 10**6, usual=40
+        "Top-k",
+        "integer",
+        "Sample from only this many of the likeliest tokens. 0 is all.",
+        0,
+        10**6,
+        usual=40,
     )
     top_p: float | None = _declare(
-        "Top-p", "number", "Choose among tokens that add up to this chance.", 0, 1, usual=0.95
+        "Top-p",
+        "number",
+        "Sample from the likeliest tokens whose probabilities add up to this. 1 is all.",
+        0,
+        1,
+        usual=0.95,
     )
     min_p: float | None = _declare(
-        "Min-p", "number", "Drop tokens below this share of the top chance.", 0, 1, usual=0.05
+        "Min-p",
+        "number",
+        "Drop tokens whose probability is below this fraction of the likeliest token's.",
+        0,
+        1,
+        usual=0.05,
     )
     repeat_penalty: float | None = _declare(
-        "Repeat penalty", "number", "Above 1 discourages recent tokens.", 0.1, 5, usual=1.0
+        "Repeat penalty",
+        "number",
+        "Above 1 discourages repeating recent tokens.",
+        0.1,
+        5,
+        usual=1.0,
     )
     repeat_last_n: int | None = _declare(
-        "Penalty window",
+        "Repeat last N",
         "integer",
-        "Recent tokens that the penalties look at. -1 is the whole context.",
+        "How many recent tokens the penalties look at. -1 is the whole context.",
         -1,
         2**24,
         usual=64,
@@ -181,7 +226,12 @@ class ChatSettings(_Group):
         "Seed", "integer", "The same seed repeats a reply.", 0, 2**32 - 2, automatic="Random"
     )
     max_tokens: int | None = _declare(
-        "Longest reply", "integer", "Tokens after which a reply ends.", 1, 2**24, automatic="None"
+        "Max tokens",
+        "integer",
+        "The most tokens that one reply may have.",
+        1,
+        2**24,
+        automatic="None",
     )
     stop: tuple[str, ...] = _declare(
         "Stop strings", "texts", "A reply ends just before any of these.", default=()

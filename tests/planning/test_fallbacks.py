@@ -30,7 +30,7 @@ def test_an_automatic_cache_that_crashes_is_passed_over(runtime, model, tight):
         and plan.config
         == runtime.planner.plan(ModelSpec(model, replace(tight, kv_type="f16"))).config
     )
-    assert any("Cache type: q8_0" in note for note in plan.notes)
+    assert any("KV cache type: q8_0" in note for note in plan.notes)
     assert (
         ask(
             runtime, model, "Hello", memory_limit=tight.memory_limit, max_tokens=3
@@ -55,6 +55,6 @@ def test_a_chosen_cache_that_crashes_is_named(runtime, model, kv_type):
         runtime.planner.plan(
             ModelSpec(model, LoadSettings(context=1024, kv_type=kv_type, batch_size=128))
         )
-    assert f"moe.gguf with “Cache type: {kv_type}”: it crashes" in refusal.value.cause
+    assert f"moe.gguf with “KV cache type: {kv_type}”: it crashes" in refusal.value.cause
     assert refusal.value.advice == "Set it to f16, or leave it automatic."
     assert runtime.planner.plan(ModelSpec(model)).fits
