@@ -10,11 +10,16 @@ CPU = "CPU"
 
 class BufferKind(StrEnum):
     WEIGHTS = "weights"
-    CACHE = "cache"
+    KV_CACHE = "cache"
     COMPUTE = "compute"
     OUTPUT = "output"
     OVERHEAD = "overhead"
     GRAMMAR = "grammar"  # only once a reply has been held to a schema
+
+    @property
+    def label(self) -> str:
+        """For people to read. The value is for JSON."""
+        return "KV cache" if self is BufferKind.KV_CACHE else self.value
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Buffer:
     bytes: int
 
 
-def is_system(device: str) -> bool:
+def is_ram(device: str) -> bool:
     """System memory as a whole, or one of its tiers."""
     return device.startswith(CPU)
 

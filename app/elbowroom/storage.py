@@ -1,16 +1,20 @@
-"""Small JSON files that carry a format version and are replaced in one step."""
+"""Stored files: versioned JSON, atomic writes, and locks between windows and commands."""
 
+import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from elbowroom.errors import BadValue, UserError
+from elbowroom.paths import cache_folder
 
 _LEFT_ALONE = "It has been left as it is. Repair it, or move it away."
+_BRIEF_S = 2.0
 
 
 class UnreadableFile(UserError):
@@ -90,3 +94,38 @@ def write_atomically(path: Path, content: bytes) -> None:
             Path(name).unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"{path} cannot be saved: {error.strerror}.") from None
+
+
+@contextmanager
+def locked(
+    target: Path, while_waiting: Callable[[], None] = lambda: None, folder: Path | None = None
+) -> Iterator[None]:
+    """Not re-entrant. `while_waiting` is called ten times a second, and may raise to give up."""
+    from filelock import FileLock, Timeout
+
+    folder = folder or cache_folder() / "locks"
+    lock = FileLock(folder / hashlib.sha256(os.fsencode(target.absolute())).hexdigest()[:32])
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.1, poll_interval=0.01)
+        except Timeout:
+            while_waiting()
+        except OSError as error:
+            raise UserError(
+                f"{target} cannot be changed, as {folder} cannot be written: {error.strerror}."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def locked_briefly(target: Path) -> AbstractContextManager[None]:
+    """For a window's own files, which neither a frozen window nor a broken cache may hold up."""
+    deadline = time.monotonic() + _BRIEF_S
+
+    def give_up() -> None:
+        if time.monotonic() > deadline:
+            raise UserError(f"{target} cannot be saved: another window is holding it.")
+
+    return locked(target, give_up, target.parent / ".locks")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.unsent_file import StoredUnsent, UnsentFile, unsent_path
 from elbowroom.errors import UserError
-from elbowroom.locks import locked_briefly
 from elbowroom.paths import cache_folder, data_folder
+from elbowroom.storage import locked_briefly
 from tests.support.other_apps import put
 
 SAMPLES = Path(__file__).parents[1] / "formats"

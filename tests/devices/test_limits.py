@@ -1,11 +1,11 @@
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
-from elbowroom.devices.cgroup import container_room
-from elbowroom.devices.machine_files import built_in_machines, machine_json, read_machine
-from elbowroom.devices.pressure import PressureGauge, Reading
+from elbowroom.devices.cgroup import cgroup_available_bytes
+from elbowroom.devices.machine_files import built_in_machines, read_machine
+from elbowroom.devices.pressure import MemoryReading, PressureGauge
 from elbowroom.errors import BadValue
 from elbowroom.sizes import GIB, MIB
 from tests.support.numa import tree
@@ -21,7 +21,7 @@ def test_the_nearest_limit_of_any_parent_group_counts(tmp_path):
         "sys/fs/cgroup/user/memory.current": 4000,
         "sys/fs/cgroup/user/memory.stat": "anon 3500\ninactive_file 300\nactive_file 200",
     }
-    assert container_room(tree(tmp_path, files)) == 2500
+    assert cgroup_available_bytes(tree(tmp_path, files)) == 2500
 
 
 @pytest.mark.parametrize(("limit", "room"), [(900, 500), (9223372036854771712, None)])
@@ -31,20 +31,20 @@ def test_a_version_1_container_sees_its_group_at_the_top(tmp_path, limit, room):
         "sys/fs/cgroup/memory/memory.limit_in_bytes": limit,
         "sys/fs/cgroup/memory/memory.usage_in_bytes": 400,
     }
-    assert container_room(tree(tmp_path, files)) == room
+    assert cgroup_available_bytes(tree(tmp_path, files)) == room
 
 
 def test_no_groups(tmp_path):
-    assert container_room(tmp_path) is None
+    assert cgroup_available_bytes(tmp_path) is None
 
 
-CALM = Reading(0, 16 * GIB, 8 * GIB, 0, GIB)
+CALM = MemoryReading(0, 16 * GIB, 8 * GIB, 0, GIB)
 
 
 def swap_for(seconds, available):
     gauge = PressureGauge(None)
     for second in range(seconds + 1):
-        reading = Reading(second, 16 * GIB, available, second * 50 * MIB, GIB)
+        reading = MemoryReading(second, 16 * GIB, available, second * 50 * MIB, GIB)
         pressure = gauge.update(reading)
     return pressure, gauge.update(replace(reading, time=seconds + 1))
 
@@ -66,7 +66,7 @@ def test_the_memory_limit_is_enforced():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_machine_file_as_any_shell_saves_it(tmp_path, encoding):
     for machine in built_in_machines():
-        text = json.dumps(machine_json(machine) | {"later": 1}, indent=1)
+        text = json.dumps(asdict(machine) | {"later": 1}, indent=1)
         text = text.replace('"metal"', '" Metal "')
         (path := tmp_path / "m.json").write_text(text, encoding, newline="\r\n")
         assert read_machine(path) == machine

@@ -1,12 +1,12 @@
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
 from elbowroom.devices.machine import Gpu, Machine, Speed, order_is_open, ranked
-from elbowroom.devices.machine_files import machine_json, read_machine
+from elbowroom.devices.machine_files import read_machine
 from elbowroom.devices.numa_nodes import inherited_policy, resident_by_node
-from elbowroom.devices.tiers import processor_cache_bytes, with_tiers
+from elbowroom.devices.tiers import cpu_cache_bytes, with_tiers
 from elbowroom.errors import BadValue
 from elbowroom.planning.tier_placement import has_choice
 from elbowroom.sizes import GIB, KIB, MIB
@@ -136,14 +136,14 @@ def test_a_shared_cache_counts_once(tmp_path):
         cache = f"sys/devices/system/cpu/cpu{cpu}/cache"
         files |= {f"{cache}/index0/size": "48K", f"{cache}/index3/size": "32768K"}
         files[f"{cache}/index3/shared_cpu_list"] = f"{cpu & ~1}-{cpu | 1}"
-    assert processor_cache_bytes(tree(tmp_path, files)) == 64 * MIB
+    assert cpu_cache_bytes(tree(tmp_path, files)) == 64 * MIB
 
 
 def test_a_machine_file_keeps_tiers_and_speeds(tmp_path):
     speed = Speed(6e10, 2e-5, {"q4_0": 3e10})
     gpus = (Gpu("Card", GIB, GIB, speed=speed),)
     machine = replace(detected(tmp_path, xeon_max_flat(), XEON_MAX), speed=speed, gpus=gpus)
-    written = machine_json(replace(machine, tiers=machine.tiers[::-1]))
+    written = asdict(replace(machine, tiers=machine.tiers[::-1]))
     (path := tmp_path / "machine.json").write_text(json.dumps(written))
     assert read_machine(path) == machine
 

@@ -38,22 +38,22 @@ def report_of(step, text, status=FAULT_STATUS):
 @pytest.mark.parametrize(
     ("step", "text", "device", "kind", "size"),
     [
-        (Step.CONTEXT, CUDA_CACHE, "GPU 1", BufferKind.CACHE, 2 * GIB),
+        (Step.CONTEXT, CUDA_CACHE, "GPU 1", BufferKind.KV_CACHE, 2 * GIB),
         (Step.WEIGHTS, VULKAN, "GPU 0", BufferKind.WEIGHTS, 999),
         (Step.CONTEXT, PINNED, CPU, BufferKind.COMPUTE, 7),
         (
-            Step.REPLYING,
+            Step.DECODE,
             "CUDA error: out of memory\ncurrent device: 1",
             "GPU 1",
             BufferKind.COMPUTE,
             None,
         ),
-        (Step.READING, "ROCm error: out of memory", "GPU 0", BufferKind.COMPUTE, None),
-        (Step.READING, "command buffer 0 failed with status 5", "GPU 0", BufferKind.COMPUTE, None),
-        (Step.READING, "error: Insufficient Memory (00000008)", "GPU 0", BufferKind.COMPUTE, None),
+        (Step.PREFILL, "ROCm error: out of memory", "GPU 0", BufferKind.COMPUTE, None),
+        (Step.PREFILL, "command buffer 0 failed with status 5", "GPU 0", BufferKind.COMPUTE, None),
+        (Step.PREFILL, "error: Insufficient Memory (00000008)", "GPU 0", BufferKind.COMPUTE, None),
         (Step.WEIGHTS, "error: tensor 'x' buffer is nil", "GPU 0", BufferKind.WEIGHTS, None),
         (
-            Step.READING,
+            Step.PREFILL,
             "Device::allocateMemory: ErrorOutOfDeviceMemory",
             "GPU 0",
             BufferKind.COMPUTE,
@@ -92,7 +92,7 @@ def test_the_whole_report():
     ],
 )
 def test_ends_without_a_word(status, cause):
-    assert cause in report_of(Step.REPLYING, "", status).cause
+    assert cause in report_of(Step.DECODE, "", status).cause
 
 
 def test_the_home_path_is_left_out():
@@ -117,7 +117,7 @@ def test_an_error_that_would_repeat_for_good_ends_the_worker(tmp_path):
 @pytest.mark.parametrize("text", ["", NOT_NUMBERS])
 def test_only_settings_that_would_change_are_advised(runtime, tiny_model, text):
     def advice(plan):
-        return " ".join(explain(Evidence(Stage(Step.REPLYING), HELD, (text,), -6), plan).advice)
+        return " ".join(explain(Evidence(Stage(Step.DECODE), HELD, (text,), -6), plan).advice)
 
     cpu = runtime.planner.plan(ModelSpec(tiny_model), Machine(16 * GIB, 8 * GIB, ()))
     assert not any(word in advice(plan) for plan in (None, cpu) for word in ("GPU", "f16"))

@@ -71,9 +71,11 @@ def test_a_cache_list_that_no_graph_uses_is_allowed_for():
     from elbowroom.llamacpp.log import LoggedBuffer
     from elbowroom.llamacpp.memory.tensor_sizes import _unseen_caches
 
-    on_processor, on_gpu = (LoggedBuffer(name, BufferKind.CACHE, 0) for name in ("CPU", "Vulkan0"))
+    on_processor, on_gpu = (
+        LoggedBuffer(name, BufferKind.KV_CACHE, 0) for name in ("CPU", "Vulkan0")
+    )
     logged = [on_processor, on_gpu, on_gpu]
     assert _unseen_caches(logged, logged, 3) == []
     assert _unseen_caches(logged, logged[:2], 3) == [
-        LoggedBuffer("Vulkan0", BufferKind.CACHE, 3 * MIB)
+        LoggedBuffer("Vulkan0", BufferKind.KV_CACHE, 3 * MIB)
     ]

@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from elbowroom.errors import BadModel, UserError
 from elbowroom.models.library import collection
 from elbowroom.models.library.collection import list_models, resolve_model
-from elbowroom.models.library.folders import SourceApp, known_places
+from elbowroom.models.library.folders import SourceApp, known_folders
 from elbowroom.models.library.header_cache import DetailsCache
-from elbowroom.models.library.naming import name_key, unique_names
-from elbowroom.models.library.scan import Found
+from elbowroom.models.library.scan import FoundModel, name_key, unique_names
 from elbowroom.paths import cache_folder, config_folder, models_folder
 from elbowroom.settings import ModelSpec
 from tests.support import other_apps, shapes
@@ -28,7 +27,7 @@ def listed():
 
 
 def folder_of(source):
-    return next(place.folder for place in known_places() if place.source == source)
+    return next(place.folder for place in known_folders() if place.source == source)
 
 
 def snapshot(folder):
@@ -122,7 +121,7 @@ def test_a_name_never_moves_to_a_namesake(user):
 )
 def test_names_are_unique_and_need_no_quoting(models):
     found = [
-        Found(title, Path(folder, f"{index}.gguf"), source, 0, 0, (0, index), ())
+        FoundModel(title, Path(folder, f"{index}.gguf"), source, 0, 0, (0, index), ())
         for index, (title, source, folder) in enumerate(models)
     ]
     names = unique_names(found)

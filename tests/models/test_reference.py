@@ -3,9 +3,8 @@ import pytest
 from elbowroom.errors import BadValue, UserError
 from elbowroom.models.gguf.file_names import is_model_name, quantisation_in
 from elbowroom.models.hub.catalogue import catalogue
-from elbowroom.models.hub.client import RemoteFile
 from elbowroom.models.hub.reference import Reference, parse_reference
-from elbowroom.models.hub.repository_models import matching, offers_among
+from elbowroom.models.hub.repository_models import RemoteFile, matching, models_among
 
 
 @pytest.mark.parametrize(
@@ -45,7 +44,7 @@ def test_each_catalogue_entry_names_a_model_file():
 
 
 def offers(*names):
-    return offers_among("a/b", [RemoteFile("a/b", "main", name, 10, "") for name in names])
+    return models_among("a/b", [RemoteFile("a/b", "main", name, 10, "") for name in names])
 
 
 def test_a_repository_as_publishers_lay_it_out():

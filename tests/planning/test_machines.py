@@ -42,7 +42,7 @@ def test_sizes_are_those_that_the_real_models_log(
     )
     sizes = bytes_by_kind(plan.buffers)
     assert round(sizes[BufferKind.WEIGHTS] / MIB, 1) == weights
-    assert sizes[BufferKind.CACHE] == cache * MIB
+    assert sizes[BufferKind.KV_CACHE] == cache * MIB
 
 
 @pytest.mark.parametrize(("machine", "name"), [(M1_MAX, "llama-30b"), (IMAC, "llama-7b")])
@@ -57,7 +57,7 @@ def test_a_cache_of_small_tensors_is_split_too(runtime, full_size):
     settings = LoadSettings(context=16384, kv_type="f16", gpu_layers=99)
     plan = runtime.planner.plan(ModelSpec(full_size["llama-7b"], settings), IMAC)
     assert plan.fits
-    assert bytes_by_kind(plan.pools[0].buffers)[BufferKind.CACHE] == 8 * GIB
+    assert bytes_by_kind(plan.pools[0].buffers)[BufferKind.KV_CACHE] == 8 * GIB
     assert any("cache is split" in note for note in plan.notes)
     assert any("trained for 2,048" in note for note in plan.notes)
 
@@ -119,7 +119,7 @@ def test_layers_are_shared_between_unequal_gpus(runtime, full_size):
     assert sum(plan.config.split) == 61
     assert plan.config.split[0] > plan.config.split[1] > 0
     # The output layer is on the last GPU and has no cache.
-    first, second = (bytes_by_kind(pool.buffers)[BufferKind.CACHE] for pool in plan.pools[:2])
+    first, second = (bytes_by_kind(pool.buffers)[BufferKind.KV_CACHE] for pool in plan.pools[:2])
     assert first / second == pytest.approx(plan.config.split[0] / (plan.config.split[1] - 1), 1e-3)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind, total_bytes
 from elbowroom.devices.machine import Gpu, Machine, Speed, Tier, tier_device
-from elbowroom.planning.tier_placement import Room, located, spread, tier_limit
+from elbowroom.planning.tier_placement import TierBudget, located, spread, tier_limit
 from elbowroom.runtime import Runtime
 from elbowroom.runtime.device_speeds import stated_expected_speed
 from elbowroom.settings import SETTINGS, LoadSettings, ModelSpec
@@ -45,8 +45,8 @@ def test_a_xeon_max_puts_all_but_the_overhead_in_near_hbm(plan, tmp_path):
     assert made.settings.memory_tiers == "spill" and not any(pool.buffers for pool in far)
     assert [buffer.kind for buffer in main.buffers] == [BufferKind.OVERHEAD]
     assert fast.needed_bytes + main.needed_bytes == made.peak_bytes
-    assert made.placement.rooms[0] == Room((8, 9, 10, 11), fast.limit_bytes)
-    assert made.placement.processors == machine.near_processors
+    assert made.placement.budgets[0] == TierBudget((8, 9, 10, 11), fast.limit_bytes)
+    assert made.placement.cpus == machine.near_processors
 
 
 def test_what_does_not_fit_spills_and_says_so(plan, small_hbm):
@@ -73,10 +73,10 @@ def test_fast_only_chooses_a_context_that_stays_in_it(plan, small_hbm):
 
 def test_threads_keep_to_one_socket_unless_told_otherwise(plan, tmp_path):
     machine = detected(tmp_path, [replace(node, cores=1) for node in two_sockets()])
-    assert (plan(machine).config.threads, plan(machine).placement.processors) == (1, (0, 2))
+    assert (plan(machine).config.threads, plan(machine).placement.cpus) == (1, (0, 2))
     crowded, even = plan(machine, threads=2), plan(machine, memory_tiers="interleave")
-    assert not crowded.placement.processors and "far from their memory" in crowded.notes[-1]
-    assert not even.placement.processors and even.placement.rooms[0].nodes == (0, 1)
+    assert not crowded.placement.cpus and "far from their memory" in crowded.notes[-1]
+    assert not even.placement.cpus and even.placement.budgets[0].nodes == (0, 1)
     assert weights(even)[0] == weights(even)[1]
 
 
@@ -93,7 +93,7 @@ def test_threads_keep_to_one_socket_unless_told_otherwise(plan, tmp_path):
 )
 def test_when_nothing_is_placed(plan, small_hbm, circumstance, asked, words):
     made = plan(replace(small_hbm, **circumstance), memory_tiers=asked)
-    assert made.fits and made.settings.memory_tiers == "off" and not made.placement.rooms
+    assert made.fits and made.settings.memory_tiers == "off" and not made.placement.budgets
     assert words in " ".join(made.notes) and not any(weights(made)[:1])
 
 

@@ -12,9 +12,8 @@ from elbowroom.buffers import CPU, Buffer, BufferKind, merged
 from elbowroom.devices.machine import Gpu, Machine, gpu_device
 from elbowroom.errors import Unsupported
 from elbowroom.models.gguf.info import ModelInfo
-from elbowroom.planning.fit import Fitter
+from elbowroom.planning.fit import Fitter, first_passing
 from elbowroom.planning.footprint import Footprint
-from elbowroom.planning.search import first_passing
 from elbowroom.planning.verdict import make_plan
 from elbowroom.settings import SETTINGS, LoadSettings
 from elbowroom.sizes import GIB, MIB
@@ -45,7 +44,7 @@ def fitters(draw, asked=automatic_settings):
             buffers += [
                 Buffer(device, BufferKind.WEIGHTS, layer - apart),
                 Buffer(CPU, BufferKind.WEIGHTS, apart),
-                Buffer(device, BufferKind.CACHE, config.context * CACHE_BYTES[config.kv_type]),
+                Buffer(device, BufferKind.KV_CACHE, config.context * CACHE_BYTES[config.kv_type]),
             ]
         compute = config.batch_size * (100_000 + 2 * config.context)
         return Footprint(

@@ -7,7 +7,7 @@ from elbowroom.devices.machine import Gpu, Machine
 from elbowroom.models.hub.catalogue import catalogue
 from elbowroom.models.hub.reference import Reference
 from elbowroom.models.hub.repository_models import HubModel
-from elbowroom.planning.recommend import Fit, best_entry, best_offer
+from elbowroom.planning.recommend import Fit, best_entry, best_quantisation
 from elbowroom.progress import Cancel
 from elbowroom.runtime.hub_preview import RepositoryPreview
 from elbowroom.settings import LoadSettings, ModelSpec
@@ -67,7 +67,7 @@ def test_the_best_quantisation(billions, gpu, memory, label):
             return Fit("too large", "")
         return Fit("gpu" if offer.size < gpu * GIB else "split" if gpu else "cpu", "", roomy=True)
 
-    best = best_offer(offers, fit_of)
+    best = best_quantisation(offers, fit_of)
     assert (best and best.label) == label
     assert len(asked) <= 3
 

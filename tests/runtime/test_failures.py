@@ -38,7 +38,7 @@ def failure_of(*arguments, **values):
 
 
 @linux
-@pytest.mark.parametrize("kind", [BufferKind.WEIGHTS, BufferKind.CACHE, BufferKind.COMPUTE])
+@pytest.mark.parametrize("kind", [BufferKind.WEIGHTS, BufferKind.KV_CACHE, BufferKind.COMPUTE])
 def test_a_failed_allocation_names_its_buffer(runtime, chat_model, kind):
     values = {"gpu_layers": 0, "grow_cache": False, "flash_attention": False, "batch_size": 2048}
     sizes = bytes_by_kind(
@@ -69,13 +69,13 @@ def test_a_cache_that_cannot_grow(runtime, chat_model):
     ask(runtime, chat_model, "Hello", gpu_layers=0)
     allow_only(40 * MIB)
     report = failure_of(runtime, chat_model, "one " * 5000, gpu_layers=0)
-    assert (report.stage, report.kind) == ("growing the cache", BufferKind.CACHE)
+    assert (report.stage, report.kind) == ("growing the KV cache", BufferKind.KV_CACHE)
     assert [item.kind for item in report.outstanding if item.bytes > MIB] == [BufferKind.WEIGHTS]
     assert "Lower the context" in report.text()
 
 
 @pytest.mark.parametrize(
-    ("moment", "stage"), [(Progress, "loading"), (Generated, "writing the reply")]
+    ("moment", "stage"), [(Progress, "loading"), (Generated, "generating the reply")]
 )
 def test_a_killed_worker(runtime, chat_model, moment, stage):
     def kill(event):

@@ -74,7 +74,8 @@ def test_a_remote_lost_in_a_reply(runtime, tiny_model, remote, how):
     with pytest.raises(EngineFailure) as failure:
         ask(runtime, tiny_model, "a", on_event=lose, remote=(address,), max_tokens=None)
     assert (
-        failure.value.cause == f"The remote device at {address} was lost while writing the reply."
+        failure.value.cause
+        == f"The remote device at {address} was lost while generating the reply."
     )
     assert failure.value.report.device.startswith("GPU")
 

@@ -20,7 +20,7 @@ from elbowroom.sizes import MIB
 from tests.support import shapes
 from tests.support.asking import ask, peak_resident, wait_for, workers
 
-ENGINE_KINDS = (BufferKind.WEIGHTS, BufferKind.CACHE, BufferKind.COMPUTE, BufferKind.OUTPUT)
+ENGINE_KINDS = (BufferKind.WEIGHTS, BufferKind.KV_CACHE, BufferKind.COMPUTE, BufferKind.OUTPUT)
 
 
 def test_a_chat_of_two_turns_reuses_the_cache(runtime, chat_model):
@@ -84,7 +84,7 @@ def test_the_plan_equals_the_load(runtime, tmp_path, chat_model, kind):
     )
     planned, found = bytes_by_kind(plan.buffers), bytes_by_kind(measured)
     assert [planned[kind] for kind in ENGINE_KINDS] == [found[kind] for kind in ENGINE_KINDS]
-    assert planned[BufferKind.CACHE] > 0
+    assert planned[BufferKind.KV_CACHE] > 0
     assert found[BufferKind.OVERHEAD] <= planned[BufferKind.OVERHEAD]
 
 
@@ -102,13 +102,11 @@ def test_the_cache_grows_with_the_chat_and_changes_no_reply(runtime, tiny_model)
     runtime.scheduler.load(ModelSpec(tiny_model), lambda _: None, Cancel())
     small = runtime.pool.sample()
     grown = ask(runtime, tiny_model, "a" * 700, max_tokens=500)
-    large = wait_for(
-        lambda: runtime.pool.sample().cache_tokens_used > 1200 and runtime.pool.sample()
-    )
-    assert (small.cache_tokens_reserved, large.cache_tokens_reserved) == (1024, 2048)
+    large = wait_for(lambda: runtime.pool.sample().kv_tokens_used > 1200 and runtime.pool.sample())
+    assert (small.kv_tokens_reserved, large.kv_tokens_reserved) == (1024, 2048)
     assert (
-        bytes_by_kind(large.buffers)[BufferKind.CACHE]
-        == 2 * bytes_by_kind(small.buffers)[BufferKind.CACHE]
+        bytes_by_kind(large.buffers)[BufferKind.KV_CACHE]
+        == 2 * bytes_by_kind(small.buffers)[BufferKind.KV_CACHE]
     )
     assert ask(runtime, tiny_model, "a" * 700, max_tokens=500, grow_cache=False).text == grown.text
 

@@ -188,7 +188,7 @@ def test_reading_ahead_gives_way_to_a_message(runtime, chat_model):
     cancel = Cancel()
     reader = threading.Thread(target=prefill, args=(runtime, chat_model, "one " * 7000, cancel))
     reader.start()
-    wait_for(lambda: runtime.pool.sample().cache_tokens_reserved > 1024)
+    wait_for(lambda: runtime.pool.sample().kv_tokens_reserved > 1024)
     assert "Paris" in ask(runtime, chat_model, "What is the capital of France?").text
     reader.join()
     assert cancel.is_set()

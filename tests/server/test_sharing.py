@@ -290,7 +290,7 @@ def test_nothing_of_a_request_reaches_the_disk_even_as_the_cache_grows(runtime, 
         (worker,) = workers()
         before = worker.io_counters().write_chars
         served.chat("quince " * 100, max_tokens=400)
-        wait_for(lambda: runtime.pool.sample().cache_tokens_reserved > 1024)
+        wait_for(lambda: runtime.pool.sample().kv_tokens_reserved > 1024)
         # Its messages to the runtime count too. The state would be about a megabyte.
         assert worker.io_counters().write_chars - before < 200_000
         served.ended(2)

@@ -29,7 +29,7 @@ def load(runtime, label, model, mode):
     (pool,) = (p for p, tier in zip(plan.tiers, plan.machine.tiers, strict=True) if 1 in tier.nodes)
     shown = total_bytes(b for b in runtime.pool.sample().on_tiers if b.device == pool.device)
     sizes = bytes_by_kind(pool.buffers)
-    planned = sizes[BufferKind.WEIGHTS] + sizes[BufferKind.CACHE]
+    planned = sizes[BufferKind.WEIGHTS] + sizes[BufferKind.KV_CACHE]
     policies = {f"{name} on {node}": size // MIB for (name, node), size in sorted(counted.items())}
     print(f"{label}: node 1 holds {on_extra // MIB} MiB, planned {planned // MIB}. {policies}")
     assert abs(on_extra - planned) < SLACK and abs(shown - on_extra) < MIB

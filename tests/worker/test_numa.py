@@ -42,7 +42,7 @@ def engine_bytes(runtime, *kinds):
 def test_the_policy_is_applied_and_read_back(runtime, chat_model, mode, policy):
     answer = ask(runtime, chat_model, "What is the capital of France?", memory_tiers=mode)
     assert "Paris" in answer.text and not answer.prompted.notes
-    least = engine_bytes(runtime, BufferKind.WEIGHTS, BufferKind.CACHE)
+    least = engine_bytes(runtime, BufferKind.WEIGHTS, BufferKind.KV_CACHE)
     assert {name for name, _ in pages(workers()[0].pid)} == {"default", policy}
     assert least <= by_policy(policy) <= least + engine_bytes(runtime, BufferKind.COMPUTE) + 4 * MIB
 

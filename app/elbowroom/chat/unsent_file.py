@@ -12,9 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from elbowroom.chat.attachments import Attachment
-from elbowroom.locks import locked_briefly
 from elbowroom.paths import data_folder
-from elbowroom.storage import UnreadableFile, read_versioned, write_atomically, write_versioned
+from elbowroom.storage import (
+    UnreadableFile,
+    locked_briefly,
+    read_versioned,
+    write_atomically,
+    write_versioned,
+)
 
 _VERSION = 2
 

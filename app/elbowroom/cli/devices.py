@@ -1,6 +1,7 @@
 """`elbowroom devices` and `elbowroom share`."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -8,9 +9,8 @@ import typer
 from elbowroom.cli.options import JsonOption, cancel_on_interrupt, typed_values
 from elbowroom.cli.output import note, show, show_json
 from elbowroom.devices.machine import Gpu, Machine, Speed, Tier, gpu_device, tier_device
-from elbowroom.devices.machine_files import machine_json
-from elbowroom.planning.tier_notes import forbidden
 from elbowroom.planning.tier_placement import has_choice
+from elbowroom.planning.verdict import policy_refusal_note
 from elbowroom.progress import Cancel
 from elbowroom.runtime import Runtime
 from elbowroom.runtime.device_speeds import with_speeds
@@ -38,7 +38,7 @@ def devices(
         forget_timings()
     machine = with_speeds(runtime.planner.machine(remotes), Cancel())
     if json:
-        show_json(machine_json(machine))
+        show_json(asdict(machine))
         return
     limit = machine.process_limit_bytes
     show(
@@ -89,7 +89,7 @@ def _tier_lines(machine: Machine) -> Iterator[str]:
         for index, tier in enumerate(machine.tiers):
             yield f"{tier_device(index)}: {_tier_line(tier)}"
         if machine.policy_refusal:
-            yield forbidden(machine.policy_refusal)
+            yield policy_refusal_note(machine.policy_refusal)
     elif not machine.tier_notes:
         yield "It is all of one kind, so there is nothing to place."
     yield from machine.tier_notes

@@ -26,7 +26,7 @@ _V1 = _Files(
 _UNLIMITED = 2**60
 
 
-def container_room(root: Path = Path("/")) -> int | None:
+def cgroup_available_bytes(root: Path = Path("/")) -> int | None:
     """Bytes that this process's groups still allow, or None if none has a limit."""
     rooms = (_room(folder, files) for folder, files in _groups(root))
     return min((room for room in rooms if room is not None), default=None)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,6 @@ from elbowroom.user_files import decode, json_fault
 _MOST_GPUS = 15  # the engine schedules 16 back ends, and one is the processor
 _MOST_TIERS = 64
 _RATES = 10**5, 10**18  # bytes a second: a smaller number was meant as GB/s or MB/s
-
-
-def machine_json(machine: Machine) -> dict[str, Any]:
-    return asdict(machine)
 
 
 def built_in_files() -> dict[str, Path]:

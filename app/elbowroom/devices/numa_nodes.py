@@ -18,7 +18,7 @@ _PAGE_SIZE = re.compile(r" kernelpagesize_kB=(\d+)$")
 @dataclass(frozen=True)
 class Node:
     number: int
-    processors: tuple[int, ...]
+    cpus: tuple[int, ...]
     total_bytes: int
     free_bytes: int  # with the file cache, which can be dropped
     distances: dict[int, int]

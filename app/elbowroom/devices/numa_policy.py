@@ -50,12 +50,12 @@ def set_for_thread(mode: Mode, nodes: tuple[int, ...] = ()) -> None:
     _call("set_mempolicy", mode, *_mask(nodes))
 
 
-def keep_threads_on(processors: Iterable[int]) -> None:
+def keep_threads_on(cpus: Iterable[int]) -> None:
     """Those that start later inherit it. Raises `OSError`."""
     if sys.platform == "linux":
         for thread in psutil.Process().threads():
             with suppress(ProcessLookupError):
-                os.sched_setaffinity(thread.id, processors)
+                os.sched_setaffinity(thread.id, cpus)
 
 
 def _mask(nodes: tuple[int, ...]) -> tuple["ctypes.Array[c_ulong]", int]:

@@ -12,7 +12,7 @@ _THRASHING_S = 10
 
 
 @dataclass(frozen=True)
-class Reading:
+class MemoryReading:
     time: float
     total_bytes: int
     available_bytes: int
@@ -29,10 +29,10 @@ class Pressure:
 class PressureGauge:
     def __init__(self, memory_limit: int | None) -> None:
         self._memory_limit = memory_limit
-        self._previous: Reading | None = None
+        self._previous: MemoryReading | None = None
         self._swapping_since: float | None = None
 
-    def update(self, reading: Reading) -> Pressure:
+    def update(self, reading: MemoryReading) -> Pressure:
         swapping_s = self._swapping_time(reading)
         available = format_size(reading.available_bytes)
         if self._memory_limit and reading.engine_bytes > self._memory_limit:
@@ -52,7 +52,7 @@ class PressureGauge:
             return Pressure(f"Only {available} of system memory is left. Close other programs.")
         return Pressure()
 
-    def _swapping_time(self, reading: Reading) -> float:
+    def _swapping_time(self, reading: MemoryReading) -> float:
         previous, self._previous = self._previous or reading, reading
         swapped = reading.swapped_in_bytes - previous.swapped_in_bytes
         if swapped <= _SWAPPING_BYTES_PER_S * (reading.time - previous.time):
@@ -68,7 +68,7 @@ class MemorySample:
     time: float  # time.monotonic()
     buffers: tuple[Buffer, ...]  # as the engine has allocated them; overhead from the system
     resident_bytes: int
-    cache_tokens_used: int
-    cache_tokens_reserved: int  # grows with the chat, up to the planned context
+    kv_tokens_used: int
+    kv_tokens_reserved: int  # grows with the chat, up to the planned context
     warning: str  # memory pressure or swapping, in words; empty if there is none
     on_tiers: tuple[Buffer, ...] = ()  # where the kernel says that system memory's pages are

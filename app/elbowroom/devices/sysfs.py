@@ -17,7 +17,7 @@ def numbers(ranges: str) -> tuple[int, ...]:
     return tuple(number for end in ends for number in range(int(end[0]), int(end[-1]) + 1))
 
 
-def processor_fact(name: str, root: Path = Path("/")) -> str:
+def cpu_fact(name: str, root: Path = Path("/")) -> str:
     """Of the first processor only: the kernel is slow to describe hundreds."""
     with suppress(OSError), (root / "proc/cpuinfo").open(errors="replace") as lines:
         for line in lines:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from elbowroom.devices import numa_policy
-from elbowroom.devices.cgroup import container_room
+from elbowroom.devices.cgroup import cgroup_available_bytes
 from elbowroom.devices.machine import Gpu, Machine
 from elbowroom.devices.tiers import with_tiers
 
@@ -28,7 +28,7 @@ def total_memory() -> int:
 def available_memory() -> int:
     """What can be had without swapping."""
     available = psutil.virtual_memory().available
-    room = container_room()
+    room = cgroup_available_bytes()
     return available if room is None else min(available, room)
 
 

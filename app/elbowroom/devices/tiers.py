@@ -8,7 +8,7 @@ from pathlib import Path
 
 from elbowroom.devices.machine import Machine, Tier, ranked
 from elbowroom.devices.numa_nodes import Node, inherited_policy, read_nodes
-from elbowroom.devices.sysfs import numbers, processor_fact, text
+from elbowroom.devices.sysfs import cpu_fact, numbers, text
 from elbowroom.sizes import KIB, format_size
 
 _PROCESSORS = "sys/devices/system/cpu"
@@ -25,14 +25,14 @@ def with_tiers(machine: Machine, root: Path = Path("/")) -> Machine:
     usable = [node for node in holding if node.number in (allowed_nodes or {node.number})]
     on_socket: dict[int, list[int]] = {socket: [] for socket in sorted(sockets.values())}
     for node in nodes:
-        own = (p for p in node.processors if p in (allowed_processors or {p}))
+        own = (p for p in node.cpus if p in (allowed_processors or {p}))
         on_socket[sockets[node.number]] += own
     # Always the same socket, so that a plan and its load agree.
     with_memory = {sockets[node.number] for node in usable}
     home = max(
         on_socket, key=lambda s: (bool(on_socket[s]), s in with_memory, len(on_socket[s]), -s)
     )
-    starts = [node for node in nodes if set(node.processors) & set(on_socket[home])]
+    starts = [node for node in nodes if set(node.cpus) & set(on_socket[home])]
     tiers = ranked(list(_tiers(usable, nodes, sockets, home, starts)))
     notes = tuple(_notes(holding, usable, root))
     machine = replace(
@@ -41,13 +41,13 @@ def with_tiers(machine: Machine, root: Path = Path("/")) -> Machine:
     if len(usable) < len(holding):
         free = sum(node.free_bytes for node in usable)
         machine = replace(machine, available_bytes=min(machine.available_bytes, free))
-    if any(processors for socket, processors in on_socket.items() if socket != home):
+    if any(cpus for socket, cpus in on_socket.items() if socket != home):
         near = tuple(sorted(on_socket[home]))
         machine = replace(machine, near_processors=near, near_cores=_cores(near, root))
     return machine
 
 
-def processor_cache_bytes(root: Path = Path("/")) -> int:
+def cpu_cache_bytes(root: Path = Path("/")) -> int:
     """Every last-level cache that this process can reach, together; 0 if the system is silent."""
     total, seen = 0, set[int]()
     for processor in sorted(_allowed("Cpus", root)):
@@ -75,10 +75,10 @@ def _sockets(nodes: list[Node], root: Path) -> dict[int, int]:
     topology = root / _PROCESSORS
     own = {
         node.number: int(
-            text(topology / f"cpu{node.processors[0]}/topology/physical_package_id") or node.number
+            text(topology / f"cpu{node.cpus[0]}/topology/physical_package_id") or node.number
         )
         for node in nodes
-        if node.processors
+        if node.cpus
     }
     if not own:
         return {}
@@ -89,8 +89,8 @@ def _nearest(node: Node, others: Iterable[int]) -> int:
     return min(others, key=lambda n: (n != node.number, node.distances.get(n, _UNREACHABLE)))
 
 
-def _cores(processors: tuple[int, ...], root: Path) -> int:
-    lists = (root / _PROCESSORS / f"cpu{p}/topology/thread_siblings_list" for p in processors)
+def _cores(cpus: tuple[int, ...], root: Path) -> int:
+    lists = (root / _PROCESSORS / f"cpu{p}/topology/thread_siblings_list" for p in cpus)
     return len({text(path) or path for path in lists})
 
 
@@ -98,16 +98,16 @@ def _tiers(
     usable: list[Node], nodes: list[Node], sockets: dict[int, int], home: int, starts: list[Node]
 ) -> Iterator[Tier]:
     """Sub-NUMA clusters are parts of one tier: a thread on any of them reads every weight."""
-    with_processors = [node.number for node in nodes if node.processors]
+    with_processors = [node.number for node in nodes if node.cpus]
     groups = defaultdict[tuple[object, ...], list[Node]](list)
     for node in usable:
         distance = node.distances.get(_nearest(node, with_processors))
-        kind = () if node.processors else (distance, node.firmware_bytes_per_s)
+        kind = () if node.cpus else (distance, node.firmware_bytes_per_s)
         groups[sockets[node.number], *kind].append(node)
     for group in groups.values():
         first, members = group[0], tuple(node.number for node in group)
         is_near, stated = sockets[first.number] == home, [n.firmware_bytes_per_s for n in group]
-        kind_name = "main memory" if first.processors else "extra memory"
+        kind_name = "main memory" if first.cpus else "extra memory"
         name = kind_name if is_near else f"far {kind_name}"
         distances = (start.distances.get(n) for start in starts for n in members)
         yield Tier(
@@ -116,7 +116,7 @@ def _tiers(
             free_bytes=sum(node.free_bytes for node in group),
             nodes=members,
             near=is_near,
-            has_processors=bool(first.processors),
+            has_processors=bool(first.cpus),
             distance=min(filter(None, distances), default=None),
             firmware_bytes_per_s=sum(filter(None, stated)) if all(stated) else None,
         )
@@ -128,7 +128,7 @@ def _notes(holding: list[Node], usable: list[Node], root: Path) -> Iterator[str]
             f"{format_size(cache)} of fast memory is in cache mode. The hardware fills it, so "
             "there is nothing to place in it."
         )
-    elif all(node.processors for node in holding) and _has_hbm(root):
+    elif all(node.cpus for node in holding) and _has_hbm(root):
         yield "All system memory is HBM, so there is no faster memory to place anything in."
     if barred := [node.number for node in holding if node not in usable]:
         yield f"This process's cpuset leaves out the memory of {node_list(barred)}."
@@ -136,4 +136,4 @@ def _notes(holding: list[Node], usable: list[Node], root: Path) -> Iterator[str]
 
 def _has_hbm(root: Path) -> bool:
     """Only the processor's name tells HBM-only mode from ordinary memory."""
-    return bool(re.search(r"Xeon.*\bMax\b", processor_fact("model name", root)))
+    return bool(re.search(r"Xeon.*\bMax\b", cpu_fact("model name", root)))

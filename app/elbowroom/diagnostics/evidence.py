@@ -13,15 +13,15 @@ class Step(StrEnum):
     MEASURING = "checking the settings"  # the model itself has passed a dry run
     CONVERTING = "converting the model"
     WEIGHTS = "loading the weights"
-    CONTEXT = "allocating the cache and compute buffers"
-    GROWING = "growing the cache"
+    CONTEXT = "allocating the KV cache and compute buffers"
+    GROWING = "growing the KV cache"
     TEMPLATE = "building the prompt"
-    READING = "reading the prompt"
-    REPLYING = "writing the reply"
-    SAVING = "saving the chat's state"
-    RESTORING = "restoring the chat's state"
+    PREFILL = "processing the prompt"
+    DECODE = "generating the reply"
+    SAVING = "saving the prompt cache"
+    RESTORING = "restoring the prompt cache"
     TESTING = "checking the hardware"
-    SHARING = "lending devices"
+    SHARING = "sharing devices"
     IDLE = "waiting for a message"
 
 

@@ -16,7 +16,7 @@ _KILLED = (-9,)
 _ILLEGAL_INSTRUCTION = (-4, 0xC000001D)  # SIGILL, and Windows' status
 _ASKED_TO_END = (-1, -2, -15)  # SIGHUP, SIGINT and SIGTERM
 _WINDOWS_EXCEPTIONS = 0xC0000000
-_RUNNING = (Step.READING, Step.REPLYING, Step.TESTING, Step.IDLE)  # the file has been accepted
+_RUNNING = (Step.PREFILL, Step.DECODE, Step.TESTING, Step.IDLE)  # the file has been accepted
 _CHECK = (
     "Check the hardware, which tells a faulty device from a damaged file: `elbowroom check MODEL`."
 )
@@ -96,7 +96,7 @@ def memory_advice(plan: Plan | None, device: str, kind: BufferKind | None) -> tu
         advice.append(f"Lower the batch size from {config.batch_size} to {config.batch_size // 4}.")
     if kind is not BufferKind.WEIGHTS and config.context > 512:
         advice.append(f"Lower the context from {config.context:,} to {config.context // 2:,}.")
-    if kind in (BufferKind.CACHE, None) and config.kv_type == "f16":
+    if kind in (BufferKind.KV_CACHE, None) and config.kv_type == "f16":
         advice.append("Use a q8_0 cache.")
     if device != CPU and config.gpu_layers:
         advice.append(f"Lower GPU layers from {config.gpu_layers} to {config.gpu_layers * 3 // 4}.")
@@ -152,7 +152,7 @@ def _failed_device(evidence: Evidence, plan: Plan | None, text: str) -> str:
 
 def _failed_kind(step: Step, text: str) -> BufferKind | None:
     for pattern, kind in (
-        (engine_errors.CACHE, BufferKind.CACHE),
+        (engine_errors.CACHE, BufferKind.KV_CACHE),
         (engine_errors.COMPUTE, BufferKind.COMPUTE),
         (engine_errors.OUTPUT, BufferKind.OUTPUT),
     ):
@@ -160,8 +160,8 @@ def _failed_kind(step: Step, text: str) -> BufferKind | None:
             return kind
     by_step = {
         Step.WEIGHTS: BufferKind.WEIGHTS,
-        Step.READING: BufferKind.COMPUTE,
-        Step.REPLYING: BufferKind.COMPUTE,
+        Step.PREFILL: BufferKind.COMPUTE,
+        Step.DECODE: BufferKind.COMPUTE,
     }
     return by_step.get(step)
 

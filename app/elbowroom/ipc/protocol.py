@@ -14,7 +14,7 @@ from elbowroom.devices.machine import Gpu, Speed
 from elbowroom.errors import UserError
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.footprint import Footprint, LoadConfig
-from elbowroom.planning.tier_placement import UNPLACED, Placement
+from elbowroom.planning.tier_placement import UNPLACED, NumaPlacement
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ class TimeDevice(WorkerRequest[Speed]):
     threads: int
     bytes: int  # of weights, read in each pass
     types: tuple[str, ...]
-    placement: Placement = UNPLACED
+    placement: NumaPlacement = UNPLACED
     huge_pages: bool = True
     repacks: bool = True  # lays the weights out for the processor
 
@@ -88,7 +88,7 @@ class Load(WorkerRequest[str]):
     config: LoadConfig
     gpus: tuple[Gpu, ...]
     grow_cache: bool
-    placement: Placement = UNPLACED
+    placement: NumaPlacement = UNPLACED
 
 
 @dataclass(frozen=True)

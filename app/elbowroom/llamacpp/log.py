@@ -52,7 +52,7 @@ class EngineLog:
 
     def _receive(self, level: int, message: bytes, _: object) -> None:
         if b"buffer size =" in message and (size := _SIZE.search(text(message))):
-            kind = _KINDS.get(size[2], BufferKind.CACHE)
+            kind = _KINDS.get(size[2], BufferKind.KV_CACHE)
             self.buffers.append(LoggedBuffer(size[1], kind, round(float(size[3]) * MIB)))
         elif b"Flash Attention not supported" in message:
             self.flash_attention_refused = True

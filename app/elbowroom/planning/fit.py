@@ -1,6 +1,7 @@
-"""Choose whatever the user left automatic, by asking the dry run."""
+"""Choose the automatic settings (GPU layers and split, context length, KV cache) by dry runs."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,9 +12,7 @@ from elbowroom.errors import Unsupported
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.fallbacks import find_fallback, refusal
 from elbowroom.planning.footprint import DryRun, LoadConfig, split_layers
-from elbowroom.planning.limits import Checked, check
-from elbowroom.planning.memory_pools import gpu_limit
-from elbowroom.planning.search import first_passing
+from elbowroom.planning.limits import CheckedConfig, check, gpu_limit
 from elbowroom.planning.tier_placement import automatic_threads
 from elbowroom.settings import KvType, LoadSettings
 
@@ -23,14 +22,15 @@ _COMFORTABLE = 4_096
 _SHORTEST_FOR_ALL_LAYERS = 2_048
 _LAST_RESORTS = (2_048, 1_024, 512)
 _AUTOMATIC = LoadSettings()
+_GUESSES = 5
 
 
-class _Placement(NamedTuple):
+class _Offload(NamedTuple):
     gpu_layers: int
     cpu_experts: int
 
 
-class _LayoutFails(Exception):
+class _ConfigFails(Exception):
     def __init__(self, config: LoadConfig, reason: str) -> None:
         self.config, self.reason = config, reason
 
@@ -46,18 +46,18 @@ class Fitter:
     # For automatic settings that the engine failed with. Context and GPU layers are upper bounds.
     fallbacks: LoadSettings = _AUTOMATIC
 
-    def best(self) -> Checked:
+    def best(self) -> CheckedConfig:
         """The best layout that fits, or else the smallest that was tried.
 
         Raises `Unsupported` if the engine fails on what the user set, or on all that was tried.
         """
         try:
             found = self._best()
-        except _LayoutFails as failure:
+        except _ConfigFails as failure:
             return self._best_avoiding(failure.config, failure.reason)
         return self._with_tuning(found) if found.fits else found
 
-    def _best_avoiding(self, config: LoadConfig, reason: str) -> Checked:
+    def _best_avoiding(self, config: LoadConfig, reason: str) -> CheckedConfig:
         fallback = find_fallback(config, self.dry_run)
         if fallback and getattr(self.asked, fallback.name) is None:
             name, value = fallback.name, fallback.working
@@ -74,7 +74,7 @@ class Fitter:
         automatic = (name for name in names if getattr(self.asked, name) is None)
         return replace(self.asked, **{name: getattr(self.fallbacks, name) for name in automatic})
 
-    def _with_tuning(self, untuned: Checked) -> Checked:
+    def _with_tuning(self, untuned: CheckedConfig) -> CheckedConfig:
         """Tuned values never cost layers, context or the cache's precision."""
         names = ("flash_attention", "batch_size", "threads", "huge_pages")
         values = {
@@ -85,11 +85,11 @@ class Fitter:
         config = replace(untuned.config, **{n: v for n, v in values.items() if v is not None})
         try:
             tuned = self._check(config)
-        except _LayoutFails:
+        except _ConfigFails:
             return untuned
         return tuned if tuned.fits else untuned
 
-    def _best(self) -> Checked:
+    def _best(self) -> CheckedConfig:
         placements = self._placements()
         self._probe(placements[0], self._rich_cache)
         if (roomy := self._try(placements[0], self._context(_LONGEST), self._rich_cache)).fits:
@@ -115,13 +115,13 @@ class Fitter:
     def _rich_cache(self) -> KvType:
         return self.asked.kv_type or "f16"
 
-    def _lean_cache(self, placement: _Placement) -> KvType:
+    def _lean_cache(self, placement: _Offload) -> KvType:
         if self._fixed.kv_type or self._fixed.flash_attention is False:  # q8_0 needs it
             return self._rich_cache
         self._probe(placement, "q8_0")
         return "q8_0"
 
-    def _probe(self, placement: _Placement, kv_type: KvType) -> None:
+    def _probe(self, placement: _Offload, kv_type: KvType) -> None:
         """Always at one context, so that a cache type's failure is remembered for all others."""
         if kv_type != "f16":
             self._try(placement, _LAST_RESORTS[-1], kv_type)
@@ -130,25 +130,25 @@ class Fitter:
         trained = self.model.trained_context or _COMFORTABLE
         return self.asked.context or min(wanted, trained, self.fallbacks.context or wanted)
 
-    def _placements(self) -> list[_Placement]:
+    def _placements(self) -> list[_Offload]:
         """From the fastest to the slowest: experts leave the GPU before whole layers do."""
         asked, layers = self._fixed, self.model.layers
         most = min(
             n for n in (layers, asked.gpu_layers, self.fallbacks.gpu_layers) if n is not None
         )
         if not (most and self.machine.gpus):
-            return [_Placement(0, 0)]
+            return [_Offload(0, 0)]
         blocks = layers - 1 if self.model.experts else 0
         experts: Sequence[int] = range(blocks + 1)
         if asked.cpu_experts is not None:
             experts = [min(asked.cpu_experts, blocks)]
-        placements = [_Placement(most, count) for count in experts]
+        placements = [_Offload(most, count) for count in experts]
         if asked.gpu_layers is None:
-            placements += [_Placement(count, experts[-1]) for count in range(most - 1, 0, -1)]
-            placements.append(_Placement(0, 0))
+            placements += [_Offload(count, experts[-1]) for count in range(most - 1, 0, -1)]
+            placements.append(_Offload(0, 0))
         return placements
 
-    def _fastest(self, placements: list[_Placement], context: int, kv_type: KvType) -> Checked:
+    def _fastest(self, placements: list[_Offload], context: int, kv_type: KvType) -> CheckedConfig:
         """Later placements only need more system memory, so the first that the GPUs hold wins."""
 
         def on_gpus(index: int) -> tuple[bool, int]:
@@ -164,9 +164,9 @@ class Fitter:
         slowest = self._try(placements[last], context, kv_type)
         return slowest if slowest.fits else found
 
-    def _stretched(self, fitting: LoadConfig) -> Checked:
+    def _stretched(self, fitting: LoadConfig) -> CheckedConfig:
         """Spend what is left: on a comfortable context, then on a full cache, then on length."""
-        placement = _Placement(fitting.gpu_layers, fitting.cpu_experts)
+        placement = _Offload(fitting.gpu_layers, fitting.cpu_experts)
         shortest, longest = fitting.context, self._context(_COMFORTABLE)
         kv_type = fitting.kv_type
         if self._try(placement, longest, self._rich_cache).fits:
@@ -183,7 +183,7 @@ class Fitter:
         rich = self._try(placement, lean.config.context, self._rich_cache)
         return rich if rich.fits else lean
 
-    def _try(self, placement: _Placement, context: int, kv_type: KvType) -> Checked:
+    def _try(self, placement: _Offload, context: int, kv_type: KvType) -> CheckedConfig:
         asked = self._fixed
         config = LoadConfig(
             context=context,
@@ -200,7 +200,7 @@ class Fitter:
         )
         return self._balanced(self._check(config))
 
-    def _balanced(self, checked: Checked) -> Checked:
+    def _balanced(self, checked: CheckedConfig) -> CheckedConfig:
         """Layers differ in size, so move them off an overfull GPU for as long as that helps."""
         while not checked.fits_gpus and len(checked.config.split) > 1:
             spare = [pool.spare_bytes for pool in checked.pools[:-1]]
@@ -209,7 +209,9 @@ class Fitter:
             if min(spare) >= 0 or sum(spare) < 0:
                 break
             held = bytes_by_kind(checked.pools[fullest].buffers)
-            layer_bytes = (held[BufferKind.WEIGHTS] + held[BufferKind.CACHE]) // split[fullest] + 1
+            layer_bytes = (held[BufferKind.WEIGHTS] + held[BufferKind.KV_CACHE]) // split[
+                fullest
+            ] + 1
             count = max(1, min(-min(spare), max(spare)) // layer_bytes)
             count = min(count, split[fullest])
             split[fullest] -= count
@@ -220,13 +222,33 @@ class Fitter:
             checked = moved
         return checked
 
-    def _check(self, config: LoadConfig) -> Checked:
+    def _check(self, config: LoadConfig) -> CheckedConfig:
         try:
             footprint = self.dry_run(config)
         except Unsupported as error:
-            raise _LayoutFails(config, error.cause) from None
+            raise _ConfigFails(config, error.cause) from None
         return check(config, footprint, self.machine, self.asked)
 
 
-def _overflow(checked: Checked) -> int:
+def _overflow(checked: CheckedConfig) -> int:
     return sum(max(0, -pool.spare_bytes) for pool in checked.pools[:-1])
+
+
+def first_passing(end: int, probe: Callable[[int], tuple[bool, int]]) -> int:
+    """The first index below `end` that passes, else `end`. All after it must pass too.
+
+    A probe also gives its spare bytes. They are nearly a straight line, so two probes point at
+    where it crosses zero; if that keeps missing, halving takes over.
+    """
+    low, high = -1, end
+    seen: list[tuple[int, int]] = []
+    while high - low > 1:
+        index = (low + high) // 2 if seen else 0
+        if 2 <= len(seen) < 2 + _GUESSES and seen[-1][1] != seen[-2][1]:
+            (a, spare_a), (b, spare_b) = seen[-2:]
+            crossing = math.ceil(b - spare_b * (b - a) / (spare_b - spare_a))
+            index = min(max(crossing, low + 1), high - 1)
+        passes, spare = probe(index)
+        seen.append((index, spare))
+        low, high = (low, index) if passes else (index, high)
+    return high

@@ -62,7 +62,7 @@ class Footprint:
     reads: tuple[WeightTraffic, ...] = ()
 
     @property
-    def uses_processor(self) -> bool:
+    def uses_cpu(self) -> bool:
         return any(read.device == CPU for read in self.reads)
 
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 from elbowroom.buffers import CPU, Buffer, BufferKind, merged
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.footprint import Footprint
-from elbowroom.planning.limits import check
-from elbowroom.planning.memory_pools import peak_bytes
+from elbowroom.planning.limits import check, peak_bytes
 from elbowroom.planning.plan import Plan
 from elbowroom.sizes import MIB
 

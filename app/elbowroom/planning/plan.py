@@ -8,7 +8,7 @@ from elbowroom.devices.machine import Machine
 from elbowroom.errors import UserError
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.footprint import LoadConfig, WeightTraffic
-from elbowroom.planning.tier_placement import Placement
+from elbowroom.planning.tier_placement import NumaPlacement
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import format_size
 
@@ -59,7 +59,7 @@ class Plan:
     buffers: tuple[Buffer, ...]
     pools: tuple[MemoryPool, ...]  # GPUs first, system memory last
     tiers: tuple[MemoryPool, ...]  # the parts of system memory, if it has several
-    placement: Placement
+    placement: NumaPlacement
     reads: tuple[WeightTraffic, ...]
     peak_bytes: int
     spare_bytes: int

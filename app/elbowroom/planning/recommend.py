@@ -69,13 +69,15 @@ def ruled_out(size: int, machine: Machine) -> Fit | None:
     return Fit("too large", words) if size > memory else None
 
 
-def best_offer(offers: Sequence[HubModel], fit_of: Callable[[HubModel], Fit]) -> HubModel | None:
+def best_quantisation(
+    offers: Sequence[HubModel], fit_of: Callable[[HubModel], Fit]
+) -> HubModel | None:
     """Four bits, or up to eight where that costs neither speed nor context, or fewer if it must.
 
     Asks for few fits, since each costs a header. None if nothing is known to fit.
     """
     ladder = _ladder(offers)
-    start = ladder.index(usual_offer(offers))
+    start = ladder.index(usual_quantisation(offers))
     best = ladder[start]
     if not (fit := fit_of(best)).fits:
         smaller = reversed(ladder[:start]) if fit.kind == "too large" else ()
@@ -90,7 +92,7 @@ def best_offer(offers: Sequence[HubModel], fit_of: Callable[[HubModel], Fit]) ->
     return best
 
 
-def usual_offer(offers: Sequence[HubModel]) -> HubModel:
+def usual_quantisation(offers: Sequence[HubModel]) -> HubModel:
     """What most people choose: four bits, or the nearest."""
     ladder = _ladder(offers)
     return next((offer for offer in ladder if _bits(offer) >= 4), ladder[-1])

@@ -7,8 +7,7 @@ from typing import Any
 
 from elbowroom.errors import Unsupported
 from elbowroom.planning.fit import Fitter
-from elbowroom.planning.limits import Checked
-from elbowroom.planning.memory_pools import peak_bytes
+from elbowroom.planning.limits import CheckedConfig, peak_bytes
 from elbowroom.planning.plan import Change
 from elbowroom.sizes import MIB
 
@@ -17,7 +16,7 @@ _SLACK_BYTES = 16 * MIB  # free memory moves between the advice and the click
 _RELEASABLE = ("context", "kv_type", "cpu_experts", "gpu_layers", "batch_size", "flash_attention")
 
 
-def changes(fitter: Fitter, refused: Checked) -> tuple[Change, ...]:
+def changes(fitter: Fitter, refused: CheckedConfig) -> tuple[Change, ...]:
     found: list[dict[str, Any]] = []
     for values in _candidates(_with_slack(fitter), refused):
         is_new = values and not any(earlier.keys() <= values.keys() for earlier in found)
@@ -28,7 +27,7 @@ def changes(fitter: Fitter, refused: Checked) -> tuple[Change, ...]:
     return tuple(Change(_label(values), values) for values in found)
 
 
-def _candidates(fitter: Fitter, refused: Checked) -> Iterator[dict[str, Any]]:
+def _candidates(fitter: Fitter, refused: CheckedConfig) -> Iterator[dict[str, Any]]:
     """The least disruptive first: one setting before two, and a worse cache last."""
     asked = fitter.asked.values()
     idle = () if fitter.machine.gpus else ("cpu_experts", "gpu_layers")
@@ -60,7 +59,7 @@ def _released(fitter: Fitter, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name, value in chosen.items() if value != getattr(fitter.asked, name)}
 
 
-def _fitting(fitter: Fitter) -> Checked | None:
+def _fitting(fitter: Fitter) -> CheckedConfig | None:
     try:
         best = fitter.best()
     except Unsupported:

@@ -13,21 +13,21 @@ _LEAST_HEADROOM_BYTES = 64 * MIB
 
 
 @dataclass(frozen=True)
-class Room:
+class TierBudget:
     nodes: tuple[int, ...]
     bytes: int
 
 
 @dataclass(frozen=True)
-class Placement:
+class NumaPlacement:
     """What the worker carries out. Rooms fill in order, and the last takes all that is left."""
 
     mode: PlacementMode = "off"
-    rooms: tuple[Room, ...] = ()
-    processors: tuple[int, ...] = ()  # none leaves the threads free
+    budgets: tuple[TierBudget, ...] = ()
+    cpus: tuple[int, ...] = ()  # none leaves the threads free
 
 
-UNPLACED = Placement()
+UNPLACED = NumaPlacement()
 
 
 def tier_headroom(tier: Tier) -> int:
@@ -43,20 +43,18 @@ def has_choice(machine: Machine) -> bool:
     return sum(map(_node_count, machine.tiers)) > 1
 
 
-def wanted_mode(
-    machine: Machine, asked: PlacementMode | None, uses_processor: bool
-) -> PlacementMode:
+def wanted_mode(machine: Machine, asked: PlacementMode | None, uses_cpu: bool) -> PlacementMode:
     """Automatic stands back where it can gain nothing, and where the user has a policy."""
     if asked and machine.tiers:
         return asked
-    is_useful = has_choice(machine) and uses_processor and not machine.inherited_policy
+    is_useful = has_choice(machine) and uses_cpu and not machine.inherited_policy
     return "spill" if is_useful else "off"
 
 
 def mode_in_use(
-    machine: Machine, asked: PlacementMode | None, uses_processor: bool = True
+    machine: Machine, asked: PlacementMode | None, uses_cpu: bool = True
 ) -> PlacementMode:
-    return "off" if machine.policy_refusal else wanted_mode(machine, asked, uses_processor)
+    return "off" if machine.policy_refusal else wanted_mode(machine, asked, uses_cpu)
 
 
 def stays_near(mode: PlacementMode) -> bool:
@@ -70,18 +68,18 @@ def automatic_threads(machine: Machine, asked: PlacementMode | None, cores: int)
 
 def placement(
     machine: Machine, mode: PlacementMode, threads: int, buffers: Iterable[Buffer] = ()
-) -> Placement:
+) -> NumaPlacement:
     if mode == "off":
         return UNPLACED
     if mode == "interleave":
         nodes = tuple(sorted(node for tier in machine.tiers for node in tier.nodes))
-        return Placement(mode, (Room(nodes, machine.memory_bytes),))
+        return NumaPlacement(mode, (TierBudget(nodes, machine.memory_bytes),))
     limits = [tier_limit(tier) for tier in machine.tiers]
     _take(_in_system(buffers)[BufferKind.OVERHEAD], limits, _unaided_order(machine.tiers))
-    rooms = tuple(map(Room, (tier.nodes for tier in machine.tiers), limits))
+    budgets = tuple(map(TierBudget, (tier.nodes for tier in machine.tiers), limits))
     # Crowding more threads than cores onto one socket costs far more than distance does.
-    processors = machine.near_processors if threads <= (machine.near_cores or 0) else ()
-    return Placement(mode, rooms[:1] if mode == "fast" else rooms, processors)
+    cpus = machine.near_processors if threads <= (machine.near_cores or 0) else ()
+    return NumaPlacement(mode, budgets[:1] if mode == "fast" else budgets, cpus)
 
 
 def spread(
@@ -138,7 +136,7 @@ def located(
     # Compute and output buffers come last, as their pages exist only once they are used.
     order = (
         BufferKind.WEIGHTS,
-        BufferKind.CACHE,
+        BufferKind.KV_CACHE,
         BufferKind.OVERHEAD,
         BufferKind.COMPUTE,
         BufferKind.OUTPUT,

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from elbowroom.buffers import BufferKind, bytes_by_kind
-from elbowroom.devices.machine import gpu_device
+from elbowroom.devices.machine import Machine, gpu_device
 from elbowroom.planning.fit import Fitter
-from elbowroom.planning.limits import Checked
-from elbowroom.planning.memory_pools import peak_bytes
+from elbowroom.planning.limits import CheckedConfig, peak_bytes
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.suggested_changes import changes
-from elbowroom.planning.tier_notes import tier_notes
-from elbowroom.planning.tier_placement import placement
+from elbowroom.planning.tier_placement import has_choice, placement, stays_near, wanted_mode
+from elbowroom.settings import PlacementMode
 from elbowroom.sizes import format_size
 
 _SUBJECTS = {
     BufferKind.WEIGHTS: "weights are",
-    BufferKind.CACHE: "cache is",
+    BufferKind.KV_CACHE: "cache is",
     BufferKind.COMPUTE: "compute memory is",
 }
 
@@ -61,7 +60,7 @@ def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
     )
 
 
-def _model_notes(fitter: Fitter, best: Checked) -> Iterator[str]:
+def _model_notes(fitter: Fitter, best: CheckedConfig) -> Iterator[str]:
     model, asked, config = fitter.model, fitter.asked, best.config
     if not model.can_chat:
         yield "This model cannot chat: it has no tokenizer, or does not write text."
@@ -81,7 +80,7 @@ def _model_notes(fitter: Fitter, best: Checked) -> Iterator[str]:
         yield f"More threads than the {fitter.cores} cores will slow replies a great deal."
 
 
-def _split_notes(fitter: Fitter, best: Checked) -> Iterator[str]:
+def _split_notes(fitter: Fitter, best: CheckedConfig) -> Iterator[str]:
     """For sizes that look too large for one buffer, and are not a problem."""
     footprint = best.footprint
     for index, gpu in enumerate(fitter.machine.gpus):
@@ -97,3 +96,36 @@ def _split_notes(fitter: Fitter, best: Checked) -> Iterator[str]:
                     f"The {subject} split over several buffers: {format_size(sizes[kind])} in "
                     f"all, and {device} allows {format_size(maximum)} in one."
                 )
+
+
+def policy_refusal_note(reason: str) -> str:
+    return (
+        f"The system forbids placing memory ({reason}), so the model goes wherever the system "
+        "puts it. A container allows it with the capability SYS_NICE."
+    )
+
+
+def tier_notes(machine: Machine, asked: PlacementMode | None, best: CheckedConfig) -> Iterator[str]:
+    yield from machine.tier_notes
+    if wanted_mode(machine, asked, best.footprint.uses_cpu) != best.mode:
+        yield policy_refusal_note(machine.policy_refusal)
+    elif asked not in (None, "off") and not has_choice(machine):
+        yield "System memory has no tiers here, so the setting for them changes nothing."
+    elif not asked and machine.inherited_policy and has_choice(machine):
+        yield f"Memory follows the policy that was set at the start, {machine.inherited_policy}."
+    if best.mode == "spill" and best.fits:
+        yield from _spills(best)
+    if stays_near(best.mode) and (cores := machine.near_cores):
+        if best.config.threads <= cores:
+            yield "The threads stay on one socket, near their memory. Interleaving uses them all."
+        else:
+            yield f"One socket has {cores} cores, so some threads are far from their memory."
+
+
+def _spills(best: CheckedConfig) -> Iterator[str]:
+    for pool in best.tiers[1:]:
+        sizes = bytes_by_kind(pool.buffers)
+        kinds = (kind for kind in (BufferKind.WEIGHTS, BufferKind.KV_CACHE) if sizes[kind])
+        if parts := " and ".join(f"{format_size(sizes[kind])} of {kind}" for kind in kinds):
+            name = pool.label.lower() if pool.label[1:].islower() else pool.label  # not "ddr"
+            yield f"The fastest memory is full, which leaves {parts} in {name}."

@@ -9,12 +9,17 @@ from functools import cache
 from elbowroom.buffers import CPU, BufferKind, bytes_by_kind
 from elbowroom.devices.machine import Machine, Speed, gpu_device, ranked, tier_device
 from elbowroom.devices.system import usable_cores
-from elbowroom.devices.tiers import processor_cache_bytes
+from elbowroom.devices.tiers import cpu_cache_bytes
 from elbowroom.errors import UserError
 from elbowroom.ipc.protocol import TimeDevice
 from elbowroom.planning.expected_speed import ExpectedSpeed, expected, stated_speeds, weight_shares
 from elbowroom.planning.plan import Plan
-from elbowroom.planning.tier_placement import Placement, automatic_threads, mode_in_use, placement
+from elbowroom.planning.tier_placement import (
+    NumaPlacement,
+    automatic_threads,
+    mode_in_use,
+    placement,
+)
 from elbowroom.progress import Cancel
 from elbowroom.runtime.speed_cache import Timing
 from elbowroom.runtime.supervisor import Worker
@@ -131,9 +136,9 @@ def _on_tier(request: TimeDevice, machine: Machine, index: int) -> TimeDevice:
     return replace(request, types=_PLAIN, placement=placement(alone, "fast", request.threads))
 
 
-def _one_room(placed: Placement, size: int) -> Placement:
-    roomy = tuple(room for room in placed.rooms if room.bytes >= size)
-    return replace(placed, rooms=(roomy or placed.rooms)[:1])
+def _one_room(placed: NumaPlacement, size: int) -> NumaPlacement:
+    roomy = tuple(room for room in placed.budgets if room.bytes >= size)
+    return replace(placed, budgets=(roomy or placed.budgets)[:1])
 
 
 def _due(timings: Mapping[str, Timing], refresh: bool = True) -> list[Timing]:
@@ -141,7 +146,7 @@ def _due(timings: Mapping[str, Timing], refresh: bool = True) -> list[Timing]:
     return [
         timing
         for timing in timings.values()
-        if all(room.bytes >= timing.request.bytes for room in timing.request.placement.rooms)
+        if all(room.bytes >= timing.request.bytes for room in timing.request.placement.budgets)
         and not timing.kept(must_be_fresh=refresh)
     ]
 
@@ -190,7 +195,7 @@ def _with_tier_speeds(machine: Machine, speeds: Mapping[str, Speed]) -> Machine:
 
 @cache
 def _processor_bytes() -> int:
-    return min(_MOST_BYTES, max(_LEAST_BYTES, _CACHES * processor_cache_bytes()))
+    return min(_MOST_BYTES, max(_LEAST_BYTES, _CACHES * cpu_cache_bytes()))
 
 
 def _within(size: int, weights: int) -> int:

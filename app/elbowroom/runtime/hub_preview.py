@@ -6,7 +6,7 @@ from elbowroom.models.hub.catalogue import CatalogueEntry
 from elbowroom.models.hub.client import Hub
 from elbowroom.models.hub.reference import Reference
 from elbowroom.models.hub.remote_header import FitUnknown, sparse_model
-from elbowroom.models.hub.repository_models import HubModel, matching, offers_among
+from elbowroom.models.hub.repository_models import HubModel, matching, models_among
 from elbowroom.planning.recommend import Fit, ruled_out
 from elbowroom.progress import Cancel
 from elbowroom.runtime.planner import Planner
@@ -23,7 +23,7 @@ class RepositoryPreview:
             files = hub.files(reference.repository, reference.revision, cancel)
         self._files = {file.name: file for file in files}
         self._machine, self._settings = machine, settings
-        self.offers = offers_among(reference.repository, files)
+        self.offers = models_among(reference.repository, files)
         self.fits: dict[HubModel, Fit] = {
             offer: fit for offer in self.offers if (fit := ruled_out(offer.size, machine))
         }

@@ -15,7 +15,7 @@ from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.devices import system
 from elbowroom.devices.machine import Gpu, Machine, gpu_device
-from elbowroom.devices.pressure import MemorySample, PressureGauge, Reading
+from elbowroom.devices.pressure import MemoryReading, MemorySample, PressureGauge
 from elbowroom.diagnostics.evidence import Step
 from elbowroom.diagnostics.explanation import describe, memory_advice
 from elbowroom.diagnostics.report import EngineFailure
@@ -23,9 +23,9 @@ from elbowroom.errors import Cancelled, UserError
 from elbowroom.ipc import protocol
 from elbowroom.ipc.protocol import ReadLogits
 from elbowroom.planning.grammar_memory import plan_with_grammar
-from elbowroom.planning.memory_pools import in_process
+from elbowroom.planning.limits import in_process
 from elbowroom.planning.plan import Plan
-from elbowroom.planning.tier_notes import forbidden
+from elbowroom.planning.verdict import policy_refusal_note
 from elbowroom.progress import Cancel, Progress
 from elbowroom.runtime.matcher_memory import MatcherWatch
 from elbowroom.runtime.numa_pages import Pages
@@ -74,8 +74,8 @@ class LoadedModel:
         )
         self._watcher.start()
         refusal = self._ask(command, on_event, cancel)
-        if refusal or forbidden(plan.machine.policy_refusal) in plan.notes:
-            self._untold = (forbidden(refusal or plan.machine.policy_refusal),)
+        if refusal or policy_refusal_note(plan.machine.policy_refusal) in plan.notes:
+            self._untold = (policy_refusal_note(refusal or plan.machine.policy_refusal),)
         self.latest = self.measure(find_pages=True)
         self.ready = True
 
@@ -207,7 +207,7 @@ class LoadedModel:
     def _take_reading(self) -> None:
         self._matcher.update(self._resident())
         sample = self.measure()
-        reading = Reading(
+        reading = MemoryReading(
             sample.time,
             self.plan.machine.memory_bytes,
             system.available_memory(),

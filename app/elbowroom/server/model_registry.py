@@ -10,7 +10,7 @@ from typing import Any
 from elbowroom.chat.presets import Presets
 from elbowroom.models.gguf.file_names import model_stem
 from elbowroom.models.library.collection import list_models
-from elbowroom.models.library.naming import name_key
+from elbowroom.models.library.scan import name_key
 from elbowroom.server.errors import ApiError
 
 

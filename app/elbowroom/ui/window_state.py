@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 from elbowroom.errors import BadValue
-from elbowroom.locks import locked_briefly
 from elbowroom.paths import config_folder
-from elbowroom.storage import checking_values, read_versioned, write_versioned
+from elbowroom.storage import checking_values, locked_briefly, read_versioned, write_versioned
 from elbowroom.ui.style.theme import Mode
 from elbowroom.validation import validated
 

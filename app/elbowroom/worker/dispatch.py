@@ -157,7 +157,7 @@ class Dispatcher:
         header = dry_runs.header
         kv_cache = KvCache(model, config, command.grow_cache and not header.has_long_rope, status)
         if header.info.can_chat:
-            status.enter(Step.READING)
+            status.enter(Step.PREFILL)
             status.token_s = kv_cache.warm_up()
             self._generator = TokenGenerator(
                 header, model, version, config, kv_cache, status, self._send

@@ -58,7 +58,7 @@ class StatusReporter:
     def before_growth(self, factor: float) -> None:
         """Memory that was free at the load may since have gone to other programs."""
         cache = (
-            b for b in self._allocations.buffers if (b.device, b.kind) == (CPU, BufferKind.CACHE)
+            b for b in self._allocations.buffers if (b.device, b.kind) == (CPU, BufferKind.KV_CACHE)
         )
         needed, available = total_bytes(cache) * (factor - 1), available_memory()
         if needed > available - CRITICAL_BYTES:

@@ -22,7 +22,7 @@ def sample(time, cache_mib, warning=""):
     buffers = (
         Buffer("CPU", BufferKind.WEIGHTS, 100 * MIB),
         Buffer("GPU 0", BufferKind.WEIGHTS, 400 * MIB),
-        Buffer("GPU 0", BufferKind.CACHE, cache_mib * MIB),
+        Buffer("GPU 0", BufferKind.KV_CACHE, cache_mib * MIB),
         Buffer("GPU 1", BufferKind.WEIGHTS, 9 * GIB),
     )
     return MemorySample(time, buffers, 0, 256, 1024, warning)
@@ -32,10 +32,14 @@ def test_a_pool_stacks_only_its_members(qtbot):
     record = MemoryRecord()
     for time, cache in enumerate((10, 10, 10, 10, 20)):
         record.add(sample(50 + time, cache))
-    planned = (Buffer("GPU 0", BufferKind.CACHE, 80 * MIB),)
+    planned = (Buffer("GPU 0", BufferKind.KV_CACHE, 80 * MIB),)
     qtbot.addWidget(graph := MemoryGraph())
     graph.draw(MemoryPool("CPU", "System memory", GIB, "", ("CPU", "GPU 0"), planned), record, True)
-    assert graph.areas[BufferKind.CACHE].points == [(0, 510 * MIB), (3, 510 * MIB), (4, 520 * MIB)]
+    assert graph.areas[BufferKind.KV_CACHE].points == [
+        (0, 510 * MIB),
+        (3, 510 * MIB),
+        (4, 520 * MIB),
+    ]
     assert [row[2] for row in graph.figures.rows] == ["cache", "20 MiB", "80 MiB"]
     assert graph.describe(2) == "510 MiB at 0:02\nCache: 10 MiB\nWeights: 500 MiB"
     assert graph.describe(9) == ""

@@ -16,9 +16,8 @@ from elbowroom.chat.presets.preset import (
     read_preset,
 )
 from elbowroom.errors import BadValue, UserError
-from elbowroom.locks import locked
 from elbowroom.paths import config_folder, resources_folder
-from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
+from elbowroom.storage import UnreadableFile, locked, read_versioned, write_versioned
 
 _DEFAULTS_VERSION = 1
 

@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import sys
 
-from elbowroom.devices.sysfs import processor_fact
+from elbowroom.devices.sysfs import cpu_fact
 from elbowroom.llamacpp.bindings import llama
 from elbowroom.llamacpp.kernels import abi
 from elbowroom.llamacpp.kernels.abi import LEVELS, Level, Parameters
@@ -16,7 +16,7 @@ def usable_levels() -> list[Level]:
     """The best first. The engine is asked too, since an emulator may list its host's flags."""
     if sys.platform != "linux":
         return []
-    flags = set(processor_fact("flags").split())
+    flags = set(cpu_fact("flags").split())
     features = llama.llama_print_system_info()
     return [level for level in LEVELS if level.flags <= flags and level.engine_feature in features]
 

@@ -12,7 +12,7 @@ from elbowroom.buffers import BufferKind
 from elbowroom.llamacpp.bindings import backend, function, text
 from elbowroom.llamacpp.log import LOG_PRECISION, LoggedBuffer
 
-_KINDS = (BufferKind.WEIGHTS, BufferKind.CACHE, BufferKind.COMPUTE)
+_KINDS = (BufferKind.WEIGHTS, BufferKind.KV_CACHE, BufferKind.COMPUTE)
 _MOST_TYPES = 64
 
 

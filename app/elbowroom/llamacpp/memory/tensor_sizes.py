@@ -49,7 +49,7 @@ def tensor_sizes(
             lists[tensor.buffer] = _named(tensor, 0)
             members = _list_of(address)
             lists[tensor.buffer] = _named(tensor, _size_of_list(tensor, members))
-            if kind_of(tensor) is BufferKind.CACHE:
+            if kind_of(tensor) is BufferKind.KV_CACHE:
                 longest = max(longest, len(members))
         ask = original.get_alloc_size
         return int(ask(buffer_type, address) if ask else ggml.nbytes(address))
@@ -72,11 +72,11 @@ def _unseen_caches(
 ) -> list[LoggedBuffer]:
     """A few architectures make rotation matrices that no graph uses. Allow for the largest."""
     made, found = (
-        Counter(buffer.buffer_type for buffer in buffers if buffer.kind is BufferKind.CACHE)
+        Counter(buffer.buffer_type for buffer in buffers if buffer.kind is BufferKind.KV_CACHE)
         for buffers in (logged, seen)
     )
     size = tensors * _LARGEST_ROTATION
-    return [LoggedBuffer(name, BufferKind.CACHE, size) for name in (made - found).elements()]
+    return [LoggedBuffer(name, BufferKind.KV_CACHE, size) for name in (made - found).elements()]
 
 
 def kind_of(tensor: Tensor) -> BufferKind:
@@ -85,7 +85,7 @@ def kind_of(tensor: Tensor) -> BufferKind:
     # A quantised cache has rotation matrices, which the engine marks as weights.
     is_marked = backend.buffer_get_usage(tensor.buffer) == WEIGHTS_USAGE
     is_cache = not is_marked or _name(addressof(tensor)).startswith(b"cache_")
-    return BufferKind.CACHE if is_cache else BufferKind.WEIGHTS
+    return BufferKind.KV_CACHE if is_cache else BufferKind.WEIGHTS
 
 
 def _named(tensor: Tensor, size: int) -> LoggedBuffer:

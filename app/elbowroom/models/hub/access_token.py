@@ -6,10 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from elbowroom.errors import BadValue, UserError
-from elbowroom.locks import locked
 from elbowroom.paths import config_folder
 from elbowroom.sizes import MIB
-from elbowroom.storage import read_versioned, write_versioned
+from elbowroom.storage import locked, read_versioned, write_versioned
 from elbowroom.user_files import read_text
 
 HUGGING_FACE = "https://huggingface.co"

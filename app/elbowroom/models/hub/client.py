@@ -10,21 +10,13 @@ from urllib.parse import quote, urlencode
 
 from elbowroom.errors import UserError
 from elbowroom.models.hub.connection import ByteChunk, Connection
+from elbowroom.models.hub.repository_models import RemoteFile
 from elbowroom.progress import Cancel
 from elbowroom.sizes import MIB
 
 _MOST_PAGES = 50
 _LARGEST_PAGE = 16 * MIB
 _RESULTS = 40
-
-
-@dataclass(frozen=True)
-class RemoteFile:
-    repository: str
-    revision: str
-    name: str  # its path in the repository
-    size: int
-    checksum: str  # SHA-256; Git's SHA-1 for a small file; "" where the hub withholds it
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from elbowroom.errors import UserError
-from elbowroom.locks import locked
-from elbowroom.models.hub.client import Hub, RemoteFile
+from elbowroom.models.hub.client import Hub
 from elbowroom.models.hub.connection import Interrupted
+from elbowroom.models.hub.repository_models import RemoteFile
 from elbowroom.models.library.checksums import Origin, remember
 from elbowroom.models.library.collection import remove_empty_folders
 from elbowroom.progress import Cancel, OnProgress, Progress, Throttle
 from elbowroom.sizes import MIB, format_size
+from elbowroom.storage import locked
 
 _PAUSES_S = (0.0, 0.5, 2.0)  # before each further try that follows one with nothing gained
 _KEPT_FREE = 200 * MIB  # chats and settings must still be saved

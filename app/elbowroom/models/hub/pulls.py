@@ -9,14 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from elbowroom.errors import UserError
-from elbowroom.locks import locked
 from elbowroom.models.hub.download import download_named, exclusively, inside, parts_of
 from elbowroom.models.hub.repository_models import HubModel
 from elbowroom.models.hub.starter import staging_folder, starter_path
 from elbowroom.models.library.collection import check_own, remove_empty_folders
 from elbowroom.paths import models_folder
 from elbowroom.progress import Cancel, OnProgress
-from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
+from elbowroom.storage import UnreadableFile, locked, read_versioned, write_versioned
 
 _VERSION = 1
 

@@ -11,9 +11,10 @@ from typing import BinaryIO
 
 from elbowroom.errors import UserError
 from elbowroom.models.gguf.format import ARRAY, MAGIC, MOST_ENTRIES, NUMBERS, STRING, VERSIONS
-from elbowroom.models.hub.client import Hub, RemoteFile
+from elbowroom.models.hub.client import Hub
 from elbowroom.models.hub.connection import Interrupted
 from elbowroom.models.hub.download import inside
+from elbowroom.models.hub.repository_models import RemoteFile
 from elbowroom.progress import Cancel
 from elbowroom.sizes import KIB, MIB, format_size
 

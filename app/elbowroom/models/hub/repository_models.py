@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 from elbowroom.errors import UserError
 from elbowroom.models.gguf.file_names import (
@@ -15,8 +14,14 @@ from elbowroom.models.gguf.file_names import (
     shard_names,
 )
 
-if TYPE_CHECKING:
-    from elbowroom.models.hub.client import RemoteFile
+
+@dataclass(frozen=True)
+class RemoteFile:
+    repository: str
+    revision: str
+    name: str  # its path in the repository
+    size: int
+    checksum: str  # SHA-256; Git's SHA-1 for a small file; "" where the hub withholds it
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class HubModel:
         return quantisation_in(self.names[0])
 
 
-def offers_among(repository: str, files: Sequence["RemoteFile"]) -> list[HubModel]:
+def models_among(repository: str, files: Sequence[RemoteFile]) -> list[HubModel]:
     """The smallest first. Raises `UserError` if there are none."""
     sizes = {file.name: file.size for file in files}
     offers = []

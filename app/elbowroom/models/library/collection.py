@@ -9,19 +9,24 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from elbowroom.errors import BadModel, UserError
-from elbowroom.locks import locked
 from elbowroom.models.gguf.file_names import first_shard, model_stem, quantisation_in, shard_paths
 from elbowroom.models.library.folders import (
     ModelFolder,
     SourceApp,
     is_own_folder,
-    known_places,
+    known_folders,
     typed_path,
 )
-from elbowroom.models.library.naming import name_key, unique_names
-from elbowroom.models.library.scan import Found, is_ollama_blob, model_at, scan
+from elbowroom.models.library.scan import (
+    FoundModel,
+    is_ollama_blob,
+    model_at,
+    name_key,
+    scan,
+    unique_names,
+)
 from elbowroom.paths import config_folder, models_folder
-from elbowroom.storage import UnreadableFile, read_versioned, write_versioned
+from elbowroom.storage import UnreadableFile, locked, read_versioned, write_versioned
 
 _VERSION = 1
 _Added = Literal["folders", "files"]
@@ -32,7 +37,7 @@ _OLLAMA_ONLY = (
 
 
 @dataclass(frozen=True)
-class LibraryModel(Found):
+class LibraryModel(FoundModel):
     name: str  # what to type on the command line
 
 
@@ -51,8 +56,8 @@ def list_models() -> ModelListing:
     except UnreadableFile as error:
         problems.append(str(error))
     problems += [f"The folder {path} cannot be opened." for path in folders if not _opens(path)]
-    unique: dict[object, Found] = {}
-    for place in [*known_places(), *(ModelFolder(SourceApp.FOLDER, folder) for folder in folders)]:
+    unique: dict[object, FoundModel] = {}
+    for place in [*known_folders(), *(ModelFolder(SourceApp.FOLDER, folder) for folder in folders)]:
         try:
             for found in scan(place):
                 unique.setdefault(found.identity, found)

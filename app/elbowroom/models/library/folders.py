@@ -35,7 +35,7 @@ class ModelFolder:
     folder: Path
 
 
-def known_places() -> list[ModelFolder]:
+def known_folders() -> list[ModelFolder]:
     """Whether or not they exist. A file that lies in two counts for the first."""
     from huggingface_hub.constants import HF_HUB_CACHE
 

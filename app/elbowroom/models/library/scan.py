@@ -1,11 +1,13 @@
-"""Finding the model files in one place, without opening them."""
+"""Find the model files in a folder without opening them, and give each a unique name."""
 
+import hashlib
 import json
 import os
 import re
 import stat
-from collections import deque
-from collections.abc import Iterator
+import unicodedata
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,10 +27,11 @@ _MOST_ENTRIES = 200_000  # in one place: someone will add the root of a disk
 _OLLAMA_MODEL = "application/vnd.ollama.image.model"
 _OLLAMA_BLOB = re.compile(r"sha256-[0-9a-f]{64}")
 _SAYS_NOTHING = re.compile(r"(ggml-)?model([._-]([it]?q\d\w*|b?f\d\d))?", re.I)
+_RESERVED = "starter"  # commands take it for the model that they download
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundModel:
     """`title` comes from a file's name, so it must be shown as plain text."""
 
     title: str
@@ -40,7 +43,7 @@ class Found:
     change_stamps: tuple[int, ...]  # of every shard
 
 
-def scan(place: ModelFolder) -> Iterator[Found]:
+def scan(place: ModelFolder) -> Iterator[FoundModel]:
     """Raises `UserError` after the models, if the place was too large to search to the end."""
     if place.source == SourceApp.OLLAMA:
         yield from _ollama_models(place.folder)
@@ -54,7 +57,7 @@ def scan(place: ModelFolder) -> Iterator[Found]:
                 yield found
 
 
-def model_at(path: Path, source: SourceApp, title: str = "") -> Found | None:
+def model_at(path: Path, source: SourceApp, title: str = "") -> FoundModel | None:
     """A model with shards missing is found too, so that the library can say what is wrong."""
     shards = []
     for name in shard_names(path.name):
@@ -66,7 +69,7 @@ def model_at(path: Path, source: SourceApp, title: str = "") -> Found | None:
             shards.append(status)
     if not shards:
         return None
-    return Found(
+    return FoundModel(
         storable(title or title_of(path)),
         path,
         source,
@@ -124,7 +127,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def _ollama_models(store: Path) -> Iterator[Found]:
+def _ollama_models(store: Path) -> Iterator[FoundModel]:
     for manifests in (store / "manifests", store / "manifests-v2"):
         for folder, tags in _walk(manifests):
             parts = folder.parts[len(manifests.parts) :]
@@ -148,3 +151,38 @@ def _model_blob(manifest: Path) -> str:
     except (OSError, ValueError, KeyError, TypeError, StopIteration, RecursionError):
         return ""
     return blob if _OLLAMA_BLOB.fullmatch(blob) else ""
+
+
+_QUALIFIERS: tuple[Callable[[FoundModel], str], ...] = (
+    lambda found: found.source.lower().removesuffix(" cache"),
+    lambda found: found.path.parent.name[:40],
+    lambda found: found.path.parent.parent.name[:40],
+    lambda found: hashlib.sha256(os.fsencode(found.path)).hexdigest()[:8],
+)
+
+
+def unique_names(models: Sequence[FoundModel]) -> list[str]:
+    """Namesakes all get `@where`, so that a name never moves from one model to another."""
+    plain = [_typeable(found.title) or "model" for found in models]
+    names = list(plain)
+    clashing = _clashing(names)
+    for qualifier in _QUALIFIERS:
+        for index in clashing:
+            names[index] = f"{plain[index]}@{_typeable(qualifier(models[index]))}"
+        clashing = _clashing(names) if clashing else []
+    return names
+
+
+def name_key(text: str) -> str:
+    """Equal for the ways in which people type one name."""
+    return "@".join(map(_typeable, text.split("@"))).casefold()
+
+
+def _typeable(text: str) -> str:
+    composed = unicodedata.normalize("NFC", text)
+    return re.sub(r"[^\w.:+/]+", "-", composed).strip("-")
+
+
+def _clashing(names: list[str]) -> list[int]:
+    counts = Counter([_RESERVED, *map(str.casefold, names)])
+    return [index for index, name in enumerate(names) if counts[name.casefold()] > 1]

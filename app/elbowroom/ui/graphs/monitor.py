@@ -191,8 +191,8 @@ class Monitor(QWidget):
 
     def _show_readings(self) -> None:
         sample = self._sample
-        used = sample.cache_tokens_used if sample else 0
-        reserved = sample.cache_tokens_reserved if sample else 0
+        used = sample.kv_tokens_used if sample else 0
+        reserved = sample.kv_tokens_reserved if sample else 0
         self._cache_meter.setValue(min(100, round(100 * used / reserved)) if reserved else 0)
         self.cache_text.setText(f"{used:,} of {reserved:,} tokens" if reserved else "empty")
         self.warning.setText(sample.warning if sample else "")

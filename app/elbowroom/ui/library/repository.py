@@ -14,7 +14,7 @@ from elbowroom.models.hub.reference import Reference
 from elbowroom.models.hub.repository_models import HubModel, matching
 from elbowroom.models.library.collection import LibraryModel
 from elbowroom.paths import models_folder
-from elbowroom.planning.recommend import Fit, best_offer, usual_offer
+from elbowroom.planning.recommend import Fit, best_quantisation, usual_quantisation
 from elbowroom.progress import Cancel
 from elbowroom.runtime.planner import Planner
 from elbowroom.sizes import format_size
@@ -124,7 +124,7 @@ class RepositoryView(QWidget):
         )
 
     def _listed(self, preview: "RepositoryPreview", wanted: list[HubModel]) -> None:
-        usual = usual_offer(wanted)
+        usual = usual_quantisation(wanted)
 
         def work(planner: Planner, cancel: Cancel) -> HubModel | None:
             def fit_of(offer: HubModel) -> Fit:
@@ -133,7 +133,7 @@ class RepositoryView(QWidget):
                 return fit
 
             fit_of(usual)
-            return best_offer(preview.offers, fit_of)
+            return best_quantisation(preview.offers, fit_of)
 
         self._preview = preview
         self._suggested = usual if len(wanted) > 1 else None

@@ -75,7 +75,7 @@ DARK = Colours(
 # From Okabe and Ito's palette, whose colours stay apart under every common colour blindness.
 KIND_COLOURS = {
     BufferKind.WEIGHTS: "#0072b2",
-    BufferKind.CACHE: "#e69f00",
+    BufferKind.KV_CACHE: "#e69f00",
     BufferKind.COMPUTE: "#009e73",
     BufferKind.OUTPUT: "#cc79a7",
     BufferKind.OVERHEAD: "#a0a6b1",

@@ -96,7 +96,7 @@ def _gpu_work(timer: "_Timer", request: TimeDevice) -> tuple[int, int]:
 def _check_room(request: TimeDevice) -> None:
     """Read afresh: the machine that a plan holds counts a loaded model's memory as free."""
     free = process.free_bytes() - CRITICAL_BYTES
-    for room in request.placement.rooms[:1]:
+    for room in request.placement.budgets[:1]:
         free = min(free, sum(node.free_bytes for node in read_nodes() if node.number in room.nodes))
     if free < request.bytes + _SPARE_BYTES:
         raise _CannotTime("There is not the memory to time the processor.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from elbowroom.devices.machine import Gpu
 from elbowroom.devices.system import total_memory, usable_cores
-from elbowroom.devices.tiers import processor_cache_bytes
+from elbowroom.devices.tiers import cpu_cache_bytes
 from elbowroom.diagnostics.evidence import Stage, Step
 from elbowroom.errors import UserError
 from elbowroom.ipc import process
@@ -74,4 +74,4 @@ class Devices:
 def _reached(device: Gpu, bus_id: str) -> Reached:
     facts = read_facts(device, bus_id)
     held = process.resident_bytes() + working_bytes(device) + DRIVER_BYTES.get(device.backend, 0)
-    return Reached(device, facts, held, processor_cache_bytes() if device.backend == "cpu" else 0)
+    return Reached(device, facts, held, cpu_cache_bytes() if device.backend == "cpu" else 0)

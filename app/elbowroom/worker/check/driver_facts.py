@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from elbowroom.devices.machine import Gpu
-from elbowroom.devices.sysfs import processor_fact, text
+from elbowroom.devices.sysfs import cpu_fact, text
 from elbowroom.diagnostics.hardware_findings import Facts
 
 _Found = Iterator[tuple[str, str]]
@@ -57,7 +57,7 @@ def _processor() -> _Found:
         sensors = psutil.sensors_temperatures()
         hottest = max(one.current for name in _PROCESSOR_SENSORS for one in sensors.get(name, ()))
         yield "Temperature", f"{hottest:.0f} °C"
-    if microcode := processor_fact("microcode"):
+    if microcode := cpu_fact("microcode"):
         yield "Microcode", microcode
 
 

@@ -124,7 +124,7 @@ class TokenGenerator:
         context = self.kv_cache.most_tokens
         with template_limits.bounded(self._send, context):
             prompt = self._prompts.build(request, context)
-        self._status.enter(Step.READING)
+        self._status.enter(Step.PREFILL)
         return prompt
 
     @cached_property
@@ -140,7 +140,7 @@ class TokenGenerator:
         if request.schema:
             self._send(Stage(Step.TEMPLATE, _SCHEMA_PATIENCE_S))
             self._guide.begin(request.schema, prompt.opening.reasoning, prompt.may_open)
-            self._status.enter(Step.READING)
+            self._status.enter(Step.PREFILL)
 
     def _reuse(self, request: GenerationRequest, tokens: list[int], ends: list[int] | None) -> int:
         if request.chat is not None:
@@ -156,7 +156,7 @@ class TokenGenerator:
     ) -> Finish:
         settings, context = request.settings, self.kv_cache.most_tokens
         most = min(settings.max_tokens or context, context - len(prompt))
-        self._status.enter(Step.REPLYING, MOST_OUTPUTS)
+        self._status.enter(Step.DECODE, MOST_OUTPUTS)
         with sampler(request, self._info, self.tokenizer, prompt, context) as chain:
             pick = partial(self._pick, chain, self._guide if request.schema else None)
             for group in self._groups(pick, prompt, most, settings.seed is not None, cancel):

@@ -184,7 +184,7 @@ class KvCache:
                 cancel.check()
                 on_progress(done)
                 part = prompt[done : min(done + batch, stops[bisect(stops, done)])]
-                self._status.enter(Step.READING, len(part), batch_s)
+                self._status.enter(Step.PREFILL, len(part), batch_s)
                 started = time.perf_counter()
                 self._decode(part)
                 llama.llama_synchronize(self.context)  # else a GPU would still be at work
@@ -206,7 +206,7 @@ class KvCache:
             self._make_room(len(earlier) + len(tokens))
             if not self.tokens:
                 self._read_again(earlier, cancel or Cancel())
-            self._status.enter(Step.REPLYING, MOST_OUTPUTS)
+            self._status.enter(Step.DECODE, MOST_OUTPUTS)
         if self._ends is not None:
             self._extensions.append((len(self.tokens), tokens))
         self._decode(tokens, every_output=True)
@@ -251,7 +251,7 @@ class KvCache:
         extensions = self._extensions
         prompt = tokens[: extensions[0][0]] if extensions else tokens
         self.read(prompt, lambda _: None, cancel, ends=self._ends)
-        self._status.enter(Step.REPLYING, len(tokens) - len(prompt) + MOST_OUTPUTS)
+        self._status.enter(Step.DECODE, len(tokens) - len(prompt) + MOST_OUTPUTS)
         for start, batch in extensions:
             cancel.check()
             self.take_back(len(self.tokens) - start)

@@ -123,7 +123,7 @@ class DryRuns:
         # Rounded up, so that the same plan comes out from one run to the next.
         resident = -(-process.resident_bytes() // _STEADY_BYTES) * _STEADY_BYTES
         untouched = process.address_bytes() - resident
-        state = total_bytes(b for b in model.buffers(context) if b.kind is BufferKind.CACHE)
+        state = total_bytes(b for b in model.buffers(context) if b.kind is BufferKind.KV_CACHE)
         llama.llama_free(context)
         return Baseline(resident, untouched, model.window, model.is_recurrent, state)
 

@@ -14,7 +14,7 @@ from typing import Any
 from elbowroom.devices import numa_policy
 from elbowroom.llamacpp.bindings import backend
 from elbowroom.llamacpp.memory.host_buffers import Releases, around_allocations
-from elbowroom.planning.tier_placement import Placement, in_turn
+from elbowroom.planning.tier_placement import NumaPlacement, in_turn
 
 
 class NumaPlacer:
@@ -23,7 +23,7 @@ class NumaPlacer:
     Given only a preference, the kernel goes to another node sooner than drop cached files.
     """
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: NumaPlacement) -> None:
         self.refusal = ""  # the system's reason, if it has forbidden a call
         self._placement = placement
         self._is_settled = False
@@ -34,10 +34,10 @@ class NumaPlacer:
     def placing(self, gpus: tuple[int, ...] = ()) -> Iterator[None]:
         """Every buffer that is allocated in this time must be freed in it too, or never."""
         with ExitStack() as stack:
-            if self._placement.processors and sys.platform == "linux":
+            if self._placement.cpus and sys.platform == "linux":
                 stack.callback(self._attempt, numa_policy.keep_threads_on, os.sched_getaffinity(0))
-                self._attempt(numa_policy.keep_threads_on, self._placement.processors)
-            if self._placement.rooms:
+                self._attempt(numa_policy.keep_threads_on, self._placement.cpus)
+            if self._placement.budgets:
                 pinned = tuple(filter(None, map(backend.dev_host_buffer_type, gpus)))
                 stack.enter_context(around_allocations(self._place, pinned))
             yield
@@ -49,7 +49,7 @@ class NumaPlacer:
             self._apply(buffer)
 
     def _place(self, size: int, allocate: Callable[[], int | None]) -> int | None:
-        parts = in_turn(size, self._left(), range(len(self._placement.rooms)))
+        parts = in_turn(size, self._left(), range(len(self._placement.budgets)))
         # A GPU's driver makes pinned pages as it allocates, and they cannot move afterwards.
         first = next(iter(parts), 0)
         self._attempt(numa_policy.set_for_thread, *self._policy(first, may_insist=False))
@@ -69,7 +69,7 @@ class NumaPlacer:
             start += length
 
     def _policy(self, room: int, may_insist: bool) -> tuple[numa_policy.Mode, tuple[int, ...]]:
-        mode, nodes = self._placement.mode, self._placement.rooms[room].nodes
+        mode, nodes = self._placement.mode, self._placement.budgets[room].nodes
         # Only interleaving draws on the bandwidth of several nodes at once.
         if mode == "interleave" or len(nodes) > 1:
             return numa_policy.Mode.INTERLEAVE, nodes
@@ -78,7 +78,7 @@ class NumaPlacer:
 
     def _left(self) -> list[int]:
         used = sum(self._parts.values(), Counter[int]())
-        return [room.bytes - used[index] for index, room in enumerate(self._placement.rooms)]
+        return [room.bytes - used[index] for index, room in enumerate(self._placement.budgets)]
 
     def _forget(self, buffer: int) -> None:
         """A small buffer lies in the heap, where its policy would pass to whatever comes next."""

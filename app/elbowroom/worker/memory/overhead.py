@@ -72,7 +72,7 @@ def overhead_bytes(
     # While weights load, the header is still held, and the cache and compute buffers are not yet.
     sizes = bytes_by_kind(buffer for buffer in buffers if buffer.device == CPU)
     loading = _RUNNING_BYTES + (header.vocabulary_size + header.merges) * _HEADER_TEXT_BYTES
-    loading -= sizes[BufferKind.CACHE] + sizes[BufferKind.COMPUTE]
+    loading -= sizes[BufferKind.KV_CACHE] + sizes[BufferKind.COMPUTE]
     if used:
         # A tensor on its way to a GPU passes through system memory, before those that stay there.
         loading += max(0, header.largest_tensor_bytes - sizes[BufferKind.WEIGHTS])
