@@ -6,8 +6,9 @@ import threading
 
 import pytest
 
+from elbowroom.chat.conversation import Conversation
 from elbowroom.chat.events import Generated
-from elbowroom.chat.history import History, Recorder
+from elbowroom.chat.history import History
 from elbowroom.chat.messages import Message
 from elbowroom.chat.prompt_cache_files import states_folder
 from elbowroom.chat.request import GenerationRequest
@@ -62,7 +63,7 @@ def test_a_stop_string_inside_a_draft(runtime, chat_model):
 
 def say(runtime, model, text, name="chat", **values):
     settings = ChatSettings(temperature=0, max_tokens=8)
-    with History() as history, Recorder.send(history, name, text, "m", settings) as recorder:
+    with History() as history, Conversation(history).send(name, text, "m", settings) as recorder:
         done = runtime.scheduler.submit(
             ModelSpec(model, LoadSettings(**values)), recorder.request, Cancel()
         ).stream(recorder.feed)

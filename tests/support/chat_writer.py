@@ -3,8 +3,9 @@
 import sys
 import time
 
+from elbowroom.chat.conversation import Conversation
 from elbowroom.chat.events import Done
-from elbowroom.chat.history import History, Recorder
+from elbowroom.chat.history import History
 from elbowroom.errors import UserError
 from tests.support.chats import SETTINGS, piece
 
@@ -16,7 +17,7 @@ def word(number):
 def write(chat, replies, words_a_reply, pause):
     with History() as history:
         for _ in range(replies):
-            with Recorder.send(history, chat, "Count", "m", SETTINGS) as recorder:
+            with Conversation(history).send(chat, "Count", "m", SETTINGS) as recorder:
                 for number in range(words_a_reply):
                     recorder.feed(piece(word(number)))
                     if pause:

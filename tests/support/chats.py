@@ -1,7 +1,7 @@
 """Saved chats and recorded replies for tests and benchmarks."""
 
+from elbowroom.chat.conversation import Conversation
 from elbowroom.chat.events import Done, Generated, Prompted
-from elbowroom.chat.history import Recorder
 from elbowroom.chat.messages import Message
 from elbowroom.settings import ChatSettings
 
@@ -20,7 +20,7 @@ def answer(recorder, text, reasoning="", left_out=0, notes=(), finish="stop"):
 
 
 def exchange(history, chat, request, reply, model="Model", settings=SETTINGS, files=(), **how):
-    return answer(Recorder.send(history, chat, request, model, settings, files), reply, **how)
+    return answer(Conversation(history).send(chat, request, model, settings, files), reply, **how)
 
 
 def texts(history, name):

@@ -1,6 +1,7 @@
-"""The room kept for a reply, and the early refusal of text that no context could hold."""
+"""The context policy: the room for a reply and for files, and when a chat needs more."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from elbowroom.chat.messages import Message
 from elbowroom.chat.request import GenerationRequest
@@ -10,6 +11,8 @@ _MOST_CHARACTERS_A_TOKEN = 32  # far above any real text
 _USUAL_CHARACTERS_A_TOKEN = 4
 _TURN_CHARACTERS = 2 * _MOST_CHARACTERS_A_TOKEN  # even an empty turn takes tokens
 MOST_REPLY_ROOM = 1024
+
+Lack = Literal["message", "follow-up", "crowded", "cut"]
 
 
 def bounded(request: GenerationRequest, context: int, trained: int = 0) -> GenerationRequest:
@@ -73,3 +76,43 @@ def too_long(
 
 def reply_room(context: int, max_tokens: int | None) -> int:
     return min(max_tokens or MOST_REPLY_ROOM, MOST_REPLY_ROOM, context // 4)
+
+
+def room_for_files(context: int, typed: int) -> int:
+    """The rest is for the reply and for some questions after it."""
+    return (context - reply_room(context, None)) * 2 // 3 - typed
+
+
+def can_shorten(context: int, typed: int, files: int) -> bool:
+    """Whether the files take too many tokens, and a useful part of them would fit."""
+    return files > room_for_files(context, typed) > context // 4
+
+
+@dataclass(frozen=True)
+class Need:
+    lack: Lack
+    context: int
+    larger: int  # the context that would help; 0 if the model has none
+
+
+def need_for(
+    chat: int, unsent: int, is_cut: bool, context: int, trained: int, max_tokens: int | None = None
+) -> Need | None:
+    """`chat` and `unsent` are in tokens. `trained` is 0 if the model's file does not say."""
+    if not context:
+        return None
+    lack: Lack
+    room = reply_room(context, max_tokens)
+    if unsent >= context:
+        lack = "message"
+    elif unsent + room // 2 + room > context:  # a usual reply, then the room kept for the next
+        lack = "follow-up"
+    elif is_cut:
+        lack = "cut"
+    elif chat and chat + unsent + room > context:
+        lack = "crowded"
+    else:
+        return None
+    wanted = max(2 * context, 1 << (chat + unsent + MOST_REPLY_ROOM).bit_length())
+    larger = min(wanted, trained or wanted)
+    return Need(lack, context, larger if larger > max(context, unsent) else 0)

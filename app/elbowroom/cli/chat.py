@@ -1,17 +1,13 @@
 """`elbowroom chat`: one reply, or a chat in the terminal."""
 
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from elbowroom.chat.events import Done, Generated, Prompted
-from elbowroom.chat.messages import Message
-from elbowroom.chat.request import GenerationRequest
 from elbowroom.cli.options import (
     JsonOption,
     ModelArgument,
@@ -30,6 +26,9 @@ from elbowroom.runtime import Runtime
 from elbowroom.runtime.model_pool import Event, check_can_chat
 from elbowroom.settings import ChatSettings, LoadSettings, ModelSpec
 
+if TYPE_CHECKING:
+    from elbowroom.chat.history import Recorder
+
 
 @with_settings(LoadSettings, ChatSettings)
 def chat(
@@ -47,22 +46,34 @@ def chat(
     **options: Any,
 ) -> None:
     """Stream a reply, or chat in the terminal."""
+    from elbowroom.chat.conversation import Conversation
+    from elbowroom.chat.history import History
+
     runtime: Runtime = invocation.obj
     if sys.stdin is None and prompt in (None, "-"):
         raise BadValue("Standard input is closed.", "Give the prompt as an argument.")
     message = None if prompt is None else read_prompt(prompt)
     path, values = model_and_values(model, preset, options, runtime)
-    terminal = _Terminal(runtime, path, LoadSettings.of(values), json)
-    settings = ChatSettings.of(values)
-    say: Callable[[str], Done] = _Unsaved(terminal, settings).say
-    if conversation is not None:
-        say = _Saved(terminal, settings, conversation, options["system"] is not None).say
+    terminal = _Terminal(runtime, ModelSpec(path, LoadSettings.of(values)), json)
+    history = invocation.with_resource(History(in_memory=conversation is None))
+    settings, replaces = ChatSettings.of(values), options["system"] is not None
+    title = "Unsaved" if conversation is None else conversation
+
+    def say(text: str) -> Done:
+        name = runtime.planner.describe(path).name
+        send = Conversation(history).send
+        with send(title, text, name, settings, replace_system=replaces) as recorder:
+            recorder.finish(done := terminal.answer(recorder))
+        if conversation is not None:
+            history.tidy()
+        return done
+
     if message is not None:
         if say(message).finish == "cancelled":
             raise Cancelled
         return
     check_can_chat(runtime.planner.describe(path))
-    runtime.planner.plan(ModelSpec(path, terminal.load)).accepted()
+    runtime.planner.plan(terminal.spec).accepted()
     for line in read_lines():
         try:
             say(line)
@@ -75,19 +86,18 @@ def chat(
 @dataclass
 class _Terminal:
     runtime: Runtime
-    model: Path
-    load: LoadSettings
+    spec: ModelSpec
     json: bool
     _noted: set[str] = field(default_factory=set)
 
-    def answer(self, request: GenerationRequest, keep: Callable[[Event], None]) -> Done:
+    def answer(self, recorder: "Recorder") -> Done:
         with ExitStack() as waiting, cancel_on_interrupt() as cancel:
             on_progress = waiting.enter_context(progress_display())
             line_is_open = False
 
             def on_event(event: Event) -> None:
                 nonlocal line_is_open
-                keep(event)
+                recorder.feed(event)
                 if isinstance(event, Progress):
                     on_progress(event)
                 elif isinstance(event, Plan):
@@ -100,9 +110,8 @@ class _Terminal:
                     self._show(event)
 
             try:
-                done = self.runtime.scheduler.submit(
-                    ModelSpec(self.model, self.load), request, cancel
-                ).stream(on_event)
+                generation = self.runtime.scheduler.submit(self.spec, recorder.request, cancel)
+                done = generation.stream(on_event)
             finally:
                 if line_is_open and not self.json:
                     show("")
@@ -130,47 +139,6 @@ class _Terminal:
             if gist not in self._noted:
                 self._noted.add(gist)
                 note(text)
-
-
-@dataclass
-class _Unsaved:
-    terminal: _Terminal
-    settings: ChatSettings
-    turns: tuple[Message, ...] = ()
-
-    def say(self, message: str) -> Done:
-        events: list[Event] = []
-        asked = (*self.turns, Message.of("user", message))
-        try:
-            return self.terminal.answer(GenerationRequest(asked, self.settings), events.append)
-        finally:
-            if texts := [event for event in events if isinstance(event, Generated)]:
-                text, reasoning = (
-                    "".join(t.text for t in texts),
-                    "".join(t.reasoning for t in texts),
-                )
-                self.turns = (*asked, Message.of("assistant", text, reasoning))
-
-
-@dataclass
-class _Saved:
-    terminal: _Terminal
-    settings: ChatSettings
-    name: str
-    replaces_system: bool
-
-    def say(self, message: str) -> Done:
-        from elbowroom.chat.history import History, Recorder
-
-        model = self.terminal.runtime.planner.describe(self.terminal.model).name
-        with History() as history:
-            with Recorder.send(
-                history, self.name, message, model, self.settings, (), self.replaces_system
-            ) as recorder:
-                done = self.terminal.answer(recorder.request, recorder.feed)
-                recorder.finish(done)
-            history.tidy()
-        return done
 
 
 def _left_out(turns: int) -> list[str]:

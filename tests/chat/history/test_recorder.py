@@ -1,11 +1,11 @@
 import time
-from dataclasses import replace
 
 import pytest
 
 from elbowroom.chat.attachments import Attachment
+from elbowroom.chat.conversation import Conversation
 from elbowroom.chat.events import Done, Prompted
-from elbowroom.chat.history import History, Recorder
+from elbowroom.chat.history import History
 from elbowroom.chat.messages import Message
 from elbowroom.errors import PromptTooLong, UserError
 from elbowroom.settings import ChatSettings
@@ -14,14 +14,14 @@ from tests.support.chats import SETTINGS, answer, exchange, piece, texts
 
 def test_the_model_is_asked_the_whole_branch_with_its_files(history):
     exchange(history, "a", "One", "Uno", reasoning="Hm", files=[Attachment("n.txt", "note")])
-    turns = Recorder.send(history, "a", "Two", "m", SETTINGS).request.messages
+    turns = Conversation(history).send("a", "Two", "m", SETTINGS).request.messages
     assert "note" in turns[0].text and turns[0].text.endswith("One")
     assert turns[1:] == (Message.of("assistant", "Uno", "Hm"), Message.of("user", "Two"))
 
 
 def test_a_chat_keeps_its_system_prompt_unless_told(history):
     def system(given, **how):
-        recorder = Recorder.send(history, "a", "Hi", "m", ChatSettings(system=given), **how)
+        recorder = Conversation(history).send("a", "Hi", "m", ChatSettings(system=given), **how)
         return answer(recorder, "Hello").request.settings.system
 
     assert [system("Pirate"), system(""), system("Poet")] == ["Pirate"] * 3
@@ -32,14 +32,14 @@ def test_editing_regenerating_and_continuing_overwrite_nothing(history):
     first = exchange(history, "a", "Q", "A")
     exchange(history, "a", "Q2", "A2")
     before = history.tree(first.chat.id)
-    answer(Recorder.regenerate(history, first.reply, "m", SETTINGS), "B")
+    answer(Conversation(history).regenerate(first.reply, "m", SETTINGS), "B")
     assert texts(history, "a") == ["Q", "B"]
-    resumed = answer(Recorder.resume(history, first.reply, "m", SETTINGS), " and more")
+    resumed = answer(Conversation(history).resume(first.reply, "m", SETTINGS), " and more")
     assert resumed.request.messages[-1] == Message.of("assistant", "A")
     assert texts(history, "a") == ["Q", "A and more"]
     history.edit_reply(first.reply, "Mine")
     assert texts(history, "a") == ["Q", "Mine"]
-    answer(Recorder.resend(history, replace(first.asked, text="Q'"), "m", SETTINGS), "C")
+    answer(Conversation(history).send("a", "Q'", "m", SETTINGS, editing=first.asked), "C")
     assert texts(history, "a") == ["Q'", "C"]
     assert history.tree(first.chat.id)[:4] == before
     assert [len(history.versions(message)) for message in before] == [2, 4, 1, 1]
@@ -51,21 +51,21 @@ def test_editing_regenerating_and_continuing_overwrite_nothing(history):
 def test_a_refused_message_leaves_no_trace(history, name):
     old = exchange(history, "old", "Q", "A").chat.id
     before = history.chats(), history.tree(old)
-    with pytest.raises(PromptTooLong), Recorder.send(history, name, "zebra", "m", SETTINGS):
+    with pytest.raises(PromptTooLong), Conversation(history).send(name, "zebra", "m", SETTINGS):
         raise PromptTooLong("Too long.")
     assert (history.chats(), history.tree(old)) == before
     assert history.search("zebra") == history.search("new") == []
 
 
 def test_a_refused_message_stays_if_another_program_has_answered_after_it(history):
-    waiting = Recorder.send(history, "a", "First", "m", SETTINGS)
+    waiting = Conversation(history).send("a", "First", "m", SETTINGS)
     exchange(history, "a", "Second", "Reply")
     waiting.fail(UserError("Refused."))
     assert texts(history, "a") == ["First", "", "Second", "Reply"]
 
 
 def test_a_failure_keeps_the_text_and_its_cause(history):
-    with pytest.raises(UserError), Recorder.send(history, "a", "Q", "m", SETTINGS) as recorder:
+    with pytest.raises(UserError), Conversation(history).send("a", "Q", "m", SETTINGS) as recorder:
         recorder.feed(Prompted(9, 0, ("A note",)))
         recorder.feed(piece("Half"))
         raise UserError("The engine died.", "Try again.")
@@ -83,7 +83,7 @@ def test_an_unanswered_message_is_a_turn_of_its_own_and_the_mark_lands_on_a_mess
 
 
 def test_text_is_saved_though_no_further_token_comes(history):
-    recorder = Recorder.send(history, "a", "Q", "m", SETTINGS)
+    recorder = Conversation(history).send("a", "Q", "m", SETTINGS)
     with History() as other:
         for text, whole in (("Slow", "Slow"), ("ly", "Slowly")):
             recorder.feed(piece(text))
@@ -97,7 +97,7 @@ def test_text_is_saved_though_no_further_token_comes(history):
 
 
 def test_a_chat_erased_in_mid_reply_stays_erased(history):
-    recorder = Recorder.send(history, "a", "Q", "m", SETTINGS)
+    recorder = Conversation(history).send("a", "Q", "m", SETTINGS)
     history.delete(recorder.chat.id)
     history.tidy(undo_seconds=0)
     answer(recorder, "zebra")
@@ -112,5 +112,5 @@ def test_odd_characters_are_kept(history):
 def test_a_refused_message_does_not_cost_the_chat_its_system_prompt(history):
     exchange(history, "a", "Q", "A", settings=ChatSettings(system="Pirate"))
     huge = ChatSettings(system="Too long for the context")
-    Recorder.send(history, "a", "Hi", "m", huge, replace_system=True).fail(PromptTooLong("No."))
+    Conversation(history).send("a", "Hi", "m", huge, replace_system=True).fail(PromptTooLong("No."))
     assert history.named("a").system == "Pirate"

@@ -11,8 +11,9 @@ from PySide6.QtWidgets import (
     QToolButton,
 )
 
+from elbowroom.chat.conversation import Conversation
 from elbowroom.chat.events import Done
-from elbowroom.chat.history import History, Recorder
+from elbowroom.chat.history import History
 from elbowroom.errors import PromptTooLong
 from elbowroom.ui.widgets.dialogs import Dialog
 from tests.support.chat_driving import click, press, reply, send, shown
@@ -119,7 +120,7 @@ def test_a_chat_keeps_its_system_prompt_until_the_user_takes_the_new_one(pane):
 
 def test_the_window_shows_what_another_program_writes(qtbot, pane, sidebar, history):
     pane.open_chat(exchange(history, "a", "Q", "A").chat.id)
-    with History() as other, Recorder.send(other, "a", "Outside", "m", SETTINGS) as recorder:
+    with History() as other, Conversation(other).send("a", "Outside", "m", SETTINGS) as recorder:
         exchange(other, "b", "Q", "A")
         for word in ("Live", " text"):
             recorder.feed(piece(word))

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elbowroom.ui.chat.composer.context_warning import Need, need_for
+from elbowroom.chat.context_limits import Need, need_for
 from elbowroom.ui.session import State
 from tests.support.window import click, send, wait_for
 

@@ -23,8 +23,9 @@ class HistoryUnavailable(UserError):
 class Database:
     """Opens on first use. Any thread may call it: each use borrows a connection."""
 
-    def __init__(self, path: Path, read_only: bool = False) -> None:
+    def __init__(self, path: Path, read_only: bool = False, in_memory: bool = False) -> None:
         """With `read_only`, it also opens on a disk that is full or cannot be written."""
+        self.in_memory = in_memory  # then `path` is not touched, and closing forgets everything
         self.path = path
         self._read_only = read_only
         self._idle: list[sqlite3.Connection] = []
@@ -63,6 +64,8 @@ class Database:
             self._idle.pop().close()
 
     def _open(self) -> sqlite3.Connection:
+        if self.in_memory:
+            return self._prepared(_connect(f"file:/{id(self)}?vfs=memdb"))
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # SQLite gives its other two files the mode of this one.
         with suppress(FileExistsError):

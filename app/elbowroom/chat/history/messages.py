@@ -22,6 +22,7 @@ _PATH = """WITH RECURSIVE path (id) AS (
     SELECT parent FROM messages JOIN path USING (id) WHERE parent < id
 ) SELECT id FROM path"""
 _INDEXED_ATTACHMENT_CHARACTERS = 100_000
+_INDEXED_CHARACTERS = 4_000_000  # A longer message is about to be refused, and should be at once.
 
 
 def one(connection: sqlite3.Connection, message: int) -> StoredMessage | None:
@@ -107,9 +108,8 @@ def save(connection: sqlite3.Connection, message: StoredMessage) -> None:
     connection.execute("UPDATE chats SET leaf = leaf WHERE id = ?", (message.chat,))
     if not writing:
         files = (f"{f.name} {f.text[:_INDEXED_ATTACHMENT_CHARACTERS]}" for f in message.attachments)
-        search_index.put(
-            connection, message.chat, message.id, " ".join([text, *map(storable, files)])
-        )
+        indexed = " ".join([text[:_INDEXED_CHARACTERS], *map(storable, files)])
+        search_index.put(connection, message.chat, message.id, indexed)
 
 
 def extend(connection: sqlite3.Connection, message: int, text: str, reasoning: str) -> None:

@@ -1,18 +1,17 @@
 """Saves one reply as it streams, for the window and the command line alike."""
 
 import sqlite3
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from threading import Event, Lock, Thread
 from typing import Self
 
-from elbowroom.chat.attachments import Attachment
+from elbowroom.chat.attachments import with_attachments
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.history import chats, messages, search_index
-from elbowroom.chat.history.records import Chat, Ending, ReplyDetails, StoredMessage
-from elbowroom.chat.history.requests import turns_of
+from elbowroom.chat.history.records import Chat, Ending, StoredMessage
 from elbowroom.chat.history.store import History
+from elbowroom.chat.messages import Message
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import UserError
 from elbowroom.settings import ChatSettings
@@ -21,37 +20,47 @@ _SAVE_EVERY_S = 0.5
 
 
 class Recorder:
-    """Start with `send`, `resend`, `regenerate` or `resume`, then ask the model `request`:
+    """Get one from a `Conversation`, give the model its `request`, `feed` it, and `finish` it.
 
-        with Recorder.send(history, "notes", text, model_name, settings) as recorder:
-            recorder.finish(runtime.reply(model, load, recorder.question, recorder.feed, cancel))
-
-    An exception in the block calls `fail`. If the reply ends before the model has accepted the
+    An exception in a `with` block calls `fail`. If the reply ends before the model has accepted the
     prompt, all that the recorder added is taken out again, and `withdrawn` is true.
     """
 
     def __init__(
         self,
         history: History,
-        connection: sqlite3.Connection,
-        chat: Chat,
+        chat: int | str | None,
+        added: list[StoredMessage],
+        beside: StoredMessage | None,
         settings: ChatSettings,
-        reply: StoredMessage,
-        asked: StoredMessage | None = None,
+        replace_system: bool,
     ) -> None:
-        self.chat = chat
-        self.asked = asked and messages.add(connection, asked)
-        self.withdrawn = False
+        """`added` ends with the reply, and goes at the chat's end, or `beside` a message."""
         self._database = history.database
-        self._begun = messages.add(
-            connection, replace(reply, parent=self.asked.id) if self.asked else reply
-        )
-        turns, self._turn_starts = turns_of(messages.thread(connection, self._begun.id))
-        self.request = GenerationRequest(turns, replace(settings, system=chat.system), chat.id)
-        self._details = reply.details
+        with self._database.writing() as connection:
+            if chat is None:
+                title = added[0].text.strip() or " ".join(a.name for a in added[0].attachments)
+                chat = chats.unused_name(connection, chats.title_for(title))
+            self._before = (
+                chats.existing(connection, chat)
+                if isinstance(chat, int)
+                else chats.named(connection, chat)
+            )
+            found = self._before or chats.create(connection, str(chat), settings.system)
+            if replace_system:
+                chats.set_system(connection, found.id, settings.system)
+            self.chat = chats.existing(connection, found.id)
+            parent = beside.parent if beside else found.leaf
+            for message in added:
+                parent = messages.add(connection, replace(message, chat=found.id, parent=parent)).id
+            thread = messages.thread(connection, parent)
+        self.asked, self._begun = thread[-len(added)], thread[-1]
+        self.request, self._turn_starts = request_for(thread, self.chat, settings)
+        if self._database.in_memory:  # No prompt cache is kept either.
+            self.request = replace(self.request, chat=None)
+        self.withdrawn = False
+        self._details = self._begun.details
         self._ending: Ending = "writing"
-        self._created_chat = False
-        self._former_system = chat.system
         self._accepted = False
         self._settled = False
         self._pieces: list[Generated] = []
@@ -60,74 +69,6 @@ class Recorder:
         self._save_error: UserError | None = None
         self._ended = Event()
         self._saver = Thread(target=self._keep_saving, name="save reply", daemon=True)
-
-    @classmethod
-    def send(
-        cls,
-        history: History,
-        chat: int | str | None,
-        text: str,
-        model: str,
-        settings: ChatSettings,
-        attachments: Sequence[Attachment] = (),
-        replace_system: bool = False,
-    ) -> Self:
-        """Add to a chat by number, by name (made if needed), or to a new one named after the text.
-
-        A new chat takes the system prompt in `settings`. An old one keeps its own, unless
-        `replace_system` is true.
-        """
-        with history.database.writing() as connection:
-            if chat is None:
-                title = chats.title_for(text.strip() or " ".join(a.name for a in attachments))
-                chat = chats.unused_name(connection, title)
-            if isinstance(chat, int):
-                old: Chat | None = chats.existing(connection, chat)
-            else:
-                old = chats.named(connection, chat)
-            found = old or chats.create(connection, str(chat), settings.system)
-            if replace_system:
-                chats.set_system(connection, found.id, settings.system)
-                found = chats.existing(connection, found.id)
-            asked = StoredMessage(0, found.id, found.leaf, "user", 0, text, "", tuple(attachments))
-            recorder = cls(history, connection, found, settings, _blank(asked, model), asked)
-            recorder._created_chat = old is None
-            recorder._former_system = (old or found).system
-            return recorder
-
-    @classmethod
-    def resend(
-        cls, history: History, edited: StoredMessage, model: str, settings: ChatSettings
-    ) -> Self:
-        """Answer a changed copy of the user's message, on a new branch."""
-        return cls._branch(history, settings, _blank(edited, model), edited)
-
-    @classmethod
-    def regenerate(
-        cls, history: History, reply: StoredMessage, model: str, settings: ChatSettings
-    ) -> Self:
-        """Write another version of a reply."""
-        return cls._branch(history, settings, _blank(reply, model))
-
-    @classmethod
-    def resume(
-        cls, history: History, reply: StoredMessage, model: str, settings: ChatSettings
-    ) -> Self:
-        """Write a version that starts with all of this reply and goes on."""
-        details = ReplyDetails(model, reasoning_s=reply.details.reasoning_s)
-        return cls._branch(history, settings, replace(reply, ending="writing", details=details))
-
-    @classmethod
-    def _branch(
-        cls,
-        history: History,
-        settings: ChatSettings,
-        reply: StoredMessage,
-        asked: StoredMessage | None = None,
-    ) -> Self:
-        with history.database.writing() as connection:
-            chat = chats.existing(connection, reply.chat)
-            return cls(history, connection, chat, settings, reply, asked)
 
     def __enter__(self) -> Self:
         return self
@@ -222,7 +163,8 @@ class Recorder:
         if self._accepted:
             self._saver.join()
         self._ending = ending
-        self.withdrawn = may_withdraw and not self._accepted
+        is_kept = self._pieces if self._database.in_memory else self._accepted
+        self.withdrawn = may_withdraw and not is_kept
         self.settle()
 
     def _with(self, pieces: list[Generated]) -> StoredMessage:
@@ -258,7 +200,7 @@ class Recorder:
             self._saved_pieces = (saved or 0) + len(fresh)
 
     def _withdraw(self, connection: sqlite3.Connection) -> None:
-        chat, reply, first = self.chat.id, self._begun.id, self.asked or self._begun
+        chat, reply, first = self.chat.id, self._begun.id, self.asked
         if connection.execute(
             "SELECT 1 FROM messages WHERE chat = ? AND parent IN (?, ?) AND id != ?",
             (chat, first.id, reply, reply),
@@ -274,22 +216,22 @@ class Recorder:
         )
         connection.execute(
             "UPDATE chats SET system = ? WHERE id = ? AND system = ?",
-            (self._former_system, chat, self.chat.system),
+            ((self._before or self.chat).system, chat, self.chat.system),
         )
-        if self._created_chat:
+        if not self._before:
             gone = connection.execute("DELETE FROM chats WHERE id = ? AND leaf IS NULL", (chat,))
             if gone.rowcount:
                 search_index.remove(connection, chat, None)
 
 
-def _blank(beside: StoredMessage, model: str) -> StoredMessage:
-    return StoredMessage(
-        0,
-        beside.chat,
-        beside.parent,
-        "assistant",
-        0,
-        "",
-        ending="writing",
-        details=ReplyDetails(model),
-    )
+def request_for(
+    thread: list[StoredMessage], chat: Chat | None, settings: ChatSettings
+) -> tuple[GenerationRequest, list[int]]:
+    """What the model reads, and the number of each of its messages.
+
+    An empty reply is left out. The messages around it stay two, so a full context can drop one.
+    """
+    said = [m for m in thread if m.role == "user" or m.text or (m.reasoning and m is thread[-1])]
+    read = (Message.of(m.role, with_attachments(m.text, m.attachments), m.reasoning) for m in said)
+    settings = replace(settings, system=chat.system) if chat else settings
+    return GenerationRequest(tuple(read), settings, chat.id if chat else None), [m.id for m in said]

@@ -21,8 +21,10 @@ _MOST_HITS = 100
 class History:
     """Any thread, and several programs at once, may use it. Methods raise `UserError`."""
 
-    def __init__(self, path: Path | None = None, read_only: bool = False) -> None:
-        self.database = Database(path or data_folder() / "chats.sqlite3", read_only)
+    def __init__(
+        self, path: Path | None = None, read_only: bool = False, in_memory: bool = False
+    ) -> None:
+        self.database = Database(path or data_folder() / "chats.sqlite3", read_only, in_memory)
 
     def __enter__(self) -> Self:
         return self

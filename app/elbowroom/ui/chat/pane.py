@@ -1,14 +1,14 @@
-"""The open chat: what is shown of it, and what sending, editing and branching do."""
+"""Shows the open conversation, and passes on what the user does to it."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QCloseEvent, QKeyEvent
 
+from elbowroom.chat.conversation import Conversation, StillWriting
 from elbowroom.chat.events import Generated
 from elbowroom.chat.history import History, Recorder, StoredMessage
 from elbowroom.chat.history.database import HistoryUnavailable
@@ -22,7 +22,7 @@ from elbowroom.ui.chat.composer.prefill import TypingPrefill
 from elbowroom.ui.chat.composer.unsent_keeper import UnsentKeeper
 from elbowroom.ui.chat.markdown.blocks import Action
 from elbowroom.ui.chat.page import ChatPage
-from elbowroom.ui.chat.replies import Replies, StillWriting
+from elbowroom.ui.chat.replies import Replies
 from elbowroom.ui.chat.transcript.controls import InteractiveTranscript
 from elbowroom.ui.chat.transcript.view import Fetched
 from elbowroom.ui.chat.transcript.waiting import Waiting
@@ -40,7 +40,8 @@ class ChatPane(ChatPage):
     def __init__(self, session: Session, history: History) -> None:
         super().__init__(InteractiveTranscript(self._fetch), Composer(session))
         self.session, self._history = session, history
-        self.chat_id: int | None = None
+        saved_late = partial(self.composer.problem.retract, HistoryUnavailable)
+        self.conversation = Conversation(history, saved_late)
         self._system: str | None = None
         self._leaf: StoredMessage | None = None
         self._unsent = UnsentKeeper(self.composer, history, self)
@@ -52,12 +53,11 @@ class ChatPane(ChatPage):
         self._poll.start()
         QTimer.singleShot(_POLL_MS, self, lambda: self._background.start(_warm_up))
 
-        self.replies = Replies(session, self)
+        self.replies = Replies(session, self.conversation, self)
         self.replies.accepted.connect(self.refresh)
         self.replies.grew.connect(self._grew)
         self.replies.ended.connect(self._ended)
         self.replies.not_saved.connect(self.composer.show_problem)
-        self.replies.saved_late.connect(partial(self.composer.problem.retract, HistoryUnavailable))
         # Not at once: the rest of the window has yet to hear that the last reply has ended.
         self._next_turn = QTimer(self, singleShot=True, interval=0)
         self._next_turn.timeout.connect(self._send_next)
@@ -71,20 +71,22 @@ class ChatPane(ChatPage):
         self._unsent.store.failed.connect(session.notice)
         for changed in (self.chat_changed, self.history_changed):
             changed.connect(self._unsent.store.autosave.soon)
-        self.prefill = TypingPrefill(
-            session, history, lambda: (self.chat_id, self.composer.unsent), self
-        )
+        self.prefill = TypingPrefill(session, self.conversation, lambda: self.composer.unsent, self)
         for changed in (self.composer.box.textChanged, self.composer.files.changed):
             changed.connect(self.prefill.soon)
         self.chat_changed.connect(self.prefill.start_afresh)
         self.history_changed.connect(self.prefill.start_afresh)
         self.system_bar.changed.connect(self._set_system)
         session.values_changed.connect(self._show_system)
-        self._tokens = ChatTokens(session, history, self)
+        self._tokens = ChatTokens(session, self.conversation, self)
         self._tokens.counted.connect(self.composer.set_chat_tokens)
         self.composer.draft_replaced.connect(self._count_tokens)
         for changed in (session.model_changed, session.values_changed, session.plan_changed):
             changed.connect(self._count_tokens)
+
+    @property
+    def chat_id(self) -> int | None:
+        return self.conversation.chat
 
     def new_chat(self) -> None:
         self._switch_to(None)
@@ -112,14 +114,13 @@ class ChatPane(ChatPage):
                 self._switch_to(None)
                 return
             path = self._history.path(chat.leaf) if chat else []
-            latest = (self._message(number) for number in reversed(path[-8:]))
-            made = next((m.details for m in latest if m and m.details.prompt_tokens), None)
-            self._leaf = self._message(path[-1]) if path else None
+            made = self.conversation.latest_details(path)
+            self._leaf = self.conversation.message(path[-1]) if path else None
             self._system = chat.system if chat else None
             self._count_tokens()
             self._show_system()
             self.show_messages(bool(path))
-            self.transcript.show_branch(self.chat_id, path, made.first_seen if made else None)
+            self.transcript.show_branch(self.chat_id, path, made.first_seen)
             if revision != self._revision:
                 self._revision = revision
                 self.history_changed.emit()
@@ -153,7 +154,7 @@ class ChatPane(ChatPage):
     def _switch_to(self, chat: int | None) -> None:
         changed = chat != self.chat_id
         if changed:
-            self.chat_id = chat
+            self.conversation.chat = chat
             self._unsent.show(chat)
             self.composer.show_problem()
             self.composer.set_cut(False)
@@ -178,12 +179,8 @@ class ChatPane(ChatPage):
         """Whether a message was sent. One that cannot be goes back to its box."""
         while self._unsent.queued and not self.replies.running:
             chat, unsent = self._unsent.queued[0]
-            text, files = unsent.text_to_send, unsent.attachments
-            if unsent.editing:
-                edited = replace(unsent.editing, text=text, attachments=files)
-                begin = partial(Recorder.resend, self._history, edited)
-            else:
-                begin = partial(Recorder.send, self._history, chat, text, attachments=files)
+            send = partial(self.conversation.send, chat, unsent.text_to_send)
+            begin = partial(send, attachments=unsent.attachments, editing=unsent.editing)
             try:
                 began = self._ask(begin).chat.id
             except UserError as error:
@@ -210,18 +207,18 @@ class ChatPane(ChatPage):
         if action == Action.EDIT:
             self.composer.edit(message)
         elif action in (Action.REGENERATE, Action.CONTINUE):
-            begin = Recorder.regenerate if action == Action.REGENERATE else Recorder.resume
+            conversation = self.conversation
+            begin = conversation.resume if action == Action.CONTINUE else conversation.regenerate
             with self._reported():
-                self._ask(partial(begin, self._history, message))
+                self._ask(partial(begin, message))
                 self._unsent.note_asked_again()
                 self.composer.show_problem()
                 self.refresh()
                 self._follow_reply()
         else:
             with self._reported():
-                versions = self._history.versions(message)
-                other = versions[versions.index(message.id) + (1 if action == Action.NEXT else -1)]
-                self._history.switch_to(message.chat, other)
+                step = 1 if action == Action.NEXT else -1
+                other = self.conversation.switch_version(message, step)
                 self.transcript.set_following(False)
                 self.refresh()
                 if self.transcript.chosen:
@@ -231,7 +228,7 @@ class ChatPane(ChatPage):
         system = self.session.chat_settings.system if self._system is None else self._system
         with self._reported():
             editing = self.composer.unsent.editing  # which takes the place of all that follows it
-            last = self._message(editing.parent or 0) if editing else self._leaf
+            last = self.conversation.message(editing.parent or 0) if editing else self._leaf
             self._tokens.count(last, system, self.composer.context())
 
     def _show_wait(self, words: str) -> None:
@@ -270,14 +267,11 @@ class ChatPane(ChatPage):
             is_elsewhere = not self.replies.running and self.transcript.awaits_text
             if self._history.revision() != self._revision or is_elsewhere:
                 self.refresh()
-            self.replies.save_unsaved()
-
-    def _message(self, number: int) -> StoredMessage | None:
-        return self.replies.latest(number) or self._history.message(number)
+            self.conversation.save_unsaved()
 
     def _fetch(self, number: int) -> Fetched | None:
         with self._reported():
-            if message := self._message(number):
+            if message := self.conversation.message(number):
                 return Fetched(message, self._history.versions(message) or [number])
         return None
 

@@ -1,4 +1,4 @@
-"""Joins the session to the history: one reply at a time, recorded whichever chat is shown."""
+"""Joins the session to the conversation: one reply at a time, recorded whichever chat is shown."""
 
 import time
 from collections.abc import Callable
@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from PySide6.QtCore import QObject, Signal
 
+from elbowroom.chat.conversation import Conversation
 from elbowroom.chat.events import Done, Generated, Prompted
-from elbowroom.chat.history import Recorder, StoredMessage
+from elbowroom.chat.history import Recorder
 from elbowroom.errors import UserError
 from elbowroom.settings import ChatSettings
 from elbowroom.ui.background import Background
@@ -18,64 +19,45 @@ _LONG_REPLY_CHARACTERS = 40_000
 _CLOSING_WAIT_S = 15
 
 
-class StillWriting(UserError):
-    """Only one reply is written at a time."""
-
-
 class Replies(QObject):
     accepted = Signal()
     grew = Signal(int, object)  # the reply's number, Generated
     ended = Signal(object, object)  # Recorder, and the UserError if it failed
     not_saved = Signal(object)  # UserError
-    saved_late = Signal()
 
-    def __init__(self, session: Session, parent: QObject) -> None:
+    def __init__(self, session: Session, conversation: Conversation, parent: QObject) -> None:
         super().__init__(parent)
-        self._session = session
-        self.running: Recorder | None = None
-        # Kept in memory, and shown from there, until the disk has room again.
-        self._unsaved: list[Recorder] = []
+        self._session, self._conversation = session, conversation
         self._saving = Background(self)
         session.prompted.connect(self._heard)
         session.text.connect(self._heard)
         session.done.connect(self._end)
         session.failed.connect(self._end)
 
+    @property
+    def running(self) -> Recorder | None:
+        return self._conversation.running
+
     def start(self, begin: Callable[[str, ChatSettings], Recorder]) -> Recorder:
         """`begin` is given the model's name and the settings. Raises `UserError`."""
         session = self._session
-        if self.running:
-            raise StillWriting("A reply is still being written.", "Wait, or stop it with Esc.")
         if not session.model:
             raise UserError("No model is chosen.", "Choose one, then send the message again.")
-        self.save_unsaved()
         name = session.info.name if session.info else session.model.stem
-        self.running = recorder = begin(name, session.chat_settings)
+        recorder = begin(name, session.chat_settings)
         session.ask(recorder.request)
         return recorder
-
-    def latest(self, message: int) -> StoredMessage | None:
-        """A reply of which the disk may not have everything."""
-        recorders = filter(None, [self.running, *self._unsaved])
-        return next(
-            (recorder.reply for recorder in recorders if recorder.reply_id == message), None
-        )
-
-    def save_unsaved(self) -> None:
-        while self._unsaved:
-            self._unsaved[0].settle()
-            del self._unsaved[0]
-            self.saved_late.emit()
 
     def save_now(self) -> None:
         """All that is shown, without ending a reply. Raises `UserError`."""
         self._saving.join(time.monotonic() + _CLOSING_WAIT_S)
-        self.save_unsaved()
+        self._conversation.save_unsaved()
         if self.running:
             self.running.flush()
 
     def close(self) -> None:
-        recorder, self.running = self.running, None
+        recorder = self.running
+        self._conversation.release()
         self._saving.join(time.monotonic() + _CLOSING_WAIT_S)
         self._saving.close()
         with suppress(UserError):
@@ -85,7 +67,7 @@ class Replies(QObject):
                 self._session.stop()
                 recorder.abandon()
         with suppress(UserError):
-            self.save_unsaved()
+            self._conversation.save_unsaved()
 
     def _heard(self, event: Prompted | Generated) -> None:
         if not (recorder := self.running):
@@ -111,9 +93,8 @@ class Replies(QObject):
                 recorder.fail(outcome)
 
         def saved(error: UserError | None) -> None:
-            self.running = None
+            self._conversation.release(is_saved=not error)
             if error:
-                self._unsaved.append(recorder)
                 self.not_saved.emit(error)
             self.ended.emit(recorder, None if isinstance(outcome, Done) else outcome)
 

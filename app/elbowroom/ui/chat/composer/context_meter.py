@@ -7,10 +7,8 @@ from PySide6.QtCore import QObject, QRect, Qt, Signal
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.chat.history import History, StoredMessage
-from elbowroom.chat.history.requests import turns_of
-from elbowroom.chat.messages import Message
-from elbowroom.chat.request import GenerationRequest
+from elbowroom.chat.conversation import Conversation
+from elbowroom.chat.history import StoredMessage
 from elbowroom.errors import PromptTooLong
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session
@@ -66,9 +64,9 @@ class ChatTokens(QObject):
 
     counted = Signal(int)
 
-    def __init__(self, session: Session, history: History, parent: QObject) -> None:
+    def __init__(self, session: Session, conversation: Conversation, parent: QObject) -> None:
         super().__init__(parent)
-        self._session, self._history = session, history
+        self._session, self._conversation = session, conversation
         self._counting = Background(self, "latest")
         self._asked: object = None
         self._last: int | None = None
@@ -96,8 +94,7 @@ class ChatTokens(QObject):
         settings = replace(self._session.chat_settings, system=system)
 
         def work(_: object) -> int:
-            turns, _ = turns_of(self._history.thread(last.id if last else None))
-            request = GenerationRequest(turns or (Message.of("user", ""),), settings)
+            request = self._conversation.request_up_to(last, settings)
             try:
                 return self._session.count_prompt(model, request, context)
             except PromptTooLong as error:

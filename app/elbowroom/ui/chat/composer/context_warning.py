@@ -1,21 +1,18 @@
 """Says when the context is too small for the chat, and offers a larger one that is known to fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame
 
-from elbowroom.chat.context_limits import MOST_REPLY_ROOM, reply_room
+from elbowroom.chat.context_limits import Lack, Need
 from elbowroom.planning.plan import Plan
 from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
 from elbowroom.ui.widgets.controls import Label, button, icon_button, row
-
-Lack = Literal["message", "follow-up", "crowded", "cut"]
 
 _WORDS: dict[Lack, str] = {
     "message": "This message is longer than the context.",
@@ -24,36 +21,6 @@ _WORDS: dict[Lack, str] = {
     "cut": "This chat has outgrown the context, so the model no longer sees its start.",
 }
 _INSTEAD = "Send a part of it, or choose another model."
-
-
-@dataclass(frozen=True)
-class Need:
-    lack: Lack
-    context: int
-    larger: int  # the context that would help; 0 if the model has none
-
-
-def need_for(
-    chat: int, unsent: int, is_cut: bool, context: int, trained: int, max_tokens: int | None = None
-) -> Need | None:
-    """`chat` and `unsent` are in tokens. `trained` is 0 if the model's file does not say."""
-    if not context:
-        return None
-    lack: Lack
-    room = reply_room(context, max_tokens)
-    if unsent >= context:
-        lack = "message"
-    elif unsent + room // 2 + room > context:  # a usual reply, then the room kept for the next
-        lack = "follow-up"
-    elif is_cut:
-        lack = "cut"
-    elif chat and chat + unsent + room > context:
-        lack = "crowded"
-    else:
-        return None
-    wanted = max(2 * context, 1 << (chat + unsent + MOST_REPLY_ROOM).bit_length())
-    larger = min(wanted, trained or wanted)
-    return Need(lack, context, larger if larger > max(context, unsent) else 0)
 
 
 class ContextWarning(QFrame):

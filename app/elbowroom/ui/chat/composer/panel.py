@@ -4,13 +4,13 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.chat.attachments import is_editable
-from elbowroom.chat.context_limits import reply_room
+from elbowroom.chat.context_limits import can_shorten, need_for, room_for_files
 from elbowroom.chat.history import StoredMessage
 from elbowroom.errors import UserError
 from elbowroom.ui.background import Background
 from elbowroom.ui.chat.composer.attachment_list import AttachmentList, Slot, with_text
 from elbowroom.ui.chat.composer.context_meter import ContextMeter
-from elbowroom.ui.chat.composer.context_warning import ContextWarning, need_for
+from elbowroom.ui.chat.composer.context_warning import ContextWarning
 from elbowroom.ui.chat.composer.message_box import MessageBox
 from elbowroom.ui.chat.composer.problem_card import ProblemCard
 from elbowroom.ui.chat.composer.queue_bar import QueueBar
@@ -77,7 +77,7 @@ class Composer(QWidget):
         session.values_changed.connect(self._show_reasoning)
         session.values_changed.connect(self._show_use)
         session.plan_changed.connect(self._show_use)
-        self.room.shortening_asked.connect(lambda: self.files.shorten(self._room_for_files()))
+        self.room.shortening_asked.connect(self._shorten)
         for answered in (self.problem.answered, self.room.answered, self.files.removed):
             answered.connect(self.box.setFocus)
         self._show_reasoning()
@@ -192,14 +192,11 @@ class Composer(QWidget):
         editing = self._edit.editing
         if editing:  # It takes the place of a part of the chat, and a reply's is not sent.
             chat, unsent = 0, unsent if editing.role == "user" else 0
-        can_shorten = self.files.tokens > self._room_for_files() > context // 4
         need = need_for(chat, unsent, is_cut, context, trained, self._session.values["max_tokens"])
-        self.room.show_need(need, can_shorten)
+        self.room.show_need(need, can_shorten(context, self._typed_tokens, self.files.tokens))
 
-    def _room_for_files(self) -> int:
-        """The rest is for the reply and for some questions after it."""
-        context = self.context()
-        return (context - reply_room(context, None)) * 2 // 3 - self._typed_tokens
+    def _shorten(self) -> None:
+        self.files.shorten(room_for_files(self.context(), self._typed_tokens))
 
     def _show_reasoning(self) -> None:
         info = self._session.info

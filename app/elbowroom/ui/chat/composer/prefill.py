@@ -5,9 +5,7 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QObject, QTimer
 
-from elbowroom.chat.attachments import with_attachments
-from elbowroom.chat.history import History
-from elbowroom.chat.history.requests import upcoming
+from elbowroom.chat.conversation import Conversation
 from elbowroom.progress import Cancel
 from elbowroom.settings import ModelSpec
 from elbowroom.ui.background import Background
@@ -22,12 +20,12 @@ class TypingPrefill(QObject):
     def __init__(
         self,
         session: Session,
-        history: History,
-        unsent: Callable[[], tuple[int | None, UnsentMessage]],
+        conversation: Conversation,
+        unsent: Callable[[], UnsentMessage],
         parent: QObject,
     ) -> None:
         super().__init__(parent)
-        self._session, self._history, self._unsent = session, history, unsent
+        self._session, self._conversation, self._unsent = session, conversation, unsent
         self.background = Background(self, "latest")
         self._asked: tuple[object, str] | None = None
         self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
@@ -45,7 +43,7 @@ class TypingPrefill(QObject):
         self.soon()
 
     def _read(self) -> None:
-        session, (chat, unsent) = self._session, self._unsent()
+        session, conversation, unsent = self._session, self._conversation, self._unsent()
         model, load, settings = session.model, session.load_settings, session.chat_settings
         is_reply = unsent.editing and unsent.editing.role == "assistant"
         if session.state is not State.READY or not model or is_reply:
@@ -53,7 +51,7 @@ class TypingPrefill(QObject):
         # As it will be sent, without the word that may be half typed.
         text = unsent.text.strip("\n")
         settled = text[: len(text) - len(_LAST_WORD.findall(text[-40:])[0])]
-        about = (chat, unsent.attachments, unsent.editing)
+        about = (conversation.chat, unsent.attachments, unsent.editing)
         if self._asked == (about, settled):
             return
         # Stopping would throw away part of a batch, so more words wait for their turn.
@@ -63,8 +61,7 @@ class TypingPrefill(QObject):
         self._asked = about, settled
 
         def work(cancel: Cancel) -> None:
-            whole = with_attachments(f"{settled}.", unsent.attachments).removesuffix(".")
-            request = upcoming(self._history, chat, unsent.editing, whole, settings)
+            request = conversation.prefill_request(settled, settings, *about[1:])
             session.prefill(ModelSpec(model, load), request, cancel)
 
         self.background.start(work)
