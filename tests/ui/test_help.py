@@ -40,5 +40,5 @@ def test_the_log_opens_with_a_chats_figures_and_none_of_its_text(qtbot, start, e
     log = document.toPlainText()
     wait_for(qtbot, document.firstBlock().layout().formats)
     assert document.firstBlock().layout().formats()[0].length == log.index("]") + 1
-    assert all(fact in log for fact in ("Loading endless.gguf", "3 written", "PromptTooLong"))
+    assert all(fact in log for fact in ("Loading endless.gguf", "3 generated", "PromptTooLong"))
     assert "secret" not in log

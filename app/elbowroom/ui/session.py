@@ -80,7 +80,7 @@ class Session(QObject):
         self.state = State.EMPTY
         self.serving = False  # another program's request is under way
         self._loaded_for: ModelSpec | None = None
-        self._running: deque[tuple[ModelSpec, bool]] = deque()  # and whether it is a question
+        self._running: deque[tuple[ModelSpec, bool]] = deque()  # and whether it is a request
         self._loading = False
         self._events = EventFeed(self._pass_on, self)
 
@@ -91,6 +91,10 @@ class Session(QObject):
     @property
     def chat_settings(self) -> ChatSettings:
         return ChatSettings.of(self.values)
+
+    @property
+    def spec(self) -> ModelSpec | None:
+        return ModelSpec(self.model, self.load_settings) if self.model else None
 
     @property
     def loaded(self) -> Plan | None:
@@ -191,11 +195,8 @@ class Session(QObject):
         self.runtime.close()
         shut_down(self)
 
-    def _spec(self) -> ModelSpec | None:
-        return ModelSpec(self.model, self.load_settings) if self.model else None
-
     def _plan(self) -> None:
-        if not (spec := self._spec()):
+        if not (spec := self.spec):
             return
         described = self._planning.relay(self._described)
 
@@ -222,7 +223,7 @@ class Session(QObject):
         self._planned(None)
 
     def _run(self, asking: bool, work: Callable[[ModelSpec, Cancel], object]) -> None:
-        if not (spec := self._spec()):
+        if not (spec := self.spec):
             if asking:
                 error = UserError("No model is chosen.", "Choose one, then send the message again.")
                 self._engine.post(lambda: self.failed.emit(error))
@@ -257,7 +258,7 @@ class Session(QObject):
         self._loading, self.failure = True, None
         self._loaded_for = self._running[0][0]
         self.load_began.emit(plan)
-        if self._loaded_for == self._spec():
+        if self._loaded_for == self.spec:
             self._planning.cancel()
             self._described(self._loaded_for.path, plan.model)
             self._planned(plan)
@@ -270,12 +271,12 @@ class Session(QObject):
             self._events.stop()
         if isinstance(outcome, Plan) or (isinstance(outcome, Done) and outcome.prompt_tokens):
             self._loaded_for = spec
-        if isinstance(outcome, DoesNotFit) and spec == self._spec():
+        if isinstance(outcome, DoesNotFit) and spec == self.spec:
             self._planning.cancel()
             self._planned(outcome.plan)
         elif isinstance(outcome, EngineFailure if asking else UserError):
             self.failure = outcome
-        if not self._is_loaded(self._spec()) and not isinstance(outcome, DoesNotFit):
+        if not self._is_loaded(self.spec) and not isinstance(outcome, DoesNotFit):
             self._plan()
         self._update_state()
         if asking:
@@ -295,7 +296,7 @@ class Session(QObject):
             self.state = State.FAILED
         elif not self.model:
             self.state = State.EMPTY
-        elif self._is_loaded(self._spec()):
+        elif self._is_loaded(self.spec):
             self.state = State.READY
         elif not self.plan:
             self.state = State.PLANNING

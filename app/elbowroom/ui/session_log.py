@@ -38,7 +38,7 @@ class SessionLog(QObject):
 
     def _note_reply(self, done: Done) -> None:
         _log.info(
-            "Reply ended (%s): %d prompt tokens, %d of them cached; %d written, %.1f a second",
+            "Reply ended (%s): %d prompt tokens, %d of them cached; %d generated, %.1f a second",
             done.finish,
             done.prompt_tokens,
             done.cached_tokens,

@@ -16,11 +16,11 @@ _LOOKS: dict[State, tuple[str, Tint]] = {
     State.REFUSED: ("Does not fit", "danger"),
     State.LOADING: ("Loading", "accent"),
     State.READY: ("Ready", "good"),
-    State.GENERATING: ("Replying", "accent"),
+    State.GENERATING: ("Generating", "accent"),
     State.FAILED: ("Failed", "danger"),
 }
 
-_QUIET_MS = 300  # a prompt that is read sooner would only make the header flicker
+_QUIET_MS = 300  # a prefill that ends sooner would only make the header flicker
 _SERVING: tuple[str, Tint] = ("Serving", "accent")
 _NO_CHAT: tuple[str, Tint] = ("Cannot chat", "warning")
 
@@ -78,7 +78,7 @@ class ModelStatus(QWidget):
         if self._quiet.isActive():
             self._unshown = progress
             return
-        # The header has room for one word, such as "Loading" or "Reading".
+        # The header has room for one word, such as "Loading".
         self.label.setText(progress.label.partition(" ")[0])
         self.bar.setToolTip(tooltip(progress.label))
         self.bar.setAccessibleDescription(progress.label)

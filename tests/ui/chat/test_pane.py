@@ -268,6 +268,15 @@ def test_a_refusal_goes_with_the_model_that_made_it(pane, endless_model):
     assert not pane.composer.problem.isVisible() and pane.composer.box.text == "Too long"
 
 
+def test_an_attachment_of_one_character_is_counted_in_the_singular(qtbot, pane, tmp_path):
+    files = pane.composer.files
+    pane.session.choose_model(None)
+    (tmp_path / "one.txt").write_text("x")
+    files.add([tmp_path / "one.txt"])
+    qtbot.waitUntil(lambda: files.slots[0].attachment is not None)
+    assert "1 character" in [label.text() for label in files.findChildren(QLabel)]
+
+
 def test_every_refused_file_is_named_until_others_are_tried(qtbot, pane, tmp_path):
     files, card = pane.composer.files, pane.composer.problem.label
     (tmp_path / "empty.txt").touch()

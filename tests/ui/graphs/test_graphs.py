@@ -40,8 +40,8 @@ def test_a_pool_stacks_only_its_members(qtbot):
         (3, 510 * MIB),
         (4, 520 * MIB),
     ]
-    assert [row[2] for row in graph.figures.rows] == ["cache", "20 MiB", "80 MiB"]
-    assert graph.describe(2) == "510 MiB at 0:02\nCache: 10 MiB\nWeights: 500 MiB"
+    assert [row[2] for row in graph.figures.rows] == ["KV cache", "20 MiB", "80 MiB"]
+    assert graph.describe(2) == "510 MiB at 0:02\nKV cache: 10 MiB\nWeights: 500 MiB"
     assert graph.describe(9) == ""
 
 

@@ -4,7 +4,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QPainter, QPainterPath, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.buffers import Buffer, bytes_by_kind, shown_kinds
+from elbowroom.buffers import Buffer, BufferKind, bytes_by_kind, shown_kinds
 from elbowroom.planning.plan import MemoryPool
 from elbowroom.sizes import format_size
 from elbowroom.ui.style import theme
@@ -16,6 +16,11 @@ _LIMIT_REACH = 3  # how far the limit's mark stands out of the bar
 _DOT = 7
 _DOT_ROOM = _DOT + 3
 _WIDEST_GAP = 14
+
+
+def size_lines(sizes: dict[BufferKind, int]) -> list[str]:
+    lines = (f"{kind.label}: {format_size(size)}" for kind, size in sizes.items() if size)
+    return [line[0].upper() + line[1:] for line in lines]
 
 
 class PoolBar(QWidget):
@@ -32,8 +37,7 @@ class PoolBar(QWidget):
         self._name.setText(pool.label)
         self._amount.setText(amount)
         theme.set_role(self._amount, "danger" if pool.spare_bytes < 0 else "muted")
-        sizes = bytes_by_kind(pool.buffers).items()
-        lines = [f"{kind.capitalize()}: {format_size(size)}" for kind, size in sizes if size]
+        lines = size_lines(bytes_by_kind(pool.buffers))
         lines.append(f"Limit: {format_size(pool.limit_bytes)} ({pool.limit_reason})")
         self.setToolTip(tooltip("\n".join(lines)))
         self.setAccessibleName(f"{pool.label}: {amount}")
@@ -87,11 +91,11 @@ class Legend(Label):
 
     def show_kinds(self, buffers: tuple[Buffer, ...]) -> None:
         self._kinds = shown_kinds(buffers)
-        self.setAccessibleName("Legend: " + ", ".join(self._kinds))
+        self.setAccessibleName("Legend: " + ", ".join(kind.label for kind in self._kinds))
         self.update()
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        widths = [_DOT_ROOM + self.fontMetrics().horizontalAdvance(kind) for kind in self._kinds]
+        widths = [_DOT_ROOM + self.fontMetrics().horizontalAdvance(k.label) for k in self._kinds]
         gap = min(_WIDEST_GAP, (self.width() - sum(widths)) / (len(widths) - 1))
         left, height = 0.0, self.height()
         with QPainter(self) as painter:
@@ -102,5 +106,5 @@ class Legend(Label):
                 painter.drawEllipse(QRectF(left, (height - _DOT + 1) / 2, _DOT, _DOT))
                 painter.setPen(QColor(theme.colours().muted))
                 area = QRectF(left + _DOT_ROOM, 0, width, height)
-                painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, kind)
+                painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, kind.label)
                 left += width + gap

@@ -76,17 +76,15 @@ class WhatIf(QObject):
 
     def _replan(self) -> None:
         session, machine = self._session, self.machine
-        model, settings = session.model, LoadSettings.of(self.values)
+        spec = session.model and ModelSpec(session.model, LoadSettings.of(self.values))
         if session.info is None:
             self._plan = None
-        if (model, settings, machine) != self._asked or self._plan is None:
-            self._asked = model, settings, machine
+        if (spec, machine) != self._asked or self._plan is None:
+            self._asked = spec, machine
             self._background.cancel()
-            if model and machine:
+            if spec and machine:
                 self._background.start(
-                    lambda _: session.plan_for(ModelSpec(model, settings), machine),
-                    self._planned,
-                    self._planned,
+                    lambda _: session.plan_for(spec, machine), self._planned, self._planned
                 )
         self.changed.emit()
 

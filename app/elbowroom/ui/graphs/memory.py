@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 from elbowroom.buffers import BufferKind, bytes_by_kind, shown_kinds
 from elbowroom.planning.plan import MemoryPool
 from elbowroom.sizes import GIB, MIB, format_size
+from elbowroom.ui.fit.bars import size_lines
 from elbowroom.ui.graphs.figures import Figures
 from elbowroom.ui.graphs.plot import Plot, Ticks
 from elbowroom.ui.graphs.records import (
@@ -71,9 +72,8 @@ class MemoryGraph(QWidget):
         if not self._pool or not (sample := self._record.at(seconds)):
             return ""
         sizes = measured(sample, self._pool)
-        lines = [f"{kind.capitalize()}: {format_size(n)}" for kind, n in sizes.items() if n]
         total = f"{format_size(sum(sizes.values()))} at {format_clock(seconds)}"
-        return "\n".join([total, *reversed(lines)])
+        return "\n".join([total, *reversed(size_lines(sizes))])
 
     def _place_lines(self, pool: MemoryPool, left: float, right: float, top: float) -> None:
         needed, limit = pool.needed_bytes, min(pool.limit_bytes, top)
@@ -101,7 +101,8 @@ class MemoryGraph(QWidget):
             return [format_size(sizes[k]) if sizes and sizes[k] else NOT_MEASURED for k in kinds]
 
         planned, kinds = bytes_by_kind(pool.buffers), shown_kinds(pool.buffers)
-        self.figures.show_rows([["", *kinds], ["now", *cells(now)], ["plan", *cells(planned)]])
+        headings = ["", *(kind.label for kind in kinds)]
+        self.figures.show_rows([headings, ["now", *cells(now)], ["plan", *cells(planned)]])
         used = f"{format_size(sum(now.values()))} of" if now else "not loaded; limit"
         self._total.setText(f"{used} {format_size(pool.limit_bytes)}")
 

@@ -48,9 +48,11 @@ class Monitor(QWidget):
         self._placeholder.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.cache_text = ElidedLabel(role="caption")
         self.cache_text.setAlignment(Qt.AlignmentFlag.AlignRight)
-        self._cache_meter = ProgressBar("Cache used")
-        self._cache = frame("", row(Label("Cache", "caption"), self._cache_meter, self.cache_text))
-        self._cache.setToolTip(tooltip("Tokens in the cache, and the tokens it has room for now"))
+        self._cache_meter = ProgressBar("KV cache used")
+        self._cache = frame(
+            "", row(Label("KV cache", "caption"), self._cache_meter, self.cache_text)
+        )
+        self._cache.setToolTip(tooltip("Tokens in the KV cache, of those that it can hold now"))
         self.warning = Label(role="warning", wrap=True)
         self._warning_card = frame("warning-card", column(self.warning, margin=8))
         # However many pools there are, the latency graph stays in view.

@@ -39,7 +39,10 @@ class ModelPicker(QPushButton):
     def open_list(self) -> None:
         from elbowroom.ui.library.picker_popup import ModelPopup
 
-        self.popup = self.popup or ModelPopup(self, self._session)
+        if not self.popup:
+            self.popup = ModelPopup(self, self._session)
+            self.popup.open_requested.connect(self.open_file)
+            self.popup.browse_requested.connect(self.browse_requested)
         self.popup.drop_down()
 
     def open_file(self) -> None:

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QPoint, Qt
-from PySide6.QtWidgets import QFrame, QPushButton
+from PySide6.QtCore import QPoint, Qt, Signal
+from PySide6.QtWidgets import QFrame, QPushButton, QWidget
 
 from elbowroom.ui.library.model_rows import SearchField, model_row, narrowed
 from elbowroom.ui.library.rows import RowList
@@ -14,15 +13,15 @@ from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
 from elbowroom.ui.widgets.controls import button, column, row, rule
 
-if TYPE_CHECKING:
-    from elbowroom.ui.library.picker import ModelPicker
-
 _POPUP_WIDTH = 480
 _POPUP_ROWS = 7
 
 
 class ModelPopup(QFrame):
-    def __init__(self, picker: "ModelPicker", session: Session) -> None:
+    open_requested = Signal()
+    browse_requested = Signal()
+
+    def __init__(self, picker: QWidget, session: Session) -> None:
         super().__init__(picker, Qt.WindowType.Popup)
         self.setAttribute(Qt.WidgetAttribute.WA_NoMouseReplay)
         self._picker, self._session, self._library = picker, session, library_of(session)
@@ -30,9 +29,9 @@ class ModelPopup(QFrame):
         self.rows = RowList("Models", partial(model_row, self._library, session, brief=True))
         self.search = SearchField("Search your models", self.rows)
         actions = row(
-            self._action("Open a GGUF file…", "folder-open", picker.open_file),
+            self._action("Open a GGUF file…", "folder-open", self.open_requested.emit),
             None,
-            self._action("Get models", "download-simple", picker.browse_requested.emit),
+            self._action("Get models", "download-simple", self.browse_requested.emit),
         )
         self.setLayout(column(self.search, self.rows, rule(), actions, spacing=6, margin=8))
         self.search.textChanged.connect(self._list)

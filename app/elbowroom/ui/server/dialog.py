@@ -37,7 +37,7 @@ _PURPOSE = (
     "Editors and scripts can use your models through OpenAI's API. Their requests wait for your "
     "own replies, and their text is never saved."
 )
-_EXPOSED = "Other computers need the key. Nothing that is sent to the server is encrypted."
+_EXPOSED = "Other computers need the API key. Nothing that is sent to the server is encrypted."
 
 
 class ServerDialog(FittedDialog):
@@ -82,9 +82,10 @@ class ServerDialog(FittedDialog):
         self.place.activated.connect(self._choose_place)
         self.key = QLineEdit(placeholderText="None")
         self.key.setEchoMode(QLineEdit.EchoMode.PasswordEchoOnEdit)
-        self.new_key = icon_button("arrows-clockwise", "Make a new key", self._make_key)
-        copy_key = icon_button("copy", "Copy the key", lambda: _copy(self.key.text()))
+        self.new_key = icon_button("arrows-clockwise", "Make a new API key", self._make_key)
+        copy_key = icon_button("copy", "Copy the API key", lambda: _copy(self.key.text()))
         self.origins = QLineEdit(placeholderText="None. For example: http://localhost:3000")
+        self.origins.setToolTip("Web pages that may call the server from a browser")
         self.hosts = QLineEdit(placeholderText="None. For example: desk.local")
         self.idle = QLineEdit(placeholderText="Never")
         form = QFormLayout(horizontalSpacing=16, verticalSpacing=8)
@@ -92,8 +93,8 @@ class ServerDialog(FittedDialog):
         for name, field, *beside in (
             ("Port", self.port),
             ("Open to", self.place),
-            ("Key", self.key, self.new_key, copy_key),
-            ("Allowed web pages", self.origins),
+            ("API key", self.key, self.new_key, copy_key),
+            ("CORS origins", self.origins),
             ("Other host names", self.hosts),
             ("Unload after", self.idle, Label("idle minutes", "muted")),
         ):

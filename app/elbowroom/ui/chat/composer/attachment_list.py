@@ -18,6 +18,7 @@ from elbowroom.chat.attachments import (
     with_attachments,
 )
 from elbowroom.errors import UserError
+from elbowroom.plain_text import counted
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.icons import icon
@@ -122,14 +123,14 @@ class AttachmentList(QWidget):
         self.set_slots([other for other in self.slots if other is not slot])
 
     def _count(self, slot: Slot, attachment: Attachment, model: Path) -> None:
-        def counted(tokens: int) -> None:
+        def keep(tokens: int) -> None:
             if slot.counted_for == model:
                 slot.tokens = tokens
                 self._refresh()
 
         slot.counted_for, slot.tokens = model, None
         count = self._session.count_tokens
-        self._background.start(lambda _: count(model, with_attachments("", [attachment])), counted)
+        self._background.start(lambda _: count(model, with_attachments("", [attachment])), keep)
 
     def _refresh(self) -> None:
         self.slots = [slot for slot in self.slots if not slot.failed]
@@ -169,5 +170,5 @@ def _cost(slot: Slot) -> str:
         return "Reading…"
     encoding = f"{slot.attachment.encoding} · " if slot.attachment.encoding else ""
     if slot.tokens is None:
-        return f"{encoding}{len(slot.attachment.text):,} characters"
-    return f"{encoding}{slot.tokens:,} tokens"
+        return encoding + counted(len(slot.attachment.text), "character")
+    return encoding + counted(slot.tokens, "token")
