@@ -11,13 +11,13 @@ from gguf import GGMLQuantizationType
 
 from elbowroom.devices.system import usable_cores
 from elbowroom.llamacpp import backends
-from elbowroom.llamacpp.bindings import llama
+from elbowroom.llamacpp.context import MOST_OUTPUTS
 from elbowroom.llamacpp.kernels.abi import Format
 from elbowroom.llamacpp.kernels.graph_patch import Kernels
 from elbowroom.llamacpp.kernels.native import usable_levels
 from elbowroom.llamacpp.log import EngineLog
 from elbowroom.llamacpp.memory.host_buffers import huge_pages
-from elbowroom.llamacpp.model import MOST_OUTPUTS, Model
+from elbowroom.llamacpp.model import Model
 from elbowroom.planning.footprint import LoadConfig
 from elbowroom.progress import Cancel
 from elbowroom.worker.inference import kv_cache as sequences
@@ -33,7 +33,7 @@ ROUNDS = 7
 
 def new_sequence(model, level):
     with patch.object(sequences, "kernels_here", lambda threads: level and Kernels(level, threads)):
-        return sequences.Sequence(model, LAYOUT, False, StatusReporter((), (), LOG, lambda _: None))
+        return sequences.KvCache(model, LAYOUT, False, StatusReporter((), (), LOG, lambda _: None))
 
 
 def milliseconds(sequence, size):
@@ -41,7 +41,7 @@ def milliseconds(sequence, size):
     if size <= MOST_OUTPUTS:
         sequence.extend(PROMPT[:size])
     else:
-        sequence.read(PROMPT, lambda _: None, Cancel())
+        sequence.prefill(PROMPT, lambda _: None, Cancel())
     taken = time.perf_counter() - started
     sequence.take_back(size)
     return 1000 * taken
@@ -56,7 +56,7 @@ def compare(model, label):
         times[name, size].append(milliseconds(by_name[name], size))
     for name, sequence in by_name.items():
         print(f"{label} {name:8}", *(f"{min(times[name, size]):8.1f}" for size in SIZES))
-        llama.llama_free(sequence.context)
+        sequence.context.close()
 
 
 def main():

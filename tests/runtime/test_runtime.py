@@ -178,7 +178,7 @@ def test_a_model_that_cannot_chat_plans_but_is_not_loaded(runtime, full_size):
     assert runtime.pool.sample() is None
 
 
-@pytest.mark.parametrize("label", ["Loading the model", "Reading the prompt", "text"])
+@pytest.mark.parametrize("label", ["Loading the model", "Processing the prompt", "text"])
 def test_stop_at_each_stage(runtime, chat_model, label):
     cancel = Cancel()
 

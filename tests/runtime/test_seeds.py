@@ -42,14 +42,14 @@ class Watched(TokenGenerator):
         super().__init__(header, model, "m", config, sequence, status, self.events.append)
 
     def _pick(self, chain, guide, index):
-        values = self.sequence.logits(index)[: self.tokenizer.size]
+        values = self.kv_cache.logits(index)[: self.tokenizer.size]
         self.logits.append(xxhash.xxh3_64_hexdigest(repr(values).encode()))
         return super()._pick(chain, guide, index)
 
     def answer(self, request, cancel=None):
         self.events.clear()
         self.logits = []
-        self.done = self.reply(request, cancel or Cancel())
+        self.done = self.generate(request, cancel or Cancel())
         self.text = "".join(event.text for event in self.events if isinstance(event, Generated))
         if request.chat:
             self.states.save(request.chat)
@@ -129,13 +129,13 @@ def test_whatever_batches_cost_on_this_machine(start, home):
             costs = dict.fromkeys((2, 4, 8, 12, 16), cost)
             path.write_text(json.dumps({"version": 1, 1: 1, **costs}))
         found.append((generator := start()).answer(asked))
-        assert (generator.done.drafted_tokens > 0) == generator.sequence.can_take_back
+        assert (generator.done.drafted_tokens > 0) == generator.kv_cache.can_take_back
     assert found[0] == found[1]
 
 
 def test_a_state_from_other_load_settings_serves_only_without_a_seed(start):
     start(batch_size=32).answer(request(letters(300), chat=1))
-    (unseeded := start()).reply(request(letters(300), chat=1, seed=None), Cancel())
+    (unseeded := start()).generate(request(letters(300), chat=1, seed=None), Cancel())
     assert not any(getattr(event, "total", 0) > 16 for event in unseeded.events)
     assert start().answer(request(letters(300), chat=1)) == start().answer(request(letters(300)))
 

@@ -231,10 +231,10 @@ def test_a_failure_report_never_makes_the_window_taller(qtbot, start, endless_mo
 
 def test_progress_is_named_in_one_word(start):
     window = start()
-    window.session.progress.emit(Progress("Reading the prompt", 1, 4))
+    window.session.progress.emit(Progress("Processing the prompt", 1, 4))
     status = window.workspace.status
     assert (status.label.text(), status.bar.value()) == ("Reading", 25)
-    assert "Reading the prompt" in status.bar.toolTip()
+    assert "Processing the prompt" in status.bar.toolTip()
 
 
 def test_a_bad_file_does_not_show_the_last_models_plan(qtbot, start, endless_model, tmp_path):

@@ -8,7 +8,6 @@ import pytest
 from elbowroom.diagnostics.engine_errors import NOT_NUMBERS
 from elbowroom.errors import Cancelled
 from elbowroom.ipc.launch import SCRATCH_VARIABLE
-from elbowroom.llamacpp.bindings import llama
 from elbowroom.llamacpp.log import EngineFault, EngineLog
 from elbowroom.llamacpp.model import Model
 from elbowroom.planning.footprint import LoadConfig
@@ -37,7 +36,7 @@ def tokens(count, seed):
 def read(sequence, prompt, cancel=None):
     sequence.rewind_for(prompt)
     cached = sequence.make_room_for(prompt)
-    sequence.read(prompt, lambda _: None, cancel or Cancel())
+    sequence.prefill(prompt, lambda _: None, cancel or Cancel())
     return cached
 
 
@@ -96,7 +95,7 @@ def test_growth_with_no_disk_reads_the_chat_again(new_sequence, tmp_path):
     (tmp_path / "scratch").write_text("a file is in the way")
     sequence, chat = new_sequence(), tokens(1200, 1)
     read(sequence, chat[:700])
-    can_grow = not llama.llama_model_is_recurrent(sequence._model.handle)
+    can_grow = sequence._model.has_kv_cache
     assert read(sequence, chat) == (0 if can_grow else 700)
     assert sequence.tokens == chat
     assert_as_fresh(sequence, new_sequence)

@@ -3,7 +3,7 @@
 import os
 import sys
 from contextlib import suppress
-from ctypes import CDLL, c_char_p, c_size_t, c_void_p
+from ctypes import CDLL, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from elbowroom.llamacpp.backend_libraries import module, started
 from elbowroom.llamacpp.bindings import FOLDER, VARIANT, backend, function, llama, text
 from elbowroom.llamacpp.log import EngineFault
 
+LIBRARY = Path(llama._lib._name)
 _GPU_BACKENDS = ("cuda", "hip", "metal", "vulkan")
 _NAMES = {"MTL": "Metal"}
 VULKAN_LOADER = "vulkan-1.dll" if sys.platform == "win32" else "libvulkan.so.1"
@@ -56,6 +57,11 @@ def describe(has_gpu: bool) -> EngineBuild:
         (processor, *(name for name in names if name != "CPU")),
         "" if has_gpu else _note(names),
     )
+
+
+def has_f16c() -> bool:
+    ask = function("ggml_cpu_has_f16c", c_int)
+    return bool(ask and ask())
 
 
 def require_rpc() -> None:

@@ -25,7 +25,7 @@ from elbowroom.llamacpp.bindings import (
     operation,
     text,
 )
-from elbowroom.llamacpp.structures import GPU_DEVICE, INTEGRATED_GPU_DEVICE, Tensor
+from elbowroom.llamacpp.structures import CPU_DEVICE, GPU_DEVICE, INTEGRATED_GPU_DEVICE, Tensor
 from elbowroom.sizes import MIB
 
 _CONTACT_S = 3
@@ -44,6 +44,18 @@ def properties(device: int) -> DeviceProperties:
     found = DeviceProperties()
     backend.dev_get_props(device, found)
     return found
+
+
+def cpu_device() -> int:
+    return int(backend.dev_by_type(CPU_DEVICE))
+
+
+def description(device: int) -> str:
+    return text(backend.dev_description(device))
+
+
+def bus_id(device: int) -> str:
+    return text(properties(device).id)
 
 
 @cache
@@ -108,7 +120,7 @@ def watch_links(is_uploading: bool) -> None:
 
 def _local_gpu(device: int) -> Gpu:
     found = properties(device)
-    name = text(backend.dev_description(device))
+    name = description(device)
     registry = text(backend.reg_name(backend.dev_backend_reg(device)))
     kind = _BACKENDS.get(registry, registry.lower())
     # Metal calls every device a GPU; only AMD's have memory of their own.

@@ -11,14 +11,13 @@ from typing import Any
 from elbowroom.buffers import CPU, Buffer
 from elbowroom.devices.machine import Gpu, gpu_device
 from elbowroom.llamacpp.bindings import backend, llama, text
+from elbowroom.llamacpp.context import MOST_OUTPUTS, Context
 from elbowroom.llamacpp.gpus import local_devices, remote_devices
 from elbowroom.llamacpp.log import EngineFault, EngineLog, LoggedBuffer
 from elbowroom.llamacpp.memory.breakdown import breakdown
 from elbowroom.llamacpp.memory.fake_gpu import fake_gpu
 from elbowroom.llamacpp.memory.tensor_sizes import tensor_sizes
 from elbowroom.planning.footprint import LoadConfig
-
-MOST_OUTPUTS = 16  # a draft and the token before it; longer ones gain nothing more
 
 
 class _Override(ctypes.Structure):
@@ -92,28 +91,25 @@ class Model:
         self._loaded_weights = log.buffers.copy() if on_progress else None
         self.vocabulary = llama.llama_model_get_vocab(self.handle)
         self.window: int = llama.llama_model_n_swa(self.handle)
-        self.is_recurrent: bool = llama.llama_model_is_recurrent(
-            self.handle
-        ) or llama.llama_model_is_hybrid(self.handle)
+        self.has_kv_cache = not llama.llama_model_is_recurrent(self.handle)
+        self.is_recurrent: bool = not self.has_kv_cache or llama.llama_model_is_hybrid(self.handle)
 
     def free(self) -> None:
         llama.llama_model_free(self.handle)
 
-    def new_context(self, config: LoadConfig, tokens: int) -> int:
+    def new_context(self, config: LoadConfig, tokens: int) -> Context:
         self._log.clear()
         self._last_made = config, tokens
-        context: int | None = llama.llama_init_from_model(
-            self.handle, _context_parameters(config, tokens)
-        )
-        if not context:
+        handle = llama.llama_init_from_model(self.handle, _context_parameters(config, tokens))
+        if not handle:
             raise EngineFault(self._log.reason)
-        return context
+        return Context(handle, llama.llama_vocab_n_tokens(self.vocabulary))
 
     def has_flash_attention(self, config: LoadConfig) -> bool:
         """In the context that was made last."""
         return config.flash_attention is not False and not self._log.flash_attention_refused
 
-    def buffers(self, context: int) -> tuple[Buffer, ...]:
+    def buffers(self, context: Context) -> tuple[Buffer, ...]:
         """For the context that was made last."""
         logged = self._log.buffers.copy()
         return _on_devices(breakdown(context, logged) or self._without_breakdown(logged), self.gpus)
@@ -122,9 +118,7 @@ class Model:
         if self._loaded_weights is not None:
             return [*self._loaded_weights, *logged]
         devices = [share.device for share in self.gpus]
-        return tensor_sizes(
-            devices, logged, lambda: llama.llama_free(self.new_context(*self._last_made))
-        )
+        return tensor_sizes(devices, logged, lambda: self.new_context(*self._last_made).close())
 
 
 def device_names(gpus: tuple[GpuSplit, ...]) -> dict[str, str]:

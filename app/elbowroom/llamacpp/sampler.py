@@ -1,15 +1,19 @@
 """The engine's samplers, chained in its usual order."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.llamacpp.bindings import llama
+from elbowroom.llamacpp.context import Context
 from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.settings import sampler_defaults
+
+Sampler = Callable[[Context, int], int]  # picks a token from the logits at an index of the batch
 
 # Logits are divided by the temperature in single precision, where a tiny one makes them infinite.
 _LEAST_TEMPERATURE = 1e-6
@@ -22,7 +26,7 @@ def sampler(
     tokenizer: Tokenizer,
     prompt: list[int],
     context: int,
-) -> Iterator[Any]:
+) -> Iterator[Sampler]:
     settings = request.settings
     chosen = {name: value for name, value in settings.values().items() if value is not None}
     values = sampler_defaults(info.sampling) | chosen
@@ -31,7 +35,7 @@ def sampler(
     for step in _steps(values, biases, tokenizer, prompt, context):
         llama.llama_sampler_chain_add(chain, step)
     try:
-        yield chain
+        yield partial(llama.llama_sampler_sample, chain)
     finally:
         llama.llama_sampler_free(chain)
 

@@ -78,5 +78,8 @@ class Tokenizer:
         llama.llama_token_to_piece(self._vocabulary, token, piece, size, 0, True)
         return piece.raw
 
+    def piece_text(self, token: int) -> str:
+        return text(self.piece(token))
+
     def _text(self, token: int) -> str:
         return text(llama.llama_vocab_get_text(self._vocabulary, token)) if token >= 0 else ""

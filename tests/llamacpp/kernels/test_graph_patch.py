@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from elbowroom.llamacpp.bindings import llama
 from elbowroom.llamacpp.kernels import abi as kernel_layout
 from elbowroom.llamacpp.kernels.abi import LEVELS, kernel_path
 from elbowroom.llamacpp.kernels.graph_patch import Kernels, kernels_here
@@ -30,13 +29,13 @@ def test_logits_change_no_more_than_by_the_engines_own_rounding(level, monkeypat
         config = LoadConfig(
             512, "f16", (), 0, flash_attention, batch_size=128, threads=2, drafts=True
         )
-        sequence = sequences.Sequence(
+        sequence = sequences.KvCache(
             model, config, False, StatusReporter((), (), LOG, lambda _: None)
         )
-        sequence.read(prompt[:-16], lambda _: None, Cancel())
+        sequence.prefill(prompt[:-16], lambda _: None, Cancel())
         sequence.extend(prompt[-16:])
         rows = np.array([sequence.logits(index)[:49152] for index in range(16)])
-        llama.llama_free(sequence.context)
+        sequence.context.close()
         return rows
 
     plain = logits(None, False)

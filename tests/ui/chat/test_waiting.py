@@ -25,7 +25,7 @@ def test_a_long_wait_is_explained_where_the_reply_will_be(qtbot, start, endless_
         session.runtime.scheduler.exclusive(Cancel()),
     ):
         send(window, "Hello")
-        session.progress.emit(Progress("Reading the prompt", 1, 4, "tokens"))
+        session.progress.emit(Progress("Processing the prompt", 1, 4, "tokens"))
         assert "Reading" not in transcript.toPlainText()
-        wait_for(qtbot, lambda: "Reading the prompt · 25%" in transcript.toPlainText())
+        wait_for(qtbot, lambda: "Processing the prompt · 25%" in transcript.toPlainText())
     wait_for(qtbot, lambda: "•" not in transcript.toPlainText())

@@ -10,6 +10,7 @@ from ctypes import Structure, c_size_t, c_void_p
 
 from elbowroom.buffers import BufferKind
 from elbowroom.llamacpp.bindings import backend, function, text
+from elbowroom.llamacpp.context import Context
 from elbowroom.llamacpp.log import LOG_PRECISION, LoggedBuffer
 
 _KINDS = (BufferKind.WEIGHTS, BufferKind.KV_CACHE, BufferKind.COMPUTE)
@@ -36,7 +37,7 @@ _IS_GNU = sys.platform == "linux" and function(
 )
 
 
-def breakdown(context: int, logged: list[LoggedBuffer]) -> list[LoggedBuffer] | None:
+def breakdown(context: Context, logged: list[LoggedBuffer]) -> list[LoggedBuffer] | None:
     """To the byte. None if the sizes cannot be read, or if they disagree with the log."""
     if not (_read and _IS_GNU):
         return None

@@ -11,6 +11,7 @@ from functools import partial
 
 from elbowroom.buffers import CPU, Buffer, BufferKind
 from elbowroom.llamacpp.bindings import backend, function
+from elbowroom.llamacpp.context import Context
 from elbowroom.llamacpp.log import EngineFault
 from elbowroom.llamacpp.model import GpuSplit, outputs
 from elbowroom.llamacpp.structures import BufferType, overridden
@@ -22,7 +23,9 @@ _reserve = function("_Z19llama_graph_reserveP13llama_contextjjj", *_SIGNATURE) o
 )
 
 
-def reserved_compute(gpus: tuple[GpuSplit, ...], context: int, config: LoadConfig) -> list[Buffer]:
+def reserved_compute(
+    gpus: tuple[GpuSplit, ...], context: Context, config: LoadConfig
+) -> list[Buffer]:
     buffers = []
 
     def note(device: str, buffer_type: int, size: int) -> int:

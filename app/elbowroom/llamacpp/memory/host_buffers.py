@@ -15,6 +15,7 @@ from elbowroom.llamacpp.structures import CPU_DEVICE, BufferType, overridden
 # Given the size, and a function that allocates the buffer. Returns the buffer, or None.
 Around = Callable[[int, Callable[[], int | None]], int | None]
 
+buffer_start: Callable[[int], int] = backend.buffer_get_base
 _Free = CFUNCTYPE(None, c_void_p)
 
 
@@ -28,7 +29,7 @@ def repacking_types() -> list[int]:
 
 
 @contextmanager
-def around_allocations(around: Around, other_types: tuple[int, ...] = ()) -> Iterator[None]:
+def around_allocations(around: Around, gpus: tuple[int, ...] = ()) -> Iterator[None]:
     """Once for each buffer: some types allocate through the plain one, and AMX's does not."""
     originals: dict[int, BufferType] = {}
     is_inside = False
@@ -46,8 +47,9 @@ def around_allocations(around: Around, other_types: tuple[int, ...] = ()) -> Ite
         finally:
             is_inside = False
 
+    pinned = filter(None, map(backend.dev_host_buffer_type, gpus))
     with ExitStack() as stack:
-        for address in {backend.cpu_buffer_type(), *repacking_types(), *other_types}:
+        for address in {backend.cpu_buffer_type(), *repacking_types(), *pinned}:
             own = partial(allocate, address)
             hook = overridden(BufferType.from_address(address), alloc_buffer=own)
             originals[address] = stack.enter_context(hook)
@@ -83,7 +85,7 @@ def huge_pages() -> Iterator[None]:
 
     def advised(size: int, allocate: Callable[[], int | None]) -> int | None:
         if buffer := allocate():
-            start = backend.buffer_get_base(buffer)
+            start = buffer_start(buffer)
             advise(start - start % mmap.PAGESIZE, size, mmap.MADV_HUGEPAGE)
         return buffer
 

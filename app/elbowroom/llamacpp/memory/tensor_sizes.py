@@ -11,7 +11,7 @@ from ctypes import Structure, addressof, c_char_p, c_int, c_size_t, c_void_p, si
 from dataclasses import replace
 from functools import partial
 
-from elbowroom.buffers import BufferKind
+from elbowroom.buffers import Buffer, BufferKind
 from elbowroom.llamacpp.bindings import backend, function, ggml, text
 from elbowroom.llamacpp.log import LOG_PRECISION, EngineFault, LoggedBuffer
 from elbowroom.llamacpp.structures import WEIGHTS_USAGE, BufferType, Tensor, overridden
@@ -41,30 +41,62 @@ def tensor_sizes(
     lists: dict[int, LoggedBuffer] = {}
     longest = 0  # of the cache's lists
 
-    def size_of(original: BufferType, buffer_type: int, address: int) -> int:
+    def note(_type: int, tensor: Tensor, _size: int) -> None:
         nonlocal longest
-        tensor = Tensor.from_address(address)
-        if tensor.buffer and not tensor.view_source and tensor.buffer not in lists:
+        if tensor.buffer and tensor.buffer not in lists:
             # Noted first: sizing the list comes back here for each of its tensors.
             lists[tensor.buffer] = _named(tensor, 0)
-            members = _list_of(address)
+            members = _list_of(addressof(tensor))
             lists[tensor.buffer] = _named(tensor, _size_of_list(tensor, members))
-            if kind_of(tensor) is BufferKind.KV_CACHE:
+            if _kind_of(tensor) is BufferKind.KV_CACHE:
                 longest = max(longest, len(members))
-        ask = original.get_alloc_size
-        return int(ask(buffer_type, address) if ask else ggml.nbytes(address))
 
     buffer_types = {backend.cpu_buffer_type()}
     for device in devices:
         buffer_types |= {backend.dev_buffer_type(device), backend.dev_host_buffer_type(device)}
-    with ExitStack() as stack:
-        for watched in map(BufferType.from_address, filter(None, buffer_types)):
-            original = BufferType.from_buffer_copy(watched)
-            stack.enter_context(overridden(watched, get_alloc_size=partial(size_of, original)))
-        make_context()
+    _show_tensors(filter(None, buffer_types), note, make_context)
     if not any(buffer.kind is BufferKind.WEIGHTS for buffer in lists.values()):
         raise EngineFault("the engine's buffers could not be measured")
     return [*lists.values(), *_unseen_caches(logged, list(lists.values()), longest), *sizes]
+
+
+def largest_pieces(
+    buffers: list[Buffer], devices: dict[int, str], make_context: Callable[[], object]
+) -> tuple[Buffer, ...]:
+    """The engine packs tensors into blocks, and never splits one. `devices` is by buffer type."""
+    largest = Counter[tuple[str, BufferKind]]()
+
+    def note(buffer_type: int, tensor: Tensor, size: int) -> None:
+        key = devices[buffer_type], _kind_of(tensor)
+        largest[key] = max(largest[key], size)
+
+    if buffers:
+        _show_tensors(devices, note, make_context)
+    blocks = {name: backend.buft_get_max_size(kind) for kind, name in devices.items()}
+    return tuple(
+        replace(b, bytes=min(b.bytes, max(blocks[b.device], largest[b.device, b.kind])))
+        for b in buffers
+    )
+
+
+def _show_tensors(
+    types: Iterable[int], note: Callable[[int, Tensor, int], None], work: Callable[[], object]
+) -> None:
+    """Note the buffer type and size of each tensor that is sized in the work, except views."""
+
+    def size_of(own_type: int, original: BufferType, asked_type: int, address: int) -> int:
+        ask, tensor = original.get_alloc_size, Tensor.from_address(address)
+        size: int = ask(asked_type, address) if ask else ggml.nbytes(address)
+        if not tensor.view_source:
+            note(own_type, tensor, size)
+        return size
+
+    with ExitStack() as stack:
+        for own_type in types:
+            watched = BufferType.from_address(own_type)
+            watch = partial(size_of, own_type, BufferType.from_buffer_copy(watched))
+            stack.enter_context(overridden(watched, get_alloc_size=watch))
+        work()
 
 
 def _unseen_caches(
@@ -79,7 +111,7 @@ def _unseen_caches(
     return [LoggedBuffer(name, BufferKind.KV_CACHE, size) for name in (made - found).elements()]
 
 
-def kind_of(tensor: Tensor) -> BufferKind:
+def _kind_of(tensor: Tensor) -> BufferKind:
     if not tensor.buffer:
         return BufferKind.COMPUTE
     # A quantised cache has rotation matrices, which the engine marks as weights.
@@ -90,7 +122,7 @@ def kind_of(tensor: Tensor) -> BufferKind:
 
 def _named(tensor: Tensor, size: int) -> LoggedBuffer:
     name = text(backend.buft_name(backend.buffer_get_type(tensor.buffer)))
-    return LoggedBuffer(name, kind_of(tensor), size)
+    return LoggedBuffer(name, _kind_of(tensor), size)
 
 
 def _list_of(address: int) -> list[int]:

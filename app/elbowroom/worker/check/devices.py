@@ -15,9 +15,7 @@ from elbowroom.ipc import process
 from elbowroom.ipc.check_protocol import Attempt, Fill, Reach, Reached, ReadFacts
 from elbowroom.ipc.protocol import CheckRequest
 from elbowroom.llamacpp import gpus
-from elbowroom.llamacpp.bindings import backend, text
 from elbowroom.llamacpp.graphs.tensors import Processor
-from elbowroom.llamacpp.structures import CPU_DEVICE
 from elbowroom.worker.check.device_memory import Bench, working_bytes
 from elbowroom.worker.check.driver_facts import read_facts
 from elbowroom.worker.memory.overhead import DRIVER_BYTES
@@ -35,7 +33,7 @@ class Devices:
         send(self._stage)
         threads = request.threads or usable_cores()
         self._processors = [Processor(handle, threads) for handle in self._handles]
-        self._bus_ids = ["" if remotes else text(gpus.properties(h).id) for h in self._handles]
+        self._bus_ids = ["" if remotes else gpus.bus_id(h) for h in self._handles]
         np.seterr(all="ignore")  # a faulty device returns any bits
 
     def handle(self, request: CheckRequest[Any]) -> object:
@@ -66,8 +64,8 @@ class Devices:
             if request.gpu >= len(gpus.local_devices()):
                 raise UserError("Its driver listed it at first, and then no longer did.")
             return (gpus.local_devices()[request.gpu],), (gpus.local_gpus()[request.gpu],)
-        handle = backend.dev_by_type(CPU_DEVICE)
-        name = text(backend.dev_description(handle)).strip()
+        handle = gpus.cpu_device()
+        name = gpus.description(handle).strip()
         return (handle,), (Gpu(name, total_memory(), process.free_bytes(), "cpu", unified=True),)
 
 

@@ -1,7 +1,5 @@
 """Read one prompt in batches of fixed shapes, so that a sound machine repeats every bit."""
 
-import ctypes
-
 from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.progress import Cancel
 from elbowroom.worker.inference.kv_cache import KvCache
@@ -17,14 +15,10 @@ _SINGLY = 3  # devices multiply by one token with other code than by many
 def read_logits(kv_cache: KvCache, tokenizer: Tokenizer, cancel: Cancel) -> bytes:
     tokens = [tokenizer.bos] * tokenizer.adds_bos + tokenizer.encode(_PROMPT)
     tokens = tokens[: min(_MOST_TOKENS, kv_cache.most_tokens)]
-
-    def logits() -> bytes:
-        return ctypes.string_at(kv_cache.logits(), tokenizer.size * ctypes.sizeof(ctypes.c_float))
-
     kv_cache.rewind_for(tokens[:1])
-    kv_cache.read(tokens[:-_SINGLY], lambda _: None, cancel)
-    rows = [logits()]
+    kv_cache.prefill(tokens[:-_SINGLY], lambda _: None, cancel)
+    rows = [bytes(kv_cache.logits())]
     for token in tokens[-_SINGLY:]:
         kv_cache.extend([token])
-        rows.append(logits())
+        rows.append(bytes(kv_cache.logits()))
     return b"".join(rows)

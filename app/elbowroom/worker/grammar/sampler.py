@@ -1,18 +1,17 @@
 """The worker's side: ask the matcher what may come next, and rule out every other logit."""
 
-import ctypes
 import math
 import pickle
 import subprocess
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from elbowroom.chat.reasoning import Markers, is_marker
 from elbowroom.errors import BadSchema
 from elbowroom.ipc.launch import MATCHER_FLAG, worker_command
-from elbowroom.llamacpp.bindings import text
+from elbowroom.llamacpp.context import Logits
 from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.worker.grammar.protocol import Begin, End, GrammarFault, Mask, TokenPiece, write
 
@@ -38,12 +37,11 @@ class GrammarSampler:
         self._send(Begin(schema, inside, may_open))
         self._next()
 
-    def pick(self, logits: Any, sample: Callable[[], int]) -> int:
+    def pick(self, logits: Logits, sample: Callable[[], int]) -> int:
         answer = self._next()
         if isinstance(answer, End):
             return answer.token
-        floats = ctypes.cast(logits, ctypes.POINTER(ctypes.c_float * self._tokenizer.size))
-        _rule_out(memoryview(floats.contents).cast("B").cast("f"), answer)
+        _rule_out(memoryview(logits).cast("B").cast("f"), answer)
         token = sample()
         self._send(token)
         return token
@@ -65,7 +63,8 @@ class GrammarSampler:
         tokenizer = self._tokenizer
         piece, is_control = tokenizer.read_piece(token), tokenizer.is_control(token)
         ends_turn = tokenizer.ends_turn(token)
-        is_hidden = ends_turn or is_suppressed or (is_control and not is_marker(text(piece)))
+        is_markup = is_control and not is_marker(tokenizer.piece_text(token))
+        is_hidden = ends_turn or is_suppressed or is_markup
         return TokenPiece(b"" if is_hidden else piece, is_control, ends_turn)
 
     def _send(self, message: object) -> None:

@@ -1,12 +1,11 @@
-"""Message a question into a stream of text."""
+"""Generate a reply to a request: build the prompt, prefill it, then decode and stream tokens."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from elbowroom.chat.events import Done, Finish, Prompted
 from elbowroom.chat.messages import Message
@@ -16,10 +15,11 @@ from elbowroom.chat.reply_text import ReplyText
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.diagnostics.evidence import Stage, Step
 from elbowroom.errors import BadValue, Cancelled
-from elbowroom.llamacpp.bindings import llama, text
+from elbowroom.llamacpp.backends import LIBRARY
+from elbowroom.llamacpp.context import MOST_OUTPUTS
 from elbowroom.llamacpp.header import Header
-from elbowroom.llamacpp.model import MOST_OUTPUTS, Model
-from elbowroom.llamacpp.sampler import sampler
+from elbowroom.llamacpp.model import Model
+from elbowroom.llamacpp.sampler import Sampler, sampler
 from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.models.library.identity import content_key
 from elbowroom.planning.footprint import LoadConfig
@@ -55,7 +55,7 @@ class TokenGenerator:
         self._prompts = PromptBuilder(header.template, self.tokenizer, info.trained_context)
         # All that decides the values in a state, and how they are laid out.
         key = content_key(
-            Path(llama._lib._name),  # its version string is not that of one build
+            LIBRARY,  # its version string is not that of one build
             model_fingerprint,
             config.kv_type,
             model.has_flash_attention(config),
@@ -78,10 +78,10 @@ class TokenGenerator:
         stream = DeltaStream(reply, self._send, started)
 
         def on_progress(done: int) -> None:
-            self._send(Progress("Reading the prompt", done - cached, unread, "tokens"))
+            self._send(Progress("Processing the prompt", done - cached, unread, "tokens"))
 
         try:
-            self.kv_cache.read(prompt.tokens, on_progress, cancel, ends=ends)
+            self.kv_cache.prefill(prompt.tokens, on_progress, cancel, ends=ends)
             finish = self._write(request, prompt.tokens, stream, cancel)
         except Cancelled:
             finish = "cancelled"
@@ -111,7 +111,7 @@ class TokenGenerator:
             typed = 0 if self.kv_cache.can_cut else len(tokens) - len(settled(""))
             self._reuse(request, going_on, ends)
             with suppress(Cancelled):
-                self.kv_cache.read(tokens, lambda _: None, cancel, max(1, typed), ends)
+                self.kv_cache.prefill(tokens, lambda _: None, cancel, max(1, typed), ends)
 
     def _fixed_batch_ends(self, request: GenerationRequest, tokens: list[int]) -> list[int] | None:
         """None without a seed: any batches will do then, and any cached token."""
@@ -197,20 +197,20 @@ class TokenGenerator:
             left -= len(group)
             yield group
 
-    def _pick(self, chain: Any, guide: "GrammarSampler | None", index: int) -> int:
+    def _pick(self, chain: Sampler, guide: "GrammarSampler | None", index: int) -> int:
         logits = self.kv_cache.logits(index)
-        sample = partial(llama.llama_sampler_sample, chain, self.kv_cache.context, index)
-        return guide.pick(logits, sample) if guide else int(sample())
+        sample = partial(chain, self.kv_cache.context, index)
+        return guide.pick(logits, sample) if guide else sample()
 
     def _feed(self, group: list[int], reply: ReplyText, stop: tuple[str, ...]) -> tuple[int, bool]:
         """How many of the tokens belong to the reply, and whether it has ended."""
         tokenizer = self.tokenizer
         for fed, token in enumerate(group):
-            piece = tokenizer.piece(token)
-            is_hidden = tokenizer.is_control(token) and not is_marker(text(piece))
-            if tokenizer.ends_turn(token) or (is_hidden and text(piece) in map(str.strip, stop)):
+            is_hidden = tokenizer.is_control(token) and not is_marker(tokenizer.piece_text(token))
+            is_stop = is_hidden and tokenizer.piece_text(token) in map(str.strip, stop)
+            if is_stop or tokenizer.ends_turn(token):
                 return fed, True
-            reply.feed(b"" if is_hidden else piece)
+            reply.feed(b"" if is_hidden else tokenizer.piece(token))
             if reply.has_stopped:
                 return fed + 1, True
         return len(group), False

@@ -5,8 +5,6 @@ read in batches that its own tokens decide, and only what was read in those same
 Its logits are then those of an empty cache, bit for bit.
 """
 
-import ctypes
-import os
 import time
 import zlib
 from bisect import bisect
@@ -14,17 +12,15 @@ from collections.abc import Callable, Container
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from elbowroom.diagnostics.engine_errors import NOT_NUMBERS
 from elbowroom.diagnostics.evidence import Step
 from elbowroom.errors import Cancelled
 from elbowroom.ipc import process
-from elbowroom.llamacpp.bindings import function, llama
+from elbowroom.llamacpp.context import MOST_OUTPUTS, Logits
 from elbowroom.llamacpp.kernels.graph_patch import kernels_here
 from elbowroom.llamacpp.log import EngineFault
-from elbowroom.llamacpp.model import MOST_OUTPUTS, Model
-from elbowroom.llamacpp.state_snapshots import (
+from elbowroom.llamacpp.model import Model
+from elbowroom.llamacpp.state_file import (
     PARTIAL,
     WHOLE,
     Snapshot,
@@ -42,11 +38,6 @@ _FIRST_CAPACITY = 1024
 CHECKPOINT_MARGIN = 16
 _REPLY_ROOM = 256  # growing before a prompt is read leaves less state to move
 _LEAST_MESSAGE = 32  # tokens that are worth a batch of their own
-_ABORTED = 2
-_EVERY_OUTPUT = (ctypes.c_int8 * MOST_OUTPUTS)(*[1] * MOST_OUTPUTS)
-_all_finite = function(
-    "ggml_validate_row_data", ctypes.c_bool, ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t
-)
 
 
 def shared_length(one: list[int], other: list[int]) -> int:
@@ -64,7 +55,6 @@ class KvCache:
         self._repeatable = 0  # leading tokens that were read in fixed batches
         self._ends: list[int] | None = None  # of the last prompt
         self._extensions: list[tuple[int, list[int]]] = []  # each batch since, and where it began
-        self._logit_bytes = 4 * llama.llama_vocab_n_tokens(model.vocabulary)
         self.is_private = False  # its state must then never pass through a file
         self.kernels = kernels_here(config.threads)
         self.can_take_back = False  # the last batch's tokens
@@ -77,7 +67,7 @@ class KvCache:
         )
         self._rounding = zlib.crc32(ascii(arithmetic).encode())
         # A recurrent state has one size, however long the chat.
-        grow = grow and not llama.llama_model_is_recurrent(model.handle)
+        grow = grow and model.has_kv_cache
         first = max(_FIRST_CAPACITY, config.batch_size)
         self._open(min(first, config.context) if grow else config.context)
 
@@ -95,7 +85,7 @@ class KvCache:
         """Meet a device that cannot compute now, not in a reply. Returns a token's seconds."""
         started = time.perf_counter()
         self._decode([0, 0][: self._config.batch_size])
-        llama.llama_synchronize(self.context)
+        self.context.synchronize()
         self.can_take_back = not self._model.is_recurrent and self._remove_from(1)
         self._clear()
         return time.perf_counter() - started
@@ -151,7 +141,7 @@ class KvCache:
         self._make_room(len(prompt) + max(_REPLY_ROOM, at_once))
         return len(self.tokens)
 
-    def read(
+    def prefill(
         self,
         prompt: list[int],
         on_progress: Callable[[int], None],
@@ -166,12 +156,9 @@ class KvCache:
         self.make_room_for(prompt)
         batch = self._config.batch_size
         self._ends, self._extensions = ends, []
-        # Only while reading: Python is asked at every node, which a reply's tokens cannot afford.
-        should_abort = llama.ggml_abort_callback(lambda _: cancel.is_set())
-        # An abort spoils a recurrent state, which would lose all that had been read ahead.
-        if not (may_change and self._model.is_recurrent):
-            llama.llama_set_abort_callback(self.context, should_abort, None)
-        try:
+        # An abort spoils a recurrent state, which would lose all that had been prefilled ahead.
+        may_abort = not (may_change and self._model.is_recurrent)
+        with self.context.aborting_when(cancel.is_set) if may_abort else nullcontext():
             mark, batch_s = 0, None
             if not (self.can_cut or (may_change and self._checkpoint)):
                 mark = len(prompt) - max(may_change, CHECKPOINT_MARGIN if ends is None else 1)
@@ -187,7 +174,7 @@ class KvCache:
                 self._status.enter(Step.PREFILL, len(part), batch_s)
                 started = time.perf_counter()
                 self._decode(part)
-                llama.llama_synchronize(self.context)  # else a GPU would still be at work
+                self.context.synchronize()  # else a GPU would still be at work
                 batch_s = time.perf_counter() - started if len(part) == batch else None
                 is_fixed_end = ends is not None and len(self.tokens) in ends
                 if is_fixed_end:
@@ -196,8 +183,6 @@ class KvCache:
                     self._put_ring_in_order()
                 elif len(self.tokens) == mark:
                     self._take_checkpoint()
-        finally:
-            llama.llama_set_abort_callback(self.context, llama.ggml_abort_callback(), None)
 
     def extend(self, tokens: list[int], cancel: Cancel | None = None) -> None:
         """With logits after each of them."""
@@ -205,7 +190,7 @@ class KvCache:
             earlier = self.tokens
             self._make_room(len(earlier) + len(tokens))
             if not self.tokens:
-                self._read_again(earlier, cancel or Cancel())
+                self._prefill_again(earlier, cancel or Cancel())
             self._status.enter(Step.DECODE, MOST_OUTPUTS)
         if self._ends is not None:
             self._extensions.append((len(self.tokens), tokens))
@@ -216,11 +201,8 @@ class KvCache:
         if count and not self._remove_from(len(self.tokens) - count):
             raise EngineFault("a rejected draft could not be taken back")
 
-    def state_bytes(self) -> int:
-        return int(llama.llama_state_seq_get_size(self.context, 0))
-
     def save(self, path: Path) -> bool:
-        if is_saved := self._write(path):
+        if is_saved := self.context.save(path, self.tokens):
             append_ending(path, self._checkpoint, self._repeatable, self._rounding)
         return is_saved
 
@@ -231,11 +213,8 @@ class KvCache:
             self._checkpoint, self._repeatable = read_checkpoint(path), self._repeatable_in(path)
         return is_restored
 
-    def logits(self, index: int = -1) -> Any:
-        values = llama.llama_get_logits_ith(self.context, index)
-        if not (values and _all_finite(llama.GGML_TYPE_F32, values, self._logit_bytes)):
-            raise EngineFault(NOT_NUMBERS)
-        return values
+    def logits(self, index: int = -1) -> Logits:
+        return self.context.logits(index)
 
     def _repeatable_in(self, path: Path) -> int:
         ending = read_ending(path)
@@ -246,11 +225,11 @@ class KvCache:
         places = (checkpoint,) if self._has_ring else (checkpoint, length)
         return max((at for at in ends if at <= most and (self.can_cut or at in places)), default=0)
 
-    def _read_again(self, tokens: list[int], cancel: Cancel) -> None:
+    def _prefill_again(self, tokens: list[int], cancel: Cancel) -> None:
         """What was lost as the cache grew, in the same batches if it must repeat."""
         extensions = self._extensions
         prompt = tokens[: extensions[0][0]] if extensions else tokens
-        self.read(prompt, lambda _: None, cancel, ends=self._ends)
+        self.prefill(prompt, lambda _: None, cancel, ends=self._ends)
         self._status.enter(Step.DECODE, len(tokens) - len(prompt) + MOST_OUTPUTS)
         for start, batch in extensions:
             cancel.check()
@@ -258,47 +237,29 @@ class KvCache:
             self.extend(batch)
         self.take_back(len(self.tokens) - len(tokens))
 
-    def _write(self, path: Path) -> bool:
-        array = (llama.llama_token * len(self.tokens))(*self.tokens)
-        return bool(
-            llama.llama_state_seq_save_file(self.context, os.fsencode(path), 0, array, len(array))
-        )
-
     def _load(self, path: Path, length: int) -> bool:
-        array = (llama.llama_token * length)()
-        if not llama.llama_state_seq_load_file(
-            self.context, os.fsencode(path), 0, array, length, ctypes.c_size_t()
-        ):
+        if (tokens := self.context.load(path, length)) is None:
             self._clear()
             return False
-        self.tokens = list(array)
+        self.tokens = tokens
         return True
 
     def _decode(self, tokens: list[int], every_output: bool = False) -> None:
-        array = (llama.llama_token * len(tokens))(*tokens)
-        batch = llama.llama_batch_get_one(array, len(tokens))
-        if every_output:
-            batch.logits = _EVERY_OUTPUT
-        result = llama.llama_decode(self.context, batch)
-        if result == _ABORTED:
+        if not self.context.decode(tokens, every_output):
             if self._model.is_recurrent:
                 self._fall_back(len(self.tokens))  # some layers have already moved on
             raise Cancelled
-        if result:
-            raise EngineFault(f"decoding failed with status {result}")
         self.tokens += tokens
 
     def _cut(self, keep: int) -> bool:
         """The engine also reports success when the window's cells have been overwritten."""
-        memory = llama.llama_get_memory(self.context)
-        oldest = llama.llama_memory_seq_pos_min(memory, 0)
+        oldest = self.context.oldest_position()
         if self._model.is_recurrent or oldest > max(0, keep - self._model.window):
             return False
         return self._remove_from(keep)
 
     def _remove_from(self, keep: int) -> bool:
-        removed: bool = llama.llama_memory_seq_rm(llama.llama_get_memory(self.context), 0, keep, -1)
-        if removed:
+        if removed := self.context.remove_from(keep):
             del self.tokens[keep:]
             self._repeatable = min(self._repeatable, keep)
         return removed
@@ -307,27 +268,26 @@ class KvCache:
         saved = self._checkpoint
         # A recurrent state cannot be restored as every sequence's.
         is_reset = in_order and not self._model.is_recurrent
-        put_back = Snapshot.put_back_from_first_cell if is_reset else Snapshot.put_back
         if not (
             saved
             and saved.length <= keep
-            and put_back(saved, self.context)
+            and self.context.restore(saved, from_first_cell=is_reset)
             and self._remove_from(saved.length)
         ):
             self._clear()
 
     def _take_checkpoint(self) -> None:
         self._checkpoint = None  # the plan has room for one
-        self._checkpoint = Snapshot.take(self.context, PARTIAL, len(self.tokens))
+        self._checkpoint = self.context.snapshot(PARTIAL, len(self.tokens))
 
     def _put_ring_in_order(self) -> None:
         """Leave its cells where going back to this point would put them."""
         self._take_checkpoint()
-        if not (self._checkpoint and self._checkpoint.put_back(self.context)):
+        if not (self._checkpoint and self.context.restore(self._checkpoint)):
             raise EngineFault("the sliding window's state could not be copied")
 
     def _clear(self) -> None:
-        llama.llama_memory_clear(llama.llama_get_memory(self.context), False)
+        self.context.clear()
         self.tokens, self._checkpoint, self._repeatable = [], None, 0
 
     def _open(self, capacity: int) -> None:
@@ -353,7 +313,7 @@ class KvCache:
         with suppress(OSError):
             path = process.scratch_file("state")
         try:
-            is_saved = path and self._write(path)
+            is_saved = path and self.context.save(path, self.tokens)
             self._reopen(capacity)
             return bool(path and is_saved and self._load(path, len(self.tokens)))
         finally:
@@ -364,12 +324,12 @@ class KvCache:
         """The copy takes the place of the cache's unused part, if that is in system memory."""
         length, config = len(self.tokens), self._config
         has_room = self.can_cut and not config.gpu_layers and capacity + length <= config.context
-        copy = Snapshot.take(self.context, WHOLE, length) if has_room else None
+        copy = self.context.snapshot(WHOLE, length) if has_room else None
         self._reopen(capacity)
-        return bool(copy and copy.put_back(self.context))
+        return bool(copy and self.context.restore(copy))
 
     def _reopen(self, capacity: int) -> None:
-        llama.llama_free(self.context)
+        self.context.close()
         process.trim()
         self._status.released_context()
         self._open(capacity)

@@ -2,8 +2,6 @@
 
 import hashlib
 import shutil
-import struct
-from array import array
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +10,7 @@ import xxhash
 from elbowroom.chat.prompt_cache_files import deletion_mark, states_folder
 from elbowroom.diagnostics.evidence import Step
 from elbowroom.ipc import process
+from elbowroom.llamacpp.state_file import read_tokens
 from elbowroom.sizes import GIB, MIB
 from elbowroom.worker.inference.kv_cache import KvCache, shared_length
 from elbowroom.worker.status import StatusReporter
@@ -20,7 +19,6 @@ _FORMAT = 3
 _MOST_BYTES = 4 * GIB
 _QUICK_BYTES = 256 * MIB  # a larger state is written again only once it has grown by an eighth
 _WORTH_TOKENS = 32
-_START = struct.Struct("<8xI")  # the engine's magic and version, then the count of tokens
 
 
 class PromptCache:
@@ -35,7 +33,7 @@ class PromptCache:
         have = kv_cache.reusable(prompt, ends)
         for path in self._files(chat) if have + _WORTH_TOKENS < len(prompt) else ():
             with suppress(OSError):
-                tokens = _tokens(path, kv_cache.most_tokens)
+                tokens = read_tokens(path, kv_cache.most_tokens)
                 if kv_cache.reusable_from(path, tokens, prompt, ends) < have + _WORTH_TOKENS:
                     continue
                 self._status.enter(Step.RESTORING)
@@ -47,9 +45,9 @@ class PromptCache:
     def save(self, chat: int) -> None:
         kv_cache, old = self._kv_cache, self._files(chat)
         with suppress(OSError):
-            saved = [_tokens(path, kv_cache.most_tokens) for path in old]
+            saved = [read_tokens(path, kv_cache.most_tokens) for path in old]
             kept = max((shared_length(tokens, kv_cache.tokens) for tokens in saved), default=0)
-            size, new = kv_cache.state_bytes(), len(kv_cache.tokens) - kept
+            size, new = kv_cache.context.state_bytes(), len(kv_cache.tokens) - kept
             is_due = new > 0 and (size < _QUICK_BYTES or new > len(kv_cache.tokens) // 8)
             if is_due and len(kv_cache.tokens) >= _WORTH_TOKENS and self._make_room(size, old):
                 self._write(chat, old)
@@ -86,14 +84,6 @@ class PromptCache:
                 path.unlink()
                 held -= files[path].st_size
         return True
-
-
-def _tokens(path: Path, most: int) -> list[int]:
-    """None at all if there are more than the context holds."""
-    with path.open("rb") as file:
-        (count,) = _START.unpack(file.read(_START.size).ljust(_START.size, b"\0"))
-        data = file.read(4 * count) if count <= most else b""
-    return array("i", data).tolist() if len(data) == 4 * count else []
 
 
 def _checksum(path: Path) -> str:

@@ -12,7 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from elbowroom.errors import UserError
-from elbowroom.llamacpp.model import MOST_OUTPUTS, outputs
+from elbowroom.llamacpp.context import MOST_OUTPUTS
+from elbowroom.llamacpp.model import outputs
 from elbowroom.models.library.identity import content_key
 from elbowroom.paths import cache_folder
 from elbowroom.planning.footprint import LoadConfig

@@ -1,8 +1,6 @@
 """Measure a layout without allocating it."""
 
-from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 
 from elbowroom.buffers import CPU, Buffer, BufferKind, merged, total_bytes
@@ -12,14 +10,12 @@ from elbowroom.diagnostics.evidence import Stage, Step
 from elbowroom.errors import BadModel, Unsupported
 from elbowroom.ipc import process
 from elbowroom.ipc.protocol import DryRun
-from elbowroom.llamacpp.bindings import backend, ggml, llama
 from elbowroom.llamacpp.gpus import connected
 from elbowroom.llamacpp.header import Header
 from elbowroom.llamacpp.log import EngineFault, EngineLog
 from elbowroom.llamacpp.memory.graph_reserve import reserved_compute
-from elbowroom.llamacpp.memory.tensor_sizes import kind_of
+from elbowroom.llamacpp.memory.tensor_sizes import largest_pieces
 from elbowroom.llamacpp.model import GpuSplit, Model, gpu_splits, used_remotes
-from elbowroom.llamacpp.structures import BufferType, Tensor, overridden
 from elbowroom.planning.footprint import Footprint, LoadConfig
 from elbowroom.sizes import MIB
 from elbowroom.worker.memory.overhead import Baseline, overhead_bytes, reserved_bytes
@@ -55,7 +51,8 @@ class DryRuns:
             flash = model.has_flash_attention(config)
             maximums = {gpu_device(i): gpu.max_buffer_bytes for i, gpu in enumerate(request.gpus)}
             oversized = [b for b in buffers if b.bytes > (maximums.get(b.device) or b.bytes)]
-            pieces = self._largest_pieces(model, config, oversized) if oversized else ()
+            types = {split.buffer_type: split.name for split in model.gpus}
+            pieces = largest_pieces(oversized, types, partial(self._buffers, model, config))
         overhead = overhead_bytes(baseline, self.header, request, flash, buffers)
         buffers = merged((*buffers, Buffer(CPU, BufferKind.OVERHEAD, overhead)))
         return Footprint(buffers, flash, pieces, reserved_bytes(baseline, self.header, config))
@@ -110,7 +107,7 @@ class DryRuns:
                 return (*(b for b in buffers if b.kind is not BufferKind.COMPUTE), *compute)
             return buffers
         finally:
-            llama.llama_free(context)
+            context.close()
 
     def _measure_baseline(self) -> Baseline:
         """The process with everything of this model in it but its buffers."""
@@ -124,36 +121,8 @@ class DryRuns:
         resident = -(-process.resident_bytes() // _STEADY_BYTES) * _STEADY_BYTES
         untouched = process.address_bytes() - resident
         state = total_bytes(b for b in model.buffers(context) if b.kind is BufferKind.KV_CACHE)
-        llama.llama_free(context)
+        context.close()
         return Baseline(resident, untouched, model.window, model.is_recurrent, state)
-
-    def _largest_pieces(
-        self, model: Model, config: LoadConfig, oversized: list[Buffer]
-    ) -> tuple[Buffer, ...]:
-        """The engine packs tensors into blocks, and never splits a tensor."""
-        largest = Counter[tuple[str, BufferKind]]()
-        originals: dict[str, BufferType] = {}
-
-        def size_of(device: str, buffer_type: int, address: int) -> int:
-            ask = originals[device].get_alloc_size
-            size: int = ask(buffer_type, address) if ask else ggml.nbytes(address)
-            tensor = Tensor.from_address(address)
-            if not tensor.view_source:
-                key = device, kind_of(tensor)
-                largest[key] = max(largest[key], size)
-            return size
-
-        with ExitStack() as stack:
-            for share in model.gpus:
-                watched = BufferType.from_address(share.buffer_type)
-                watch = overridden(watched, get_alloc_size=partial(size_of, share.name))
-                originals[share.name] = stack.enter_context(watch)
-            self._buffers(model, config)
-        blocks = {share.name: backend.buft_get_max_size(share.buffer_type) for share in model.gpus}
-        return tuple(
-            Buffer(b.device, b.kind, min(b.bytes, max(blocks[b.device], largest[b.device, b.kind])))
-            for b in oversized
-        )
 
     def _bad_model(self, fault: EngineFault) -> Exception:
         name = self.header.info.path.name

@@ -12,8 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from elbowroom.devices import numa_policy
-from elbowroom.llamacpp.bindings import backend
-from elbowroom.llamacpp.memory.host_buffers import Releases, around_allocations
+from elbowroom.llamacpp.memory.host_buffers import Releases, around_allocations, buffer_start
 from elbowroom.planning.tier_placement import NumaPlacement, in_turn
 
 
@@ -38,8 +37,7 @@ class NumaPlacer:
                 stack.callback(self._attempt, numa_policy.keep_threads_on, os.sched_getaffinity(0))
                 self._attempt(numa_policy.keep_threads_on, self._placement.cpus)
             if self._placement.budgets:
-                pinned = tuple(filter(None, map(backend.dev_host_buffer_type, gpus)))
-                stack.enter_context(around_allocations(self._place, pinned))
+                stack.enter_context(around_allocations(self._place, gpus))
             yield
 
     def settle(self) -> None:
@@ -62,7 +60,7 @@ class NumaPlacer:
         return buffer
 
     def _apply(self, buffer: int) -> None:
-        start, left = backend.buffer_get_base(buffer), self._left()
+        start, left = buffer_start(buffer), self._left()
         for room, length in self._parts[buffer].items():
             chosen = self._policy(room, may_insist=left[room] >= 0)
             self._attempt(numa_policy.set_for_range, start, length, *chosen)
@@ -83,7 +81,7 @@ class NumaPlacer:
     def _forget(self, buffer: int) -> None:
         """A small buffer lies in the heap, where its policy would pass to whatever comes next."""
         if size := self._parts.pop(buffer).total():
-            start = backend.buffer_get_base(buffer)
+            start = buffer_start(buffer)
             self._attempt(numa_policy.set_for_range, start, size, numa_policy.Mode.DEFAULT, ())
 
     def _attempt(self, call: Callable[..., None], *arguments: Any) -> None:

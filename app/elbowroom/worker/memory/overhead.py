@@ -3,12 +3,11 @@
 Most of it is measured in the dry run. The rest appears only once tokens flow, and is bounded here.
 """
 
-from ctypes import c_int
 from dataclasses import dataclass
 
 from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind
 from elbowroom.ipc.protocol import DryRun
-from elbowroom.llamacpp.bindings import function
+from elbowroom.llamacpp.backends import has_f16c
 from elbowroom.llamacpp.header import Header
 from elbowroom.llamacpp.model import outputs
 from elbowroom.planning.footprint import LoadConfig
@@ -23,8 +22,7 @@ _HEADER_TEXT_BYTES = 56
 _THREAD_BYTES = MIB
 _THREAD_STACK_BYTES = 8 * MIB
 _HALF_BYTES, _LOGIT_BYTES = 2, 4
-_has_f16c = function("ggml_cpu_has_f16c", c_int)
-_MULTIPLIES_HALVES = bool(_has_f16c and _has_f16c())  # by single floats, with no conversion
+_MULTIPLIES_HALVES = has_f16c()  # by single floats, with no conversion
 # Kernels and libraries that a driver loads on first use. Only Vulkan's has been checked.
 DRIVER_BYTES = {"cuda": 512 * MIB, "rocm": 512 * MIB, "vulkan": 192 * MIB, "metal": 64 * MIB}
 

@@ -1,18 +1,18 @@
-"""Copies of a context's state, in memory and at the end of a state file."""
+"""The prompt cache's file: llama.cpp's own state file, with a checkpoint added at its end."""
 
 import ctypes
 import os
 import struct
-from dataclasses import dataclass
+from array import array
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from elbowroom.llamacpp.bindings import llama
 
 WHOLE = 0
 # The part that cannot be cut back: recurrent, or a sliding window's.
 PARTIAL: int = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
-_EVERY_SEQUENCE = -1
+_START = struct.Struct("<8xI")  # the engine's magic and version, then the count of tokens
 _ENDING = struct.Struct("<QQQQ")
 
 
@@ -21,30 +21,16 @@ class Ending(NamedTuple):
 
     checkpoint_length: int
     checkpoint_bytes: int
-    repeatable: int  # leading tokens that were read in fixed batches
-    rounding: int  # stands for the settings that they were read with
+    repeatable: int  # leading tokens that were prefilled in fixed batches
+    rounding: int  # stands for the settings that they were prefilled with
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
+    """A copy in RAM of the `WHOLE` state, or of the `PARTIAL` one: a checkpoint."""
+
     part: int
     length: int  # in tokens
     state: Any
-
-    @classmethod
-    def take(cls, context: int, part: int, length: int) -> Self | None:
-        size = llama.llama_state_seq_get_size_ext(context, 0, part)
-        state = (ctypes.c_uint8 * size)()
-        copied = llama.llama_state_seq_get_data_ext(context, state, size, 0, part)
-        return cls(part, length, state) if copied else None
-
-    def put_back(self, context: int, sequence: int = 0) -> bool:
-        state, part = self.state, self.part
-        return bool(llama.llama_state_seq_set_data_ext(context, state, len(state), sequence, part))
-
-    def put_back_from_first_cell(self, context: int) -> bool:
-        """Only restoring every sequence makes the engine forget where it last wrote."""
-        return self.put_back(context, _EVERY_SEQUENCE) and self.put_back(context)
 
 
 def append_ending(path: Path, checkpoint: Snapshot | None, repeatable: int, rounding: int) -> None:
@@ -53,6 +39,14 @@ def append_ending(path: Path, checkpoint: Snapshot | None, repeatable: int, roun
     with path.open("ab") as file:
         file.write(state)
         file.write(_ENDING.pack(length, len(state), repeatable, rounding))
+
+
+def read_tokens(path: Path, most: int) -> list[int]:
+    """None at all if there are more than the context holds."""
+    with path.open("rb") as file:
+        (count,) = _START.unpack(file.read(_START.size).ljust(_START.size, b"\0"))
+        data = file.read(4 * count) if count <= most else b""
+    return array("i", data).tolist() if len(data) == 4 * count else []
 
 
 def read_ending(path: Path) -> Ending:
