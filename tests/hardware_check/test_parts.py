@@ -12,8 +12,7 @@ from elbowroom.ipc.check_protocol import Reached
 from elbowroom.llamacpp.graphs.patterns import BLOCK, Patterns, Weights
 from elbowroom.sizes import GIB, MIB
 from elbowroom.worker.check.driver_facts import of_pci_device
-from elbowroom.worker.check.matmul import could_be_rounding
-from elbowroom.worker.check.matmul_shapes import shapes
+from elbowroom.worker.check.matmul import could_be_rounding, shapes
 from tests.support.other_apps import put
 
 

@@ -52,7 +52,7 @@ class Watched(TokenGenerator):
         self.done = self.generate(request, cancel or Cancel())
         self.text = "".join(event.text for event in self.events if isinstance(event, Generated))
         if request.chat:
-            self.states.save(request.chat)
+            self.prompt_cache.save(request.chat)
         return self.logits
 
 

@@ -99,7 +99,7 @@ def lender():
     env = environment()
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
         try:
-            assert "Lending" in process.stderr.readline()
+            assert "Sharing" in process.stderr.readline()
             (worker,) = workers(psutil.Process(process.pid))
             yield f"127.0.0.1:{port}", worker
         finally:

@@ -11,6 +11,7 @@ from threading import Thread
 from typing import Any, NoReturn
 
 from elbowroom.ipc import process
+from elbowroom.ipc.launch import write_message
 from elbowroom.ipc.protocol import Stop, WorkerRequest
 from elbowroom.progress import Cancel
 
@@ -39,8 +40,7 @@ class Channel:
 
     def send(self, message: object) -> None:
         try:
-            self._outgoing.write(pickle.dumps((self._id, message)))
-            self._outgoing.flush()
+            write_message(self._outgoing, (self._id, message))
         except OSError:
             process.end(0)
 

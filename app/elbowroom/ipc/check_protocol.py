@@ -1,4 +1,4 @@
-"""The requests that test devices. Each worker takes the processor, one GPU or one remote."""
+"""The requests that test devices. Each worker takes the CPU, one GPU or one remote."""
 
 from dataclasses import dataclass
 
@@ -9,17 +9,17 @@ from elbowroom.ipc.protocol import CheckRequest
 
 @dataclass(frozen=True)
 class Reached:
-    """The processor is described like a GPU that shares system memory."""
+    """The CPU is described like a GPU that shares RAM."""
 
     device: Gpu
     facts: Facts
-    worker_bytes: int  # the most system memory that the worker holds besides the device's buffers
+    worker_bytes: int  # the most RAM that the worker holds besides the device's buffers
     cache_bytes: int = 0  # 0 if unknown
 
 
 @dataclass(frozen=True)
 class Reach(CheckRequest[tuple[Reached, ...]]):
-    """Take and hold a GPU of this machine, all of a remote's devices, or else the processor."""
+    """Take and hold a GPU of this machine, all of a remote's devices, or else the CPU."""
 
     patience_s: float  # a longer silence, from now on, is a hang
     threads: int | None = None
@@ -29,7 +29,7 @@ class Reach(CheckRequest[tuple[Reached, ...]]):
 
 @dataclass(frozen=True)
 class Fill(CheckRequest[int]):
-    """Fill memory with weights and patterns. Sends a `Run` for each block; gives weight bytes."""
+    """Fill memory with weights and patterns. Sends a `CheckRun` a block; gives weight bytes."""
 
     position: int  # among those reached
     size: int
@@ -38,7 +38,7 @@ class Fill(CheckRequest[int]):
 
 @dataclass(frozen=True)
 class Attempt(CheckRequest[None]):
-    """Sends a `Run` for each trial that the device supports."""
+    """Sends a `CheckRun` for each test that the device supports."""
 
     position: int
     trials: tuple[DeviceTest, ...]

@@ -1,7 +1,9 @@
 """How Elbowroom starts itself as a worker, from a checkout, an installation or a bundle."""
 
 import os
+import pickle
 import sys
+from typing import IO
 
 WORKER_FLAG = "--engine-worker"
 MATCHER_FLAG = "--schema-matcher"  # after that one, for the worker's own child
@@ -57,6 +59,11 @@ def worker_environment(scratch: str) -> dict[str, str]:
             "MALLOC_ARENA_MAX": "1",
         }
     )
+
+
+def write_message(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
 
 
 def _python_is_a_relay() -> bool:

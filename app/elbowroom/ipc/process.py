@@ -47,8 +47,12 @@ def end(status: int) -> NoReturn:
 
 def trim() -> None:
     """Give freed memory back, which glibc does not do by itself."""
-    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
-        library.malloc_trim(0)
+    call_glibc("malloc_trim", 0)
+
+
+def call_glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), name):
+        library[name](*arguments)
 
 
 def resident_bytes() -> int:
@@ -60,7 +64,7 @@ def address_bytes() -> int:
 
 
 def free_bytes() -> int:
-    """System memory that this process could still allocate."""
+    """RAM that this process could still allocate."""
     available, limit = available_memory(), process_limit()
     if limit is None:
         return available

@@ -11,7 +11,6 @@ from typing import Generic, TypeVar
 from elbowroom.chat.events import Done
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.devices.machine import Gpu, Speed
-from elbowroom.errors import UserError
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.footprint import Footprint, LoadConfig
 from elbowroom.planning.tier_placement import UNPLACED, NumaPlacement
@@ -20,12 +19,12 @@ T = TypeVar("T")
 
 
 class WorkerRequest(Generic[T]):
-    """Answered by one `Answer` that holds a T, or by one `Refusal`."""
+    """Answered by one `Answer` that holds a T, or by a `UserError` that leaves the worker sound."""
 
 
 @dataclass(frozen=True)
 class ReadGpus(WorkerRequest[tuple[Gpu, ...]]):
-    """This machine's own, or those that `remote` lends."""
+    """This machine's own, or those that `remote` shares."""
 
     remote: str | None = None
 
@@ -43,7 +42,7 @@ class CountTokens(WorkerRequest[int]):
 
 @dataclass(frozen=True)
 class CountPrompt(WorkerRequest[int]):
-    """Gives the tokens of the prompt that the question would make in this context."""
+    """Gives the tokens of the prompt that the request would make in this context."""
 
     path: Path
     request: GenerationRequest
@@ -59,7 +58,7 @@ class TryTemplate(WorkerRequest[str]):
 
 @dataclass(frozen=True)
 class DryRun(WorkerRequest[Footprint]):
-    """A dry run. `absent` numbers the GPUs that must be stood in for."""
+    """A dry run. `absent` numbers the GPUs that are faked, as they are not at hand."""
 
     path: Path
     config: LoadConfig
@@ -69,7 +68,7 @@ class DryRun(WorkerRequest[Footprint]):
 
 @dataclass(frozen=True)
 class TimeDevice(WorkerRequest[Speed]):
-    """`gpu` numbers one of this machine's own; None is the processor."""
+    """`gpu` numbers one of this machine's own; None is the CPU."""
 
     gpu: int | None
     threads: int
@@ -98,7 +97,7 @@ class Generate(WorkerRequest[Done]):
 
 @dataclass(frozen=True)
 class Prefill(WorkerRequest[int]):
-    """The question's last turn is a message that is still being written. Gives the tokens held."""
+    """The request's last message is still being typed. Gives the tokens held."""
 
     request: GenerationRequest
 
@@ -106,8 +105,8 @@ class Prefill(WorkerRequest[int]):
 @dataclass(frozen=True)
 class Throughput:
     depth: int
-    read_token_s: float
-    first_token_s: float  # one token written into an empty context
+    prefill_token_s: float
+    first_token_s: float  # one token decoded in an empty context
     deep_token_s: float  # and one at that depth
 
 
@@ -124,7 +123,7 @@ class Import(WorkerRequest[None]):
 
 @dataclass(frozen=True)
 class ServeRpc(WorkerRequest[None]):
-    """Lends devices until the process ends."""
+    """Shares devices until the process ends."""
 
     address: str
 
@@ -139,17 +138,10 @@ class Answer:
     value: object
 
 
-@dataclass(frozen=True)
-class Refusal:
-    """The worker is still sound."""
-
-    error: UserError
-
-
 class CheckRequest(WorkerRequest[T]):
-    pass
+    """One of `check_protocol`, which only a hardware check imports."""
 
 
 @dataclass(frozen=True)
-class ReadLogits(CheckRequest[bytes]):
-    """Of the loaded model, for a fixed prompt read from an empty context."""
+class ReadLogits(WorkerRequest[bytes]):
+    """Of the loaded model, for a fixed prompt prefilled in an empty context."""

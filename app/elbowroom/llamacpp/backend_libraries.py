@@ -17,7 +17,7 @@ def module(folder: Path, name: str) -> Path | None:
 
 
 def processor_variants(folder: Path) -> list[Path]:
-    """None in an engine that was built for one processor."""
+    """None in an engine that was built for one CPU."""
     return sorted(folder.glob(_PATTERN.format("cpu-*")))
 
 
@@ -36,12 +36,12 @@ def started(path: Path) -> int | None:
 
 
 def best_variant(variants: list[Path]) -> Path:
-    """Each gives itself a score, which is 0 if the processor lacks an instruction that it uses."""
+    """Each gives itself a score, which is 0 if the CPU lacks an instruction that it uses."""
     scores = dict.fromkeys(variants, 0)
     for path in variants:
         with suppress(OSError):
             scores[path] = CDLL(str(path)).ggml_backend_score()
     best = max(variants, key=scores.__getitem__)
     if not scores[best]:
-        raise OSError("none of the engine's variants runs on this processor")
+        raise OSError("none of the engine's variants runs on this CPU")
     return best

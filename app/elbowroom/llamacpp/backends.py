@@ -20,7 +20,7 @@ _GPU_BACKENDS = ("cuda", "hip", "metal", "vulkan")
 _NAMES = {"MTL": "Metal"}
 VULKAN_LOADER = "vulkan-1.dll" if sys.platform == "win32" else "libvulkan.so.1"
 _DRIVER_NOTE = (
-    "The graphics driver {}, so models run on the processor. "
+    "The graphics driver {}, so models run on the CPU. "
     "To use the GPU, update or reinstall its driver, then start Elbowroom again."
 )
 
@@ -51,10 +51,10 @@ def start() -> None:
 def describe(has_gpu: bool) -> EngineBuild:
     found = (text(backend.reg_name(_registry(index))) for index in range(_count()))
     names = [_NAMES.get(name, name) for name in found]
-    processor = f"CPU ({VARIANT.stem.partition('-cpu-')[2]})" if VARIANT else "CPU"
+    cpu = f"CPU ({VARIANT.stem.partition('-cpu-')[2]})" if VARIANT else "CPU"
     return EngineBuild(
         f"llama.cpp {text(_commit()).removesuffix('-dirty')}",
-        (processor, *(name for name in names if name != "CPU")),
+        (cpu, *(name for name in names if name != "CPU")),
         "" if has_gpu else _note(names),
     )
 
@@ -77,12 +77,12 @@ def _note(running: list[str]) -> str:
     if fault := driver_fault():
         return _DRIVER_NOTE.format(f"{fault} while starting")
     if gpu_is_off():
-        return f"{NO_GPU_VARIABLE} is set, so models run on the processor."
+        return f"{NO_GPU_VARIABLE} is set, so models run on the CPU."
     if not _is_built("vulkan"):
         return ""
     if "Vulkan" not in running and _has_vulkan_driver():
         return _DRIVER_NOTE.format("did not start")
-    # Where the card's own driver fails, Mesa's software driver still lets Vulkan start.
+    # Where the GPU's own driver fails, Mesa's software driver still lets Vulkan start.
     return _DRIVER_NOTE.format("offers no Vulkan device") if _has_graphics_card() else ""
 
 

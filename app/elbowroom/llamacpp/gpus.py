@@ -1,4 +1,4 @@
-"""The GPUs that the engine can use: this machine's, and those lent over its RPC."""
+"""The GPUs that the engine can use: this machine's, and those shared over its RPC."""
 
 import ctypes
 import os
@@ -60,7 +60,7 @@ def bus_id(device: int) -> str:
 
 @cache
 def local_devices() -> tuple[int, ...]:
-    """As the engine chooses: each card once, and an integrated GPU only if there is no other."""
+    """As the engine chooses: each GPU once, and an integrated GPU only if there is no other."""
     backends.start()
     by_type: dict[int, dict[object, int]] = {}
     for device in map(backend.dev_get, range(backend.dev_count())):

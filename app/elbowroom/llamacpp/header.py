@@ -42,13 +42,12 @@ _NOT_CHAT = ("t5", "t5encoder", "dream", "llada", "llada-moe", "rnd1", "wavtoken
 class Header:
     info: ModelInfo
     template: str
-    vocabulary_size: int
     merges: int
     heads: int
-    cache_row: int  # the values that one token keeps in one layer's keys
-    widest_row: int  # the most values that one token brings to a matrix product
+    kv_row: int  # the values that one token keeps in one layer's keys
+    widest_row: int  # the most values that one token brings to a matmul
     largest_tensor_bytes: int
-    # LongRoPE encodes positions by the size of the cache, so a state cannot move to another.
+    # LongRoPE encodes positions by the size of the KV cache, so a state cannot move to another.
     has_long_rope: bool
     reads: WeightsRead
 
@@ -199,10 +198,9 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
     return Header(
         info,
         template,
-        vocabulary_size=info.vocabulary_size,
         merges=file.length("tokenizer.ggml.merges"),
         heads=heads,
-        cache_row=(file.count(f"{architecture}.attention.head_count_kv") or heads) * head_size,
+        kv_row=(file.count(f"{architecture}.attention.head_count_kv") or heads) * head_size,
         has_long_rope=file.has_tensor("rope_factors_long.weight"),
         widest_row=max(rows, default=0),
         largest_tensor_bytes=max((tensor.bytes for tensor in tensors), default=0),
@@ -215,12 +213,8 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
 
 
 def _quantisation(file_type: int) -> str:
-    names = (name for name, value in vars(llama).items() if _is_file_type(name, value, file_type))
+    names = (n for n, v in vars(llama).items() if n.startswith("LLAMA_FTYPE_") and v == file_type)
     return next(names, "").removeprefix("LLAMA_FTYPE_").removeprefix("MOSTLY_").removeprefix("ALL_")
-
-
-def _is_file_type(name: str, value: object, file_type: int) -> bool:
-    return name.startswith("LLAMA_FTYPE_") and value == file_type
 
 
 def _recommended_sampling(file: _File) -> Iterator[tuple[str, float]]:

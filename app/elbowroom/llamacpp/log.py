@@ -33,15 +33,13 @@ class EngineLog:
     """Holds what has been logged since `clear`."""
 
     def __init__(self) -> None:
-        self.errors: list[str] = []
-        self.buffers: list[LoggedBuffer] = []
-        self.flash_attention_refused = False
+        self.clear()
         self._callback = llama.llama_log_callback(self._receive)
         llama.llama_log_set(self._callback, ctypes.c_void_p())
 
     def clear(self) -> None:
-        self.errors.clear()
-        self.buffers.clear()
+        self.errors: list[str] = []
+        self.buffers: list[LoggedBuffer] = []
         self.flash_attention_refused = False
 
     @property

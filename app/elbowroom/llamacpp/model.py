@@ -57,12 +57,13 @@ def gpu_splits(
     for index, (gpu, layers) in enumerate(zip(gpus, config.split, strict=True)):
         position = seen[gpu.remote]
         seen[gpu.remote] += 1
-        if layers and index in absent:
+        if not layers:
+            continue
+        if index in absent:
             device = fake_gpu(index, gpu.backend, gpu.max_buffer_bytes)
-            found.append(GpuSplit(gpu_device(index), device, layers))
-        elif layers:
-            devices = remote_devices(gpu.remote) if gpu.remote else local_devices()
-            found.append(GpuSplit(gpu_device(index), devices[position], layers))
+        else:
+            device = (remote_devices(gpu.remote) if gpu.remote else local_devices())[position]
+        found.append(GpuSplit(gpu_device(index), device, layers))
     return tuple(found)
 
 
@@ -88,7 +89,7 @@ class Model:
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), self._parameters)
         if not self.handle:
             raise EngineFault(log.reason)
-        self._loaded_weights = log.buffers.copy() if on_progress else None
+        self._loaded_weights = log.buffers if on_progress else None
         self.vocabulary = llama.llama_model_get_vocab(self.handle)
         self.window: int = llama.llama_model_n_swa(self.handle)
         self.has_kv_cache = not llama.llama_model_is_recurrent(self.handle)
@@ -111,26 +112,22 @@ class Model:
 
     def buffers(self, context: Context) -> tuple[Buffer, ...]:
         """For the context that was made last."""
-        logged = self._log.buffers.copy()
-        return _on_devices(breakdown(context, logged) or self._without_breakdown(logged), self.gpus)
+        logged = self._log.buffers
+        return on_devices(breakdown(context, logged) or self._without_breakdown(logged), self.gpus)
 
     def _without_breakdown(self, logged: list[LoggedBuffer]) -> list[LoggedBuffer]:
         if self._loaded_weights is not None:
             return [*self._loaded_weights, *logged]
-        devices = [share.device for share in self.gpus]
+        devices = [split.device for split in self.gpus]
         return tensor_sizes(devices, logged, lambda: self.new_context(*self._last_made).close())
 
 
 def device_names(gpus: tuple[GpuSplit, ...]) -> dict[str, str]:
-    """By the names that the engine's log gives its buffer types. Any other is system memory."""
-    return {text(backend.buft_name(share.buffer_type)): share.name for share in gpus}
+    """By the names that the engine's log gives its buffer types. Any other is RAM."""
+    return {text(backend.buft_name(split.buffer_type)): split.name for split in gpus}
 
 
-def logged_buffers(log: EngineLog, gpus: tuple[GpuSplit, ...]) -> tuple[Buffer, ...]:
-    return _on_devices(log.buffers, gpus)
-
-
-def _on_devices(sizes: list[LoggedBuffer], gpus: tuple[GpuSplit, ...]) -> tuple[Buffer, ...]:
+def on_devices(sizes: list[LoggedBuffer], gpus: tuple[GpuSplit, ...]) -> tuple[Buffer, ...]:
     names = device_names(gpus)
     return tuple(Buffer(names.get(b.buffer_type, CPU), b.kind, b.bytes) for b in sizes)
 
@@ -139,12 +136,12 @@ def _model_parameters(
     gpus: tuple[GpuSplit, ...], cpu_experts: int, on_progress: Callable[[float], None] | None
 ) -> Any:
     parameters = llama.llama_model_default_params()
-    devices = (ctypes.c_void_p * (len(gpus) + 1))(*(share.device for share in gpus))
+    devices = (ctypes.c_void_p * (len(gpus) + 1))(*(split.device for split in gpus))
     # The engine compares fractions in single precision; half a layer keeps each edge clear.
-    split = [float(share.layers) for share in gpus]
-    if len(split) > 1:
-        split[0] -= 0.5
-        split[-1] += 0.5
+    fractions = [float(split.layers) for split in gpus]
+    if len(fractions) > 1:
+        fractions[0] -= 0.5
+        fractions[-1] += 0.5
     # Any override, even one that matches nothing, also turns pipelining between GPUs off.
     # It would double their compute buffers, and queue batches that Stop cannot reach.
     blocks = "|".join(map(str, range(cpu_experts)))
@@ -155,8 +152,8 @@ def _model_parameters(
     parameters.kept = devices, overrides
     parameters.devices = ctypes.addressof(devices)
     parameters.tensor_buft_overrides = ctypes.addressof(overrides)
-    parameters.tensor_split = (ctypes.c_float * llama.llama_max_devices())(*split)
-    parameters.n_gpu_layers = sum(share.layers for share in gpus)
+    parameters.tensor_split = (ctypes.c_float * llama.llama_max_devices())(*fractions)
+    parameters.n_gpu_layers = sum(split.layers for split in gpus)
     # A mapped file stays resident beside its repacked copy, and is not what a dry run measures.
     parameters.load_mode = llama.LLAMA_LOAD_MODE_NONE
     parameters.lazy_mode = llama.LLAMA_LAZY_MODE_OFF

@@ -43,11 +43,8 @@ class Tokenizer:
     def encode(self, plain_text: str) -> list[int]:
         """Control tokens in the text stay text."""
         data = plain_text.encode(errors="replace")
-        tokens = (llama.llama_token * (len(data) + 4))()
-        count = llama.llama_tokenize(
-            self._vocabulary, data, len(data), tokens, len(tokens), False, False
-        )
-        if count < 0:  # normalising can lengthen a text
+        count = -(len(data) + 4)
+        while count < 0:  # minus the room that it needs: normalising can lengthen a text
             tokens = (llama.llama_token * -count)()
             count = llama.llama_tokenize(
                 self._vocabulary, data, len(data), tokens, len(tokens), False, False
@@ -66,7 +63,7 @@ class Tokenizer:
         return bool(llama.llama_vocab_get_attr(self._vocabulary, token) & _CONTROLS)
 
     def suppressed(self) -> list[int]:
-        """Tokens that the model's file says must never be written."""
+        """Tokens that the model's file says must never be generated."""
         count = ctypes.c_int32()
         tokens = llama.llama_vocab_get_suppress_tokens(self._vocabulary, ctypes.byref(count))
         return list(tokens[: count.value]) if count.value else []

@@ -38,7 +38,6 @@ class WeightsRead:
     def under(self, config: LoadConfig, layers: int) -> tuple[WeightTraffic, ...]:
         devices, totals = config.layer_devices(layers), Counter[tuple[str, str]]()
         for (layer, is_expert, kind), size in self._bytes.items():
-            totals[CPU if is_expert and layer < config.cpu_experts else devices[layer], kind] += (
-                size
-            )
+            device = CPU if is_expert and layer < config.cpu_experts else devices[layer]
+            totals[device, kind] += size
         return tuple(WeightTraffic(*key, size) for key, size in sorted(totals.items()) if size)

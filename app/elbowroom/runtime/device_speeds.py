@@ -73,7 +73,7 @@ def with_speeds(machine: Machine, cancel: Cancel) -> Machine:
 
     machine = _with_tier_speeds(machine, taken(_for_tiers(machine, near_only=False)))
     threads = automatic_threads(machine, None, usable_cores())
-    size = _within(_processor_bytes(), machine.memory_bytes // _PARTS)
+    size = _within(_cpu_bytes(), machine.memory_bytes // _PARTS)
     placed = _one_room(placement(machine, mode_in_use(machine, None), threads), size)
     requests = {CPU: TimeDevice(None, threads, size, _COMMON_TYPES, placed)}
     for index, gpu in enumerate(machine.gpus):
@@ -96,7 +96,7 @@ def _for_plan(plan: Plan) -> dict[str, Timing]:
         types = tuple(read.type for read in plan.reads if read.device == device)
         weights = bytes_by_kind(b for b in plan.buffers if b.device == device)[BufferKind.WEIGHTS]
         if device == CPU:
-            size = _within(_processor_bytes(), weights)
+            size = _within(_cpu_bytes(), weights)
             placed = _one_room(plan.placement, size)
             # Beside a GPU, the engine keeps these weights as they are, in the driver's own pages.
             used = (gpu for gpu, layers in zip(machine.gpus, config.split, strict=True) if layers)
@@ -121,7 +121,7 @@ def _for_tiers(machine: Machine, near_only: bool) -> dict[str, Timing]:
         return {}
     threads = min(usable_cores(), machine.near_cores or usable_cores())
     smallest = min(tier.total_bytes for tier in machine.tiers)
-    size = _within(_processor_bytes(), smallest // _PARTS)
+    size = _within(_cpu_bytes(), smallest // _PARTS)
     request = TimeDevice(None, threads, size, _PLAIN)
     requests = {
         tier_device(index): _on_tier(request, machine, index)
@@ -194,7 +194,7 @@ def _with_tier_speeds(machine: Machine, speeds: Mapping[str, Speed]) -> Machine:
 
 
 @cache
-def _processor_bytes() -> int:
+def _cpu_bytes() -> int:
     return min(_MOST_BYTES, max(_LEAST_BYTES, _CACHES * cpu_cache_bytes()))
 
 

@@ -21,14 +21,13 @@ from elbowroom.diagnostics.explanation import describe, memory_advice
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.ipc import protocol
-from elbowroom.ipc.protocol import ReadLogits
 from elbowroom.planning.grammar_memory import plan_with_grammar
 from elbowroom.planning.limits import in_process
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.verdict import policy_refusal_note
 from elbowroom.progress import Cancel, Progress
 from elbowroom.runtime.matcher_memory import MatcherWatch
-from elbowroom.runtime.numa_pages import Pages
+from elbowroom.runtime.numa_pages import NumaPages
 from elbowroom.runtime.supervisor import Worker
 
 T = TypeVar("T")
@@ -51,7 +50,7 @@ class LoadedModel:
         self._tokens_in_context = 0
         self._warning = ""
         self._untold: tuple[str, ...] = ()  # for the first reply
-        self._pages = Pages(plan, worker.pid)
+        self._pages = NumaPages(plan, worker.pid)
         self._empty_bytes = self._resident()
         self.latest = self.measure()
         # Whoever holds this reports a failure: the caller of a request, or else the watch.
@@ -124,7 +123,7 @@ class LoadedModel:
 
     def fixed_logits(self, cancel: Cancel) -> bytes:
         self._tokens_in_context = 0
-        return self._ask(ReadLogits(), lambda _: None, cancel)
+        return self._ask(protocol.ReadLogits(), lambda _: None, cancel)
 
     def close(self) -> None:
         self._over.set()

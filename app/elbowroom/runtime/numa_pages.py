@@ -1,4 +1,4 @@
-"""Which tiers of system memory really hold a worker's pages."""
+"""Which tiers of RAM really hold a worker's pages."""
 
 import time
 from collections import Counter
@@ -15,7 +15,7 @@ _REST = 50  # times as long as the last reading took
 _LONGEST_GAP_S = 30  # the kernel may move pages by itself
 
 
-class Pages:
+class NumaPages:
     """The kernel walks every page for a reading, so they are rationed."""
 
     def __init__(self, plan: Plan, pid: int) -> None:

@@ -1,4 +1,4 @@
-"""The worker that reads model files and does dry runs, and what it has already answered."""
+"""Plan loads: ask a worker to read model files and do dry runs, and cache its answers."""
 
 import os
 from collections.abc import Callable
@@ -38,7 +38,7 @@ from elbowroom.storage import UnreadableFile
 T = TypeVar("T")
 _Version = tuple[Path, str]
 
-_DRY_RUN_TOKEN_BYTES = 128  # a dry run still makes the cache's record of each token
+_DRY_RUN_TOKEN_BYTES = 128  # a dry run still makes the KV cache's record of each token
 _ESTIMATE = "The compute buffer on a GPU that is not at hand is an estimate."
 
 
@@ -55,7 +55,7 @@ class Planner(AbstractContextManager["Planner"]):
         # The worker's own size is part of a footprint, so each worker measures one model only.
         self._measured: _Version | None = None
         self._footprints: dict[protocol.DryRun, Footprint] = {}
-        # Why the engine failed on a layout. Finding out again would cost another worker.
+        # Why the engine failed on a config. Finding out again would cost another worker.
         self._unsupported: dict[tuple[_Version | None, protocol.DryRun], str] = {}
 
     def __exit__(self, *_: object) -> None:
@@ -187,8 +187,8 @@ class Planner(AbstractContextManager["Planner"]):
         if request not in self._footprints:
             if config.context * _DRY_RUN_TOKEN_BYTES > system.available_memory():
                 raise UserError(
-                    f"There is not the memory even to check a context of {config.context:,}.",
-                    "Lower the context.",
+                    f"There is too little RAM to check a context length of {config.context:,}.",
+                    "Lower the context length.",
                 )
             try:
                 self._footprints[request] = self._ask(request, cancel)
@@ -233,7 +233,7 @@ class Planner(AbstractContextManager["Planner"]):
 
 
 def _blamed(error: UserError, request: object, path: Path) -> UserError:
-    """The engine aborts on some layouts of a sound model, and on values that no real model has."""
+    """The engine aborts on some configs of a sound model, and on values that no real model has."""
     if not isinstance(error, EngineFailure):
         return error
     lines = error.report.engine_lines

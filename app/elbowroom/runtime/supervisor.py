@@ -8,12 +8,12 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
-from typing import IO, Any, Self, TypeVar, cast
+from typing import IO, Any, TypeVar, cast
 
 import psutil
 
@@ -25,7 +25,7 @@ from elbowroom.diagnostics.report import EngineFailure, Report
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.ipc import launch
 from elbowroom.ipc.engine_build import EngineBuild, StartingDriver
-from elbowroom.ipc.protocol import Answer, Generate, Prefill, Refusal, Stop, WorkerRequest
+from elbowroom.ipc.protocol import Answer, Generate, Prefill, Stop, WorkerRequest
 from elbowroom.paths import cache_folder
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Cancel
@@ -42,7 +42,7 @@ _STARTING_DRIVER = Stage(Step.STARTING, patience_s=180 if sys.platform == "darwi
 _KILLED = -9  # by the system, for memory
 
 
-class Worker:
+class Worker(AbstractContextManager["Worker"]):
     """One request at a time. `close` and `abandon` may be called from any thread."""
 
     def __init__(self, scratch_parent: Path | None = None) -> None:
@@ -50,7 +50,7 @@ class Worker:
         self.available_bytes: int | None = None  # the watch's last reading, likewise
         self.allocations = Allocations()
         self.build = EngineBuild()  # known from the first answer on
-        self._scratch = new_scratch(scratch_parent or cache_folder())
+        self._scratch = _new_scratch(scratch_parent or cache_folder())
         self._closed = self._is_released = False
         self._start()
 
@@ -69,9 +69,6 @@ class Worker:
         for reader in self._readers:
             reader.start()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -89,7 +86,7 @@ class Worker:
         on_event: Callable[[Any], None] = lambda _: None,
         cancel: Cancel | None = None,
     ) -> T:
-        """Cancelling asks a reply, or reading ahead, to stop. Other work ends with the process."""
+        """Cancelling asks a reply, or a prefill, to stop. Other work ends with the process."""
         try:
             try:
                 outcome = self._exchange(request, on_event, cancel or Cancel())
@@ -100,8 +97,8 @@ class Worker:
         except BaseException:
             self.close()
             raise
-        if isinstance(outcome, Refusal):
-            raise outcome.error
+        if isinstance(outcome, UserError):
+            raise outcome
         return cast(T, outcome.value)
 
     def abandon(self, report: Report) -> None:
@@ -145,7 +142,7 @@ class Worker:
 
     def _exchange(
         self, request: WorkerRequest[Any], on_event: Callable[[Any], None], cancel: Cancel
-    ) -> Answer | Refusal:
+    ) -> Answer | UserError:
         self._heard = time.monotonic()
         self._id += 1
         self._send(request)
@@ -164,7 +161,7 @@ class Worker:
             if message is _ENDED:
                 self._inbox.put(_ENDED)
                 raise self.failure()
-            if isinstance(message, Answer | Refusal):
+            if isinstance(message, Answer | UserError):
                 return message
             on_event(message)
 
@@ -180,9 +177,7 @@ class Worker:
     def _send(self, message: object) -> None:
         # A worker that has ended is noticed by the reader.
         with suppress(OSError, ValueError):
-            pipe = cast(IO[bytes], self._process.stdin)
-            pipe.write(pickle.dumps((self._id, message)))
-            pipe.flush()
+            launch.write_message(cast(IO[bytes], self._process.stdin), (self._id, message))
 
     def _read_messages(self) -> None:
         pipe = cast(IO[bytes], self._process.stdout)
@@ -241,7 +236,7 @@ def _spawn(scratch: Path) -> subprocess.Popen[bytes]:
         raise UserError(f"The engine could not be started: {error.strerror}.") from None
 
 
-def new_scratch(parent: Path) -> Path:
+def _new_scratch(parent: Path) -> Path:
     """Only names it: the worker makes it if needed. Those that a power cut left are removed."""
     with suppress(OSError):
         for folder in parent.glob(".scratch-*-*"):

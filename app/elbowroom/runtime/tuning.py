@@ -15,7 +15,7 @@ from elbowroom.runtime.model_pool import check_can_chat
 from elbowroom.runtime.tuned_settings import write_tuned
 from elbowroom.settings import SETTINGS, ModelSpec
 
-WORK_TOKENS = 2000  # read, and then as many written
+WORK_TOKENS = 2000  # prefilled, and then as many generated
 _CLEAR_GAIN = 0.97  # a smaller difference is noise
 
 
@@ -30,7 +30,7 @@ class TuningTrial:
         throughput = self.throughput
         rise = (throughput.deep_token_s - throughput.first_token_s) / throughput.depth
         return WORK_TOKENS * (
-            throughput.read_token_s + throughput.first_token_s + rise * 1.5 * WORK_TOKENS
+            throughput.prefill_token_s + throughput.first_token_s + rise * 1.5 * WORK_TOKENS
         )
 
     def beats(self, other: "TuningTrial") -> bool:

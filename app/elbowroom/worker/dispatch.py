@@ -1,5 +1,6 @@
-"""Carry out each kind of request."""
+"""Carry out each kind of request that a worker gets: dry run, load, generate, time or check."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -8,24 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 from elbowroom.diagnostics.evidence import Stage, Step
 from elbowroom.ipc import process, protocol
-from elbowroom.ipc.protocol import CheckRequest
 from elbowroom.llamacpp import gpus
 from elbowroom.llamacpp.header import read_header
 from elbowroom.llamacpp.log import EngineLog
 from elbowroom.llamacpp.memory.host_buffers import huge_pages
 from elbowroom.llamacpp.model import Model, gpu_splits, used_remotes
-from elbowroom.llamacpp.rpc_server import share
+from elbowroom.llamacpp.rpc_server import serve_devices
 from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.models.library.identity import fingerprint
 from elbowroom.progress import Cancel, Progress
 from elbowroom.worker.benchmark.throughput import measure_throughput
-from elbowroom.worker.check.requests import Checks
+from elbowroom.worker.check.logits import read_logits
 from elbowroom.worker.inference.kv_cache import KvCache
 from elbowroom.worker.memory.dry_run import DryRuns
 from elbowroom.worker.memory.numa import NumaPlacer
 from elbowroom.worker.status import StatusReporter
 
 if TYPE_CHECKING:
+    from elbowroom.worker.check.devices import TestedDevices
     from elbowroom.worker.inference.generate import TokenGenerator
 
 _TIMING_PATIENCE_S = 60  # a GPU's driver may compile its kernels first
@@ -35,7 +36,7 @@ class Dispatcher:
     def __init__(self, send: Callable[[object], None]) -> None:
         self._send = send
         self._log = EngineLog()
-        self._checks = Checks(send)
+        self._tested: TestedDevices | None = None
         self._dry_runs: DryRuns | None = None
         self._status: StatusReporter | None = None
         self._generator: TokenGenerator | None = None
@@ -51,22 +52,22 @@ class Dispatcher:
                 self._send(Stage(Step.CHECKING))
                 return read_header(path, self._log).info
             case protocol.DryRun():
-                dry_runs = self._of(command.path)
+                dry_runs = self._dry_runs_of(command.path)
                 reads = dry_runs.header.reads.under(command.config, dry_runs.header.info.layers)
                 return replace(dry_runs.measure(command), reads=reads)
             case protocol.CountTokens(path, text):
-                return Tokenizer(self._of(path).on_processor().vocabulary).count(text)
+                return Tokenizer(self._dry_runs_of(path).on_cpu().vocabulary).count(text)
             case protocol.CountPrompt(path, request, context):
                 from elbowroom.worker.inference.template_limits import count_prompt  # needs Jinja
 
-                dry_runs = self._of(path)
-                tokenizer = Tokenizer(dry_runs.on_processor().vocabulary)
+                dry_runs = self._dry_runs_of(path)
+                tokenizer = Tokenizer(dry_runs.on_cpu().vocabulary)
                 template = dry_runs.header.template
                 return count_prompt(template, tokenizer, request, context, self._send)
             case protocol.TryTemplate(path):
                 from elbowroom.worker.inference.template_limits import try_template  # needs Jinja
 
-                return try_template(self._of(path).header.template, self._send)
+                return try_template(self._dry_runs_of(path).header.template, self._send)
             case protocol.Load():
                 return self._load(command)
             case protocol.TimeDevice():
@@ -92,9 +93,16 @@ class Dispatcher:
                 import_safetensors(folder, target, self._log, self._send)
             case protocol.ServeRpc():
                 self._send(Stage(Step.SHARING))
-                share(command, self._log, self._send)
-            case CheckRequest():
-                return self._checks.handle(command, self._generator, cancel)
+                serve_devices(command, self._log, self._send)
+            case protocol.ReadLogits() if self._generator:
+                return read_logits(self._generator.kv_cache, self._generator.tokenizer, cancel)
+            case protocol.CheckRequest():
+                # NumPy would reserve memory for a thread on every core, and multiplies nothing.
+                os.environ["OPENBLAS_NUM_THREADS"] = "1"
+                from elbowroom.worker.check.devices import TestedDevices
+
+                self._tested = self._tested or TestedDevices(command, self._send)
+                return self._tested.handle(command)
             case _:
                 raise TypeError(f"{type(command).__name__} was not expected")
         return None
@@ -107,14 +115,14 @@ class Dispatcher:
         """Work that nobody should have to wait for."""
         chat, self._unsaved_chat = self._unsaved_chat, None
         if self._generator and chat is not None:
-            self._generator.states.save(chat)
+            self._generator.prompt_cache.save(chat)
             self._send(Stage(Step.IDLE))
 
     def report_failure(self) -> None:
         if self._status:
             self._status.failed()
 
-    def _of(self, path: Path) -> DryRuns:
+    def _dry_runs_of(self, path: Path) -> DryRuns:
         """The supervisor starts another worker for another model."""
         self._send(Stage(Step.CHECKING))
         if self._dry_runs is None:
@@ -125,7 +133,7 @@ class Dispatcher:
         # Imported here so that planning does not wait for the template engine.
         from elbowroom.worker.inference.generate import TokenGenerator
 
-        dry_runs, config = self._of(command.path), command.config
+        dry_runs, config = self._dry_runs_of(command.path), command.config
         dry_runs.close()
         remotes = used_remotes(config, command.gpus, frozenset())
         self._for_life.enter_context(gpus.connected(remotes, self._send))
@@ -133,7 +141,7 @@ class Dispatcher:
             self._for_life.enter_context(huge_pages())
         placed = gpu_splits(config, command.gpus, frozenset())
         placer = NumaPlacer(command.placement)
-        self._for_life.enter_context(placer.placing(tuple(share.device for share in placed)))
+        self._for_life.enter_context(placer.placing(tuple(split.device for split in placed)))
         status = self._status = StatusReporter(placed, remotes, self._log, self._send)
         status.enter(Step.WEIGHTS)
         if remotes:

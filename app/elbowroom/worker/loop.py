@@ -1,4 +1,4 @@
-"""The worker's life: answer requests until the parent goes or the engine fails."""
+"""The worker's main loop: answer requests until the parent goes or the engine fails."""
 
 import sys
 import traceback
@@ -10,32 +10,32 @@ from elbowroom.errors import UserError
 from elbowroom.ipc import process
 from elbowroom.ipc.channel import Channel
 from elbowroom.ipc.launch import FAULT_STATUS, FORGET_LINE
-from elbowroom.ipc.protocol import Answer, Refusal
+from elbowroom.ipc.protocol import Answer
 
 
 def serve() -> NoReturn:
     channel = Channel()
     process.prepare()
-    engine = None
+    dispatcher = None
     try:
         # After the channel, so that an engine that cannot be loaded is reported like any fault.
         from elbowroom.worker.dispatch import Dispatcher
 
-        engine = Dispatcher(channel.send)
+        dispatcher = Dispatcher(channel.send)
         for request, cancel in channel.requests():
-            outcome: Answer | Refusal
+            outcome: Answer | UserError
             try:
-                outcome = Answer(engine.handle(request, cancel))
+                outcome = Answer(dispatcher.handle(request, cancel))
             except UserError as error:
-                outcome = Refusal(error)
+                outcome = error
             print(f"\n{FORGET_LINE}", file=sys.stderr)
-            channel.send(Stage(engine.next_step))
+            channel.send(Stage(dispatcher.next_step))
             channel.send(outcome)
-            engine.after_answer()
+            dispatcher.after_answer()
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1].name
         print(f"{type(error).__name__} in {place}: {error}", file=sys.stderr)
-        if engine:
+        if dispatcher:
             with suppress(Exception):
-                engine.report_failure()
+                dispatcher.report_failure()
     process.end(FAULT_STATUS)

@@ -12,11 +12,11 @@ from elbowroom.errors import UserError
 from elbowroom.ipc import process
 from elbowroom.llamacpp.gpus import properties
 from elbowroom.llamacpp.log import EngineLog
-from elbowroom.llamacpp.model import GpuSplit, device_names, logged_buffers
+from elbowroom.llamacpp.model import GpuSplit, device_names, on_devices
 from elbowroom.sizes import format_size
 
 _LEAST_PATIENCE_S = 5
-_TRANSFER_PATIENCE_S = 120  # one tensor, or one cache, over a slow link
+_TRANSFER_PATIENCE_S = 120  # one tensor, or one KV cache, over a slow link
 
 
 class StatusReporter:
@@ -45,7 +45,7 @@ class StatusReporter:
         self._send(Stage(step, patience, self._remotes))
 
     def weights_allocated(self) -> None:
-        self._update(buffers=logged_buffers(self._log, self._gpus))
+        self._update(buffers=on_devices(self._log.buffers, self._gpus))
 
     def allocated(self, buffers: tuple[Buffer, ...], cache_tokens: int) -> None:
         self._has_context = True
@@ -63,21 +63,21 @@ class StatusReporter:
         needed, available = total_bytes(cache) * (factor - 1), available_memory()
         if needed > available - CRITICAL_BYTES:
             raise UserError(
-                f"The cache needs {format_size(needed)} more for this chat, and only "
-                f"{format_size(available)} of system memory is free.",
-                "Close other programs, or lower the context.",
+                f"The KV cache needs {format_size(needed)} more for this chat, and only "
+                f"{format_size(available)} of RAM is free.",
+                "Close other programs, or lower the context length.",
             )
         self.enter(Step.GROWING)
 
     def failed(self) -> None:
         buffers = self._allocations.buffers
         if not self._has_context:
-            logged = logged_buffers(self._log, self._gpus)
+            logged = on_devices(self._log.buffers, self._gpus)
             buffers = (*self._weights(), *(b for b in logged if b.kind is not BufferKind.WEIGHTS))
         self._update(buffers=buffers, free_bytes={CPU: process.free_bytes()})
         # Asking a device that has failed may be the last thing that this process does.
         if not self._remotes:
-            free = {share.name: properties(share.device).free for share in self._gpus}
+            free = {split.name: properties(split.device).free for split in self._gpus}
             self._update(free_bytes=self._allocations.free_bytes | free)
 
     def _weights(self) -> tuple[Buffer, ...]:

@@ -14,7 +14,7 @@ _start = function("ggml_backend_dev_init", _P, _P, c_char_p)
 
 
 def start_backend(device: int, threads: int) -> int | None:
-    """None if the device does not start. Only the processor has a use for `threads`."""
+    """None if the device does not start. Only the CPU has a use for `threads`."""
     started: int | None = _start(device, None)
     registry = backend.dev_backend_reg(device)
     set_threads = backend.reg_get_proc_address(registry, b"ggml_backend_set_n_threads")

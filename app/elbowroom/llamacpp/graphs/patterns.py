@@ -1,4 +1,4 @@
-"""What the check puts in memory: patterns, and operands whose product no back end rounds.
+"""What the check puts in memory: patterns, and operands whose matmul no back end rounds.
 
 Weights are small whole numbers with a scale of 1, and activations are ones, so a column's result
 is the sum of its weights. Every partial sum stays under 2048, where f16 still holds each whole

@@ -32,7 +32,7 @@ class NoRoom(UserError):
     pass
 
 
-class Processor:
+class DeviceBackend:
     """Whatever computes: the CPU, a GPU or a remote device."""
 
     def __init__(self, device: int, threads: int) -> None:
@@ -53,7 +53,7 @@ class Processor:
 
     def compute(self, graph: int) -> None:
         if status := compute_graph(self._backend, graph):
-            raise EngineFault(f"a product failed with status {status}")
+            raise EngineFault(f"a matmul failed with status {status}")
 
 
 class Matrix:
@@ -65,7 +65,7 @@ class Matrix:
         self.size: int = ggml.nbytes(self.tensor)
         self.buffer: int | None = None
 
-    def graph_adding_product(self, activations: "Matrix", total: "Matrix") -> int:
+    def graph_adding_matmul(self, activations: "Matrix", total: "Matrix") -> int:
         """total += self x activations. Call it before this matrix is placed."""
         product = _multiply(self.context, self.tensor, activations.tensor)
         graph: int = new_graph(self.context, _GRAPH_NODES, False)

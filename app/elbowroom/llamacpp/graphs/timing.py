@@ -1,4 +1,4 @@
-"""Work to time a device with: large matrix products alone, and a transformer's whole layers."""
+"""Work to time a device with: large matmuls alone, and a transformer's whole layers."""
 
 import math
 import struct

@@ -57,10 +57,8 @@ def _agrees(read: list[LoggedBuffer], logged: list[LoggedBuffer]) -> bool:
     computes = [buffer for buffer in logged if buffer.kind is BufferKind.COMPUTE]
     differences = Counter[str]()
     for sign, buffers in ((1, read), (-1, computes)):
-        for buffer in buffers:
-            differences[buffer.buffer_type] += (
-                sign * buffer.bytes * (buffer.kind is BufferKind.COMPUTE)
-            )
+        for buffer in (b for b in buffers if b.kind is BufferKind.COMPUTE):
+            differences[buffer.buffer_type] += sign * buffer.bytes
     return all(abs(differences[b.buffer_type]) <= LOG_PRECISION * len(computes) for b in computes)
 
 

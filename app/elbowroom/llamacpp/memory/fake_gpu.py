@@ -1,7 +1,7 @@
-"""A GPU that is not here, as far as a dry run needs one.
+"""A fake ggml device, so that a dry run can plan for another machine's GPU.
 
 The engine then places tensors and sizes buffers for another machine by its own rules, for every
-architecture. A stand-in never allocates or computes.
+architecture. It never allocates or computes.
 """
 
 import ctypes
@@ -22,7 +22,7 @@ _ALIGNMENTS = {"cuda": 128, "rocm": 128, "vulkan": 64, "metal": 32}
 _NO_MAXIMUM = 2**64 - 1
 
 
-class _StandIn:
+class _FakeGpu:
     def __init__(self, index: int, alignment: int, max_buffer_bytes: int) -> None:
         self._name = ctypes.create_string_buffer(f"Absent{index}".encode())
         self._guid = ctypes.create_string_buffer(16)
@@ -63,9 +63,9 @@ class _StandIn:
 
 
 # Cached for good: the engine holds pointers into them.
-_stand_in = cache(_StandIn)
+_kept = cache(_FakeGpu)
 
 
 def fake_gpu(index: int, backend_name: str, max_buffer_bytes: int | None) -> int:
     alignment = _ALIGNMENTS.get(backend_name, 64)
-    return addressof(_stand_in(index, alignment, max_buffer_bytes or _NO_MAXIMUM).device)
+    return addressof(_kept(index, alignment, max_buffer_bytes or _NO_MAXIMUM).device)

@@ -33,7 +33,7 @@ def reserved_compute(
         return int(backend.buft_alloc_buffer(buffer_type, 0))
 
     in_system = backend.dev_host_buffer_type(gpus[0].device) or backend.cpu_buffer_type()
-    devices = {share.buffer_type: share.name for share in gpus} | {in_system: CPU}
+    devices = {split.buffer_type: split.name for split in gpus} | {in_system: CPU}
     with ExitStack() as stack:
         for buffer_type, device in devices.items():
             watched = BufferType.from_address(buffer_type)

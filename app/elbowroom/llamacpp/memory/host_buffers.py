@@ -1,4 +1,4 @@
-"""Step in wherever the engine allocates a buffer in system memory."""
+"""Step in wherever the engine allocates a buffer in RAM."""
 
 import ctypes
 import mmap
@@ -20,11 +20,11 @@ _Free = CFUNCTYPE(None, c_void_p)
 
 
 def repacking_types() -> list[int]:
-    """The buffer types that lay weights out for this processor, the preferred one first."""
-    processor = backend.dev_by_type(CPU_DEVICE)
-    registry = backend.dev_backend_reg(processor)
+    """The buffer types that lay weights out for this CPU, the preferred one first."""
+    cpu = backend.dev_by_type(CPU_DEVICE)
+    registry = backend.dev_backend_reg(cpu)
     address = backend.reg_get_proc_address(registry, b"ggml_backend_dev_get_extra_bufts")
-    types = CFUNCTYPE(POINTER(c_void_p), c_void_p)(address)(processor)
+    types = CFUNCTYPE(POINTER(c_void_p), c_void_p)(address)(cpu)
     return list(takewhile(bool, (types[index] for index in count())))
 
 

@@ -1,7 +1,7 @@
 """A dry run's buffer sizes through the C interface alone, where the breakdown cannot be read.
 
-The log has the compute and output buffers, but 0 for weights and cache. Those are lists of tensors,
-which the engine shows to each buffer type as it sizes a graph, and can be asked to size as a whole.
+The log has the compute and output buffers, but 0 for weights and KV cache. Those are lists of
+tensors, which the engine shows to each buffer type as it sizes a graph, and can size as a whole.
 """
 
 from collections import Counter
@@ -17,7 +17,7 @@ from elbowroom.llamacpp.log import LOG_PRECISION, EngineFault, LoggedBuffer
 from elbowroom.llamacpp.structures import WEIGHTS_USAGE, BufferType, Tensor, overridden
 
 _TENSOR = 0  # GGML_OBJECT_TYPE_TENSOR
-_LARGEST_ROTATION = 4 * 512**2  # one for each cache tensor, as wide as a head at most
+_LARGEST_ROTATION = 4 * 512**2  # one for each KV tensor, as wide as a head at most
 _name = function("ggml_get_name", c_char_p, c_void_p)
 
 
@@ -39,7 +39,7 @@ def tensor_sizes(
     ]
     sizes += [buffer for buffer in logged if buffer.kind is BufferKind.OUTPUT]
     lists: dict[int, LoggedBuffer] = {}
-    longest = 0  # of the cache's lists
+    longest = 0  # of the KV cache's lists
 
     def note(_type: int, tensor: Tensor, _size: int) -> None:
         nonlocal longest
@@ -114,7 +114,7 @@ def _unseen_caches(
 def _kind_of(tensor: Tensor) -> BufferKind:
     if not tensor.buffer:
         return BufferKind.COMPUTE
-    # A quantised cache has rotation matrices, which the engine marks as weights.
+    # A quantised KV cache has rotation matrices, which the engine marks as weights.
     is_marked = backend.buffer_get_usage(tensor.buffer) == WEIGHTS_USAGE
     is_cache = not is_marked or _name(addressof(tensor)).startswith(b"cache_")
     return BufferKind.KV_CACHE if is_cache else BufferKind.WEIGHTS

@@ -71,4 +71,4 @@ def _check_room(request: TimeDevice) -> None:
     for room in request.placement.budgets[:1]:
         free = min(free, sum(node.free_bytes for node in read_nodes() if node.number in room.nodes))
     if free < request.bytes + _SPARE_BYTES:
-        raise UserError("There is not the memory to time the processor.")
+        raise UserError("There is not the memory to time the CPU.")

@@ -1,4 +1,4 @@
-"""Time reading and writing, for tuning."""
+"""Time prefill and decode, for tuning."""
 
 import statistics
 import time

@@ -1,4 +1,4 @@
-"""The devices that one checking worker holds."""
+"""Open the devices that a hardware check tests, and carry out its requests on them."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -15,24 +15,25 @@ from elbowroom.ipc import process
 from elbowroom.ipc.check_protocol import Attempt, Fill, Reach, Reached, ReadFacts
 from elbowroom.ipc.protocol import CheckRequest
 from elbowroom.llamacpp import gpus
-from elbowroom.llamacpp.graphs.tensors import Processor
-from elbowroom.worker.check.device_memory import Bench, working_bytes
+from elbowroom.llamacpp.graphs.tensors import DeviceBackend
+from elbowroom.worker.check.device_memory import DeviceBench, working_bytes
 from elbowroom.worker.check.driver_facts import read_facts
 from elbowroom.worker.memory.overhead import DRIVER_BYTES
 
 
-class Devices:
-    def __init__(self, request: Reach, send: Callable[[object], None]) -> None:
+class TestedDevices:
+    def __init__(self, request: CheckRequest[Any], send: Callable[[object], None]) -> None:
+        assert isinstance(request, Reach)
         self._send = send
         self._for_life = ExitStack()
-        self._benches: dict[int, Bench] = {}
+        self._benches: dict[int, DeviceBench] = {}
         remotes = (request.remote,) if request.remote else ()
         self._stage = Stage(Step.TESTING, request.patience_s, remotes)
         send(self._stage)
         self._handles, self._found = self._reach(request)
         send(self._stage)
         threads = request.threads or usable_cores()
-        self._processors = [Processor(handle, threads) for handle in self._handles]
+        self._backends = [DeviceBackend(handle, threads) for handle in self._handles]
         self._bus_ids = ["" if remotes else gpus.bus_id(h) for h in self._handles]
         np.seterr(all="ignore")  # a faulty device returns any bits
 
@@ -44,7 +45,7 @@ class Devices:
             case ReadFacts(position):
                 return read_facts(self._found[position], self._bus_ids[position])
             case Fill(position, size, seconds):
-                bench = Bench(self._processors[position], self._found[position], size)
+                bench = DeviceBench(self._backends[position], self._found[position], size)
                 self._benches[position] = bench
                 for filled in bench.fill(seconds):
                     self._send(filled)

@@ -13,7 +13,7 @@ from elbowroom.diagnostics.hardware_findings import Facts
 
 _Found = Iterator[tuple[str, str]]
 _SYSFS = Path("/sys")
-_PROCESSOR_SENSORS = ("coretemp", "k10temp", "cpu_thermal")
+_CPU_SENSORS = ("coretemp", "k10temp", "cpu_thermal")
 
 
 def read_facts(device: Gpu, bus_id: str) -> Facts:
@@ -21,7 +21,7 @@ def read_facts(device: Gpu, bus_id: str) -> Facts:
     if device.remote:
         return ()
     if device.backend == "cpu":
-        return tuple(_processor())
+        return tuple(_cpu())
     if device.backend == "metal":
         return (("Driver", f"macOS {platform.mac_ver()[0]}"),)
     found = {}
@@ -48,14 +48,14 @@ def of_pci_device(sysfs: Path, bus_id: str) -> _Found:
             yield label, f"{int(value) // scale} {unit}"
 
 
-def _processor() -> _Found:
+def _cpu() -> _Found:
     # psutil has no clocks or sensors on some systems, and fails in several ways on others.
     with suppress(Exception):
         if (clock := psutil.cpu_freq()) and clock.current:
             yield "Core clock", _clock(clock.current, clock.max)
     with suppress(Exception):
         sensors = psutil.sensors_temperatures()
-        hottest = max(one.current for name in _PROCESSOR_SENSORS for one in sensors.get(name, ()))
+        hottest = max(one.current for name in _CPU_SENSORS for one in sensors.get(name, ()))
         yield "Temperature", f"{hottest:.0f} °C"
     if microcode := cpu_fact("microcode"):
         yield "Microcode", microcode
@@ -65,23 +65,23 @@ def _nvidia(bus_id: str) -> _Found:
     import pynvml as nvml
 
     def clock(kind: int) -> str:
-        now = nvml.nvmlDeviceGetClockInfo(card, kind)
-        return _clock(now, nvml.nvmlDeviceGetMaxClockInfo(card, kind))
+        now = nvml.nvmlDeviceGetClockInfo(handle, kind)
+        return _clock(now, nvml.nvmlDeviceGetMaxClockInfo(handle, kind))
 
     def errors(kind: int) -> str:
-        return str(nvml.nvmlDeviceGetTotalEccErrors(card, kind, nvml.NVML_VOLATILE_ECC))
+        return str(nvml.nvmlDeviceGetTotalEccErrors(handle, kind, nvml.NVML_VOLATILE_ECC))
 
     readings: dict[str, Callable[[], str]] = {
         "Driver": lambda: f"NVIDIA {nvml.nvmlSystemGetDriverVersion()}",
         "Core clock": lambda: clock(nvml.NVML_CLOCK_SM),
         "Memory clock": lambda: clock(nvml.NVML_CLOCK_MEM),
-        "Temperature": lambda: f"{nvml.nvmlDeviceGetTemperature(card, 0)} °C",
+        "Temperature": lambda: f"{nvml.nvmlDeviceGetTemperature(handle, 0)} °C",
         "Corrected ECC errors": lambda: errors(nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
         "Uncorrected ECC errors": lambda: errors(nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
     }
     with suppress(nvml.NVMLError):
         nvml.nvmlInit()
-        card = nvml.nvmlDeviceGetHandleByPciBusId(bus_id)
+        handle = nvml.nvmlDeviceGetHandleByPciBusId(bus_id)
         for label, reading in readings.items():
             with suppress(nvml.NVMLError):
                 yield label, reading()

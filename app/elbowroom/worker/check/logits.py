@@ -1,4 +1,4 @@
-"""Read one prompt in batches of fixed shapes, so that a sound machine repeats every bit."""
+"""The logits of one prompt in fixed batches, of which a sound machine repeats every bit."""
 
 from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.progress import Cancel

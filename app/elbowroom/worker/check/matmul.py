@@ -1,18 +1,17 @@
-"""Matrix products with known answers, and what a wrong one says about its cause."""
+"""Matmuls with known answers, and what a wrong one says about its cause."""
 
 import math
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from elbowroom.diagnostics.hardware_findings import Difference, Mismatch, Symptom
+from elbowroom.diagnostics.hardware_findings import DeviceTest, Difference, Mismatch, Symptom
 from elbowroom.llamacpp.graphs.patterns import ANCHOR, Weights
-from elbowroom.llamacpp.graphs.tensors import Matrix, Processor
+from elbowroom.llamacpp.graphs.tensors import DeviceBackend, Matrix
 from elbowroom.worker.check.blocks import DIFFERENCES_KEPT, MemoryBlock
-from elbowroom.worker.check.matmul_shapes import Shape
 
 Values = NDArray[np.float32]
 
@@ -25,15 +24,36 @@ _COLUMN_STEP = 32
 _AGREEING_TOKENS = 4
 
 
+@dataclass(frozen=True)
+class Shape:
+    kind: str
+    depth: int  # weights in a column
+    tokens: int
+
+
+def shapes(batch: int) -> dict[DeviceTest, Shape]:
+    """The matmul of each test. Back ends have other code for one token, for a few, and for many."""
+    return {
+        DeviceTest.FRESH: Shape("Q8_0", 2048, 1),
+        DeviceTest.F32: Shape("F32", 1024, 1),
+        DeviceTest.F16: Shape("F16", 4096, 1),
+        DeviceTest.Q8_0: Shape("Q8_0", 8192, 1),
+        DeviceTest.Q4_0: Shape("Q4_0", 4096, 1),
+        DeviceTest.Q4_K: Shape("Q4_K", 5120, 2),
+        DeviceTest.F16_BATCH: Shape("F16", 2048, batch),
+        DeviceTest.Q8_0_BATCH: Shape("Q8_0", 3072, batch),
+    }
+
+
 class MatmulTests:
     """Matrices of one shape, taken in turn so that each has left the caches before its next."""
 
-    def __init__(self, processor: Processor, shape: Shape, matrix_bytes: int) -> None:
-        self._processor, self._shape = processor, shape
+    def __init__(self, backend: DeviceBackend, shape: Shape, matrix_bytes: int) -> None:
+        self._backend, self._shape = backend, shape
         self._weights = Weights(shape.kind, shape.depth)
         fitting = matrix_bytes // (self._weights.column_bytes + 4 * shape.tokens)
         self._columns = fitting // _COLUMN_STEP * _COLUMN_STEP or max(fitting, 2)
-        self.is_supported = processor.can_multiply(
+        self.is_supported = backend.can_multiply(
             shape.kind, shape.depth, self._columns, shape.tokens
         )
         self.matrices: list[MemoryBlock] = []
@@ -45,8 +65,8 @@ class MatmulTests:
         self._tolerance = _QUANTISED_TOLERANCE if self._weights.is_quantised else 0
 
     def place_activations(self) -> MemoryBlock:
-        self._processor.place(self._total)
-        self._processor.place(self._activations.matrix)
+        self._backend.place(self._total)
+        self._backend.place(self._activations.matrix)
         return self._activations
 
     def add_matrix(self) -> MemoryBlock:
@@ -54,20 +74,20 @@ class MatmulTests:
         block = MemoryBlock(
             matrix, partial(self._weights.matrix, self._columns), len(self.matrices)
         )
-        self._graphs[block] = matrix.graph_adding_product(self._activations.matrix, self._total)
-        self._processor.place(matrix)
+        self._graphs[block] = matrix.graph_adding_matmul(self._activations.matrix, self._total)
+        self._backend.place(matrix)
         self.matrices.append(block)
         return block
 
     def run(self, most: int = 1) -> tuple[Mismatch | None, int]:
-        """Adds up to `most` products on the device. Also returns the bytes of weights used."""
+        """Adds up to `most` matmuls on the device. Also returns the bytes of weights used."""
         used: list[MemoryBlock] = []
         deadline = time.monotonic() + _BURST_S
         self._total.clear()
         while not used or (len(used) < most and time.monotonic() < deadline):
             self._turn += 1
             used.append(self.matrices[self._turn % len(self.matrices)])
-            self._processor.compute(self._graphs[used[-1]])
+            self._backend.compute(self._graphs[used[-1]])
         found = self._result()
         expected = np.sum([self._weights.sums(self._columns, b.variant) for b in used], axis=0)
         is_right = _within(self._tolerance, found, expected)
@@ -88,7 +108,7 @@ class MatmulTests:
                 return replace(mismatch, flipped_bit=damage.flipped_bit)
         self._total.clear()
         for block in used:
-            self._processor.compute(self._graphs[block])
+            self._backend.compute(self._graphs[block])
         again = self._result()
         if again.tobytes() == found.tobytes() and could_be_rounding(found, expected):
             return None

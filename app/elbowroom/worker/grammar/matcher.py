@@ -1,4 +1,4 @@
-"""The matcher's process. It ends when the worker does."""
+"""The process that computes token masks for structured output. It ends when the worker does."""
 
 import faulthandler
 import os
@@ -8,9 +8,10 @@ from itertools import chain
 from typing import NoReturn
 
 from elbowroom.ipc import process
+from elbowroom.ipc.launch import write_message
 from elbowroom.sizes import MIB
 from elbowroom.worker.grammar.masks import Masks
-from elbowroom.worker.grammar.protocol import Begin, write
+from elbowroom.worker.grammar.protocol import Begin
 
 _MOST_BYTES = 384 * MIB
 _PATIENCE_S = 10
@@ -31,5 +32,5 @@ def serve_masks() -> NoReturn:
                 faulthandler.cancel_dump_traceback_later()
             else:
                 answer = masks.after(message)
-            write(outgoing, answer)
+            write_message(outgoing, answer)
     os._exit(0)

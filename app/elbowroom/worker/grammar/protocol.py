@@ -4,10 +4,9 @@ First come lists of `TokenPiece`, ended by an empty one. Then each `Begin`, and 
 picked, is answered by one `Mask`, `End` or `GrammarFault`.
 """
 
-import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from elbowroom.chat.reasoning import Markers
 
@@ -43,8 +42,3 @@ class End:
 @dataclass(frozen=True)
 class GrammarFault:
     reason: str
-
-
-def write(pipe: IO[bytes], message: object) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()

@@ -1,4 +1,4 @@
-"""The worker's side: ask the matcher what may come next, and rule out every other logit."""
+"""Sample under a grammar: ask the matcher what may come next, and mask every other logit."""
 
 import math
 import pickle
@@ -10,10 +10,10 @@ from typing import IO, cast
 
 from elbowroom.chat.reasoning import Markers, is_marker
 from elbowroom.errors import BadSchema
-from elbowroom.ipc.launch import MATCHER_FLAG, worker_command
+from elbowroom.ipc.launch import MATCHER_FLAG, worker_command, write_message
 from elbowroom.llamacpp.context import Logits
 from elbowroom.llamacpp.tokenizer import Tokenizer
-from elbowroom.worker.grammar.protocol import Begin, End, GrammarFault, Mask, TokenPiece, write
+from elbowroom.worker.grammar.protocol import Begin, End, GrammarFault, Mask, TokenPiece
 
 _PIECES_AT_ONCE = 1024
 _NEVER = array("f", [-math.inf]) * 4096
@@ -71,7 +71,7 @@ class GrammarSampler:
         assert self._process
         self._answer = None
         with suppress(OSError):  # reading the answer reports it
-            write(cast(IO[bytes], self._process.stdin), message)
+            write_message(cast(IO[bytes], self._process.stdin), message)
 
     def _next(self) -> Mask | End:
         assert self._process

@@ -47,14 +47,14 @@ class DeltaStream:
             self._together.clear()
 
     def done(self, finish: Finish, prompt_tokens: int, cached_tokens: int) -> Done:
-        writing_s = self._last - self._first
+        decode_s = self._last - self._first
         return Done(
             finish,
             prompt_tokens,
             cached_tokens,
             reply_tokens=self.count,
             first_token_s=self._first - self._started,
-            tokens_per_s=(self.count - 1) / writing_s if writing_s else 0.0,
+            tokens_per_s=(self.count - 1) / decode_s if decode_s else 0.0,
             reasoning_s=self._reasoning_s,
             drafted_tokens=self._drafted,
         )

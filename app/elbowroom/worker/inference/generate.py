@@ -61,7 +61,7 @@ class TokenGenerator:
             model.has_flash_attention(config),
             header.has_long_rope and config.context,
         )
-        self.states = PromptCache(key, kv_cache, status)
+        self.prompt_cache = PromptCache(key, kv_cache, status)
         drafts = config.drafts and kv_cache.can_take_back
         self._costs = BatchCosts(info.path, config, kv_cache) if drafts else None
 
@@ -82,7 +82,7 @@ class TokenGenerator:
 
         try:
             self.kv_cache.prefill(prompt.tokens, on_progress, cancel, ends=ends)
-            finish = self._write(request, prompt.tokens, stream, cancel)
+            finish = self._decode(request, prompt.tokens, stream, cancel)
         except Cancelled:
             finish = "cancelled"
         finally:
@@ -91,8 +91,8 @@ class TokenGenerator:
         return stream.done(finish, len(prompt.tokens), cached)
 
     def prefill(self, request: GenerationRequest, cancel: Cancel) -> None:
-        """Read what the prompt will start with, however the last message goes on."""
-        *earlier, draft = request.messages
+        """Prefill what the prompt will start with, however the last message goes on."""
+        *earlier, unsent = request.messages
 
         def settled(start: str) -> list[int]:
             endings = [(*earlier, Message.of("user", start + end)) for end in "a0"]
@@ -101,7 +101,7 @@ class TokenGenerator:
             )
             return one[: shared_length(one, other)]
 
-        tokens = settled(draft.text)
+        tokens = settled(unsent.text)
         if (ends := self._fixed_batch_ends(request, tokens)) is not None:
             del tokens[max(ends, default=0) :]  # part of a batch could not be reused
         elif not self.kv_cache.can_cut:
@@ -144,14 +144,14 @@ class TokenGenerator:
 
     def _reuse(self, request: GenerationRequest, tokens: list[int], ends: list[int] | None) -> int:
         if request.chat is not None:
-            self.states.restore(request.chat, tokens, ends)
+            self.prompt_cache.restore(request.chat, tokens, ends)
         self.kv_cache.rewind_for(tokens, ends)
         # Only now: what is left of an earlier private prompt is also part of this one.
         self.kv_cache.is_private = request.is_private
         longest = request.settings.max_tokens or self.kv_cache.most_tokens
         return self.kv_cache.make_room_for(tokens, 0 if ends is None else longest)
 
-    def _write(
+    def _decode(
         self, request: GenerationRequest, prompt: list[int], stream: DeltaStream, cancel: Cancel
     ) -> Finish:
         settings, context = request.settings, self.kv_cache.most_tokens

@@ -1,8 +1,8 @@
-"""The tokens that the model has read, in a cache that grows with them and can go back.
+"""The KV cache: it grows with its tokens, and rewinds to the prefix that a prompt shares.
 
 Batches of different sizes round differently. Given `ends`, from `fixed_batch_ends`, a prompt is
-read in batches that its own tokens decide, and only what was read in those same batches is reused.
-Its logits are then those of an empty cache, bit for bit.
+prefilled in batches that its own tokens decide, and only what came from those same batches is
+reused. Its logits are then those of an empty KV cache, bit for bit.
 """
 
 import time
@@ -36,7 +36,7 @@ from elbowroom.worker.status import StatusReporter
 _FIRST_CAPACITY = 1024
 # The next prompt often rewrites the opening of the last reply, so a checkpoint lies before it.
 CHECKPOINT_MARGIN = 16
-_REPLY_ROOM = 256  # growing before a prompt is read leaves less state to move
+_REPLY_ROOM = 256  # growing before a prefill leaves less state to move
 _LEAST_MESSAGE = 32  # tokens that are worth a batch of their own
 
 
@@ -52,7 +52,7 @@ class KvCache:
         self.tokens: list[int] = []
         self._model, self._config, self._status = model, config, status
         self._checkpoint: Snapshot | None = None
-        self._repeatable = 0  # leading tokens that were read in fixed batches
+        self._repeatable = 0  # leading tokens that were prefilled in fixed batches
         self._ends: list[int] | None = None  # of the last prompt
         self._extensions: list[tuple[int, list[int]]] = []  # each batch since, and where it began
         self.is_private = False  # its state must then never pass through a file
@@ -149,7 +149,7 @@ class KvCache:
         may_change: int = 0,
         ends: list[int] | None = None,
     ) -> None:
-        """Read the rest of a prompt that starts with the present tokens.
+        """Process the rest of a prompt that starts with the present tokens.
 
         The last `may_change` tokens are not final. The checkpoint then stays before them.
         """
@@ -166,7 +166,7 @@ class KvCache:
             mark = max((stop for stop in stops if stop <= mark), default=0)
             stops = [*stops, len(prompt)]
             if ends and mark == len(self.tokens) > 0 and not self._has_ring:
-                self._take_checkpoint()  # reading ahead has stopped just here
+                self._take_checkpoint()  # an early prefill has stopped just here
             while (done := len(self.tokens)) < len(prompt):
                 cancel.check()
                 on_progress(done)
@@ -226,7 +226,7 @@ class KvCache:
         return max((at for at in ends if at <= most and (self.can_cut or at in places)), default=0)
 
     def _prefill_again(self, tokens: list[int], cancel: Cancel) -> None:
-        """What was lost as the cache grew, in the same batches if it must repeat."""
+        """What was lost as the KV cache grew, in the same batches if it must repeat."""
         extensions = self._extensions
         prompt = tokens[: extensions[0][0]] if extensions else tokens
         self.prefill(prompt, lambda _: None, cancel, ends=self._ends)
@@ -297,7 +297,7 @@ class KvCache:
         self._status.allocated(self._model.buffers(self.context), capacity)
 
     def _make_room(self, needed: int) -> None:
-        """Two caches are never held at once, nor more memory than the whole context would take."""
+        """Never holds two KV caches at once, nor more memory than the full context length takes."""
         if min(needed, self._config.context) <= self._capacity:
             return
         capacity = min(1 << (needed - 1).bit_length(), self._config.context)
@@ -321,7 +321,7 @@ class KvCache:
                 path.unlink(missing_ok=True)
 
     def _move_in_memory(self, capacity: int) -> bool:
-        """The copy takes the place of the cache's unused part, if that is in system memory."""
+        """The copy takes the place of the KV cache's unused part, if that is in RAM."""
         length, config = len(self.tokens), self._config
         has_room = self.can_cut and not config.gpu_layers and capacity + length <= config.context
         copy = self.context.snapshot(WHOLE, length) if has_room else None

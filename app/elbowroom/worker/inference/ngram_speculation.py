@@ -1,4 +1,4 @@
-"""Guess how a reply goes on from what the chat already holds, and how much is worth checking."""
+"""Speculative decoding: draft tokens from the chat's own n-grams, as many as are worth it."""
 
 from collections import defaultdict
 from collections.abc import Mapping

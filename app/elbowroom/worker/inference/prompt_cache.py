@@ -1,4 +1,4 @@
-"""Keep each chat's state on disk, so that reopening it reads nothing twice."""
+"""The prompt cache: each chat's KV cache on disk, so that reopening it needs no prefill."""
 
 import hashlib
 import shutil
@@ -22,13 +22,13 @@ _WORTH_TOKENS = 32
 
 
 class PromptCache:
-    """Whatever goes wrong here costs only the time to read the chat."""
+    """Whatever goes wrong here costs only the time to prefill the chat."""
 
     def __init__(self, key: str, kv_cache: KvCache, status: StatusReporter) -> None:
         self._key, self._kv_cache, self._status = f"{key}.{_FORMAT}", kv_cache, status
 
     def restore(self, chat: int, prompt: list[int], ends: list[int] | None) -> None:
-        """If that leaves much less of the prompt to read."""
+        """If that leaves much less of the prompt to prefill."""
         kv_cache = self._kv_cache
         have = kv_cache.reusable(prompt, ends)
         for path in self._files(chat) if have + _WORTH_TOKENS < len(prompt) else ():

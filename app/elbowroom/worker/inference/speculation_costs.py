@@ -1,4 +1,4 @@
-"""What checking a draft costs on this machine.
+"""What verifying a draft costs on this machine, for speculative decoding.
 
 Measured once, when first needed, and then kept. A seeded reply goes by fixed costs instead: other
 timings would give other batches, which round differently.

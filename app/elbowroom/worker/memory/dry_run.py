@@ -1,4 +1,4 @@
-"""Measure a layout without allocating it."""
+"""Measure the memory that a load config takes, without allocating it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,17 +26,17 @@ _SMALLEST = LoadConfig(256, "f16", (), 0, None, batch_size=32, threads=1)
 
 
 class DryRuns:
-    """Of one model file. The last placement is kept open, so another context costs little."""
+    """For one model file. Its last placement stays open, so another context costs little."""
 
     def __init__(self, header: Header, log: EngineLog, send: Callable[[object], None]) -> None:
         self.header, self._log, self._send = header, log, send
-        self._on_processor: Model | None = None
+        self._on_cpu: Model | None = None
         self._on_gpus: Model | None = None
         self._baseline: Baseline | None = None
 
-    def on_processor(self) -> Model:
-        self._on_processor = self._on_processor or self._open((), 0, {})
-        return self._on_processor
+    def on_cpu(self) -> Model:
+        self._on_cpu = self._on_cpu or self._open((), 0, {})
+        return self._on_cpu
 
     def measure(self, request: DryRun) -> Footprint:
         config = request.config
@@ -58,14 +58,14 @@ class DryRuns:
         return Footprint(buffers, flash, pieces, reserved_bytes(baseline, self.header, config))
 
     def close(self) -> None:
-        for model in filter(None, (self._on_processor, self._on_gpus)):
+        for model in filter(None, (self._on_cpu, self._on_gpus)):
             model.free()
-        self._on_processor = self._on_gpus = None
+        self._on_cpu = self._on_gpus = None
         process.trim()
 
     def _placed(self, gpus: tuple[GpuSplit, ...], cpu_experts: int) -> Model:
         if not gpus:
-            return self.on_processor()
+            return self.on_cpu()
         model = self._on_gpus
         if model is None or (model.gpus, model.cpu_experts) != (gpus, cpu_experts):
             self._on_gpus = None
@@ -77,7 +77,7 @@ class DryRuns:
 
     def _without_tokenizer(self, gpus: tuple[GpuSplit, ...], cpu_experts: int) -> Model | None:
         """Building a large tokenizer takes most of a dry load, and only its size matters here."""
-        if not (size := self.header.vocabulary_size):
+        if not (size := self.header.info.vocabulary_size):
             return None
         key = f"{self.header.info.architecture}.vocab_size"
         try:
@@ -111,7 +111,7 @@ class DryRuns:
 
     def _measure_baseline(self) -> Baseline:
         """The process with everything of this model in it but its buffers."""
-        model = self.on_processor()
+        model = self.on_cpu()
         try:
             context = model.new_context(_SMALLEST, max(model.window, _SMALLEST.context))
         except EngineFault as fault:

@@ -1,4 +1,4 @@
-"""Put each buffer in its tier before its pages exist.
+"""Bind each buffer to its NUMA nodes before its pages exist.
 
 The policy is set for each buffer and not for the process. Otherwise the file's cache, which
 reading the model fills, would take the fast memory too.

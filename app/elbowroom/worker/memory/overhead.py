@@ -17,7 +17,7 @@ _RUNNING_BYTES = 6 * MIB  # kernels' code and the template engine
 _WORD_BYTES = 40  # the samplers' lists, for each token of the vocabulary
 _LAYER_BYTES = 64 * KIB  # computed graphs
 _TEMPLATE_BYTES = 256  # compiling it, for each character
-_TOKEN_BYTES = 512  # the cache's own records; the prompt as text, as tokens and as drafts
+_TOKEN_BYTES = 512  # the KV cache's records; the prompt as text, as tokens and as n-grams
 _HEADER_TEXT_BYTES = 56
 _THREAD_BYTES = MIB
 _THREAD_STACK_BYTES = 8 * MIB
@@ -33,7 +33,7 @@ class Baseline:
     untouched_bytes: int
     window: int
     is_recurrent: bool
-    state_bytes: int  # the cache for one window, which bounds a checkpoint
+    state_bytes: int  # the KV cache for one window, which bounds a checkpoint
 
 
 def needs_checkpoints(window: int, is_recurrent: bool, context: int) -> bool:
@@ -51,28 +51,28 @@ def overhead_bytes(
     used = [gpu for gpu, layers in zip(request.gpus, config.split, strict=True) if layers]
     running = (
         _RUNNING_BYTES
-        + header.vocabulary_size * _WORD_BYTES
+        + header.info.vocabulary_size * _WORD_BYTES
         + header.info.layers * _LAYER_BYTES
         + len(header.template) * _TEMPLATE_BYTES
         + config.context * _TOKEN_BYTES
-        + (outputs(config) - 1) * header.vocabulary_size * _LOGIT_BYTES
+        + (outputs(config) - 1) * header.info.vocabulary_size * _LOGIT_BYTES
         # A state is saved one layer's keys at a time.
-        + config.context * header.cache_row * _HALF_BYTES
+        + config.context * header.kv_row * _HALF_BYTES
         + config.threads * _THREAD_BYTES
     )
     if config.gpu_layers < header.info.layers or config.cpu_experts:
-        # The processor converts the right side of each matrix product before using it.
+        # The CPU converts the right side of each matmul before using it.
         converts_scores = not (flash_attention or _MULTIPLIES_HALVES)
         row = max(header.widest_row, config.context * header.heads if converts_scores else 0)
         running += min(config.batch_size, config.context) * row * _HALF_BYTES
     if needs_checkpoints(baseline.window, baseline.is_recurrent, config.context):
         running += baseline.state_bytes
-    # While weights load, the header is still held, and the cache and compute buffers are not yet.
+    # While weights load, the header is still held, but no KV cache or compute buffer yet.
     sizes = bytes_by_kind(buffer for buffer in buffers if buffer.device == CPU)
-    loading = _RUNNING_BYTES + (header.vocabulary_size + header.merges) * _HEADER_TEXT_BYTES
+    loading = _RUNNING_BYTES + (header.info.vocabulary_size + header.merges) * _HEADER_TEXT_BYTES
     loading -= sizes[BufferKind.KV_CACHE] + sizes[BufferKind.COMPUTE]
     if used:
-        # A tensor on its way to a GPU passes through system memory, before those that stay there.
+        # A tensor on its way to a GPU passes through RAM, before those that stay there.
         loading += max(0, header.largest_tensor_bytes - sizes[BufferKind.WEIGHTS])
     driver = max((DRIVER_BYTES.get(gpu.backend, 0) for gpu in used), default=0)
     return baseline.resident_bytes + driver + max(running, loading)
