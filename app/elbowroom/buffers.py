@@ -1,4 +1,4 @@
-"""The unit of memory that the plan, the live graph and the failure report share."""
+"""A buffer (device, kind, bytes): the unit of memory in plans, graphs and failure reports."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ class Buffer:
 
 
 def is_ram(device: str) -> bool:
-    """System memory as a whole, or one of its tiers."""
+    """RAM as a whole, or one of its tiers."""
     return device.startswith(CPU)
 
 

@@ -1,5 +1,8 @@
 """Errors that a user can act on. Any other exception is a bug."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(Exception):
     """What went wrong and what to do about it, both as plain text."""
@@ -46,3 +49,12 @@ class BadSchema(BadValue):
 
 class Cancelled(Exception):
     """The user asked for the work to stop."""
+
+
+@contextmanager
+def os_errors(failure: str, advice: str = "", kind: type[UserError] = UserError) -> Iterator[None]:
+    """Raise an `OSError` as a `UserError` that says `failure`, then the system's reason."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{failure}: {error.strerror}.", advice) from None

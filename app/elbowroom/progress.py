@@ -1,4 +1,4 @@
-"""How long work says where it is, and learns that it should stop."""
+"""Progress reports and cancellation for long jobs."""
 
 import time
 from collections.abc import Callable

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from elbowroom.errors import BadValue, UserError
+from elbowroom.errors import BadValue, UserError, os_errors
 from elbowroom.paths import cache_folder
 
 _LEFT_ALONE = "It has been left as it is. Repair it, or move it away."
@@ -81,7 +81,7 @@ def save_export(path: Path, content: bytes) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    try:
+    with os_errors(f"{path} cannot be saved"):
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
         try:
@@ -92,8 +92,6 @@ def write_atomically(path: Path, content: bytes) -> None:
             Path(name).replace(path)
         finally:
             Path(name).unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"{path} cannot be saved: {error.strerror}.") from None
 
 
 @contextmanager
@@ -111,9 +109,8 @@ def locked(
         except Timeout:
             while_waiting()
         except OSError as error:
-            raise UserError(
-                f"{target} cannot be changed, as {folder} cannot be written: {error.strerror}."
-            ) from None
+            cause = f"{target} cannot be changed, as {folder} cannot be written"
+            raise UserError(f"{cause}: {error.strerror}.") from None
     try:
         yield
     finally:

@@ -24,7 +24,7 @@ def test_devices_writes_a_machine_file(tmp_path, tiny_model):
     machine = json.loads(path.read_text())
     assert 0 < machine["available_bytes"] < machine["memory_bytes"]
     assert "Fits, with" in elbowroom("plan", tiny_model, "--machine", path).stdout
-    assert "System memory" in elbowroom("devices").stdout
+    assert "RAM" in elbowroom("devices").stdout
 
 
 def test_plan_resolves_every_setting_and_verifies(tiny_model):

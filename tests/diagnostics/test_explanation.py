@@ -86,7 +86,7 @@ def test_the_whole_report():
     ("status", "cause"),
     [
         (-9, "runs out of memory"),
-        (-4, "newer processor"),
+        (-4, "newer CPU"),
         (0xC000001D, "newer"),
         (-11, "status -11"),
     ],
@@ -122,7 +122,7 @@ def test_only_settings_that_would_change_are_advised(runtime, tiny_model, text):
     cpu = runtime.planner.plan(ModelSpec(tiny_model), Machine(16 * GIB, 8 * GIB, ()))
     assert not any(word in advice(plan) for plan in (None, cpu) for word in ("GPU", "f16"))
     gpu = replace(cpu, config=replace(cpu.config, split=(3,), kv_type="q8_0"))
-    assert "an f16 cache or 0 GPU layers" in advice(gpu)
+    assert "an f16 KV cache or 0 GPU layers" in advice(gpu)
 
 
 @pytest.mark.parametrize(

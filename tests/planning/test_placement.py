@@ -53,7 +53,7 @@ def test_what_does_not_fit_spills_and_says_so(plan, small_hbm):
     made = plan(small_hbm)
     assert made.fits and made.tiers[0].spare_bytes == 0
     assert weights(made)[0] == made.tiers[0].limit_bytes
-    assert "5.64 GiB of weights and 3.05 GiB of cache in main memory, node 0" in made.notes[-1]
+    assert "5.64 GiB of weights and 3.05 GiB of KV cache in main memory, node 0" in made.notes[-1]
 
 
 def test_fast_only_refuses_and_offers_to_spill(plan, small_hbm):

@@ -28,7 +28,7 @@ def test_a_measured_tier_is_ranked_against_a_stated_one(typed, runtime, chat_mod
     )
     assert [tier.name for tier in machine.tiers] == ["HBM", "DDR"]
     notes = runtime.planner.plan(ModelSpec(chat_model), machine).notes
-    assert any(note.endswith("of cache in DDR.") for note in notes)
+    assert any(note.endswith("of KV cache in DDR.") for note in notes)
 
 
 @pytest.mark.parametrize(

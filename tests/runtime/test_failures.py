@@ -94,7 +94,7 @@ def test_a_worker_that_dies_while_idle_is_reported_once(tiny_model):
     with Runtime(lost.put) as runtime:
         ask(runtime, tiny_model, "a")
         workers()[0].send_signal(signal.SIGILL)
-        assert "newer processor" in lost.get(timeout=10).cause
+        assert "newer CPU" in lost.get(timeout=10).cause
         assert runtime.pool.loaded is None
         assert ask(runtime, tiny_model, "a").done.reply_tokens == 16
     assert lost.empty()
@@ -114,7 +114,7 @@ def test_the_model_is_unloaded_before_memory_runs_out(runtime, tiny_model, monke
             monkeypatch.setattr(system, "available_memory", lambda: 100 * MIB)
 
     report = failure_of(runtime, tiny_model, "a", on_event=squeeze, max_tokens=None)
-    assert report.cause.startswith("Only 100 MiB of system memory was left")
+    assert report.cause.startswith("Only 100 MiB of RAM was left")
     assert report.free_bytes == 100 * MIB
 
 

@@ -45,12 +45,7 @@ def check(
     **options: Any,
 ) -> None:
     """Test each device's memory and arithmetic, to tell a bad device from a bad model."""
-    from elbowroom.hardware_check.export import (
-        cause_and_advice,
-        report_json,
-        report_text,
-        save_report,
-    )
+    from elbowroom.hardware_check import export as report
     from elbowroom.hardware_check.results import DeviceStatus
     from elbowroom.hardware_check.run import check_hardware
 
@@ -69,13 +64,13 @@ def check(
         )
     try:
         if json:
-            show_json(report_json(result))
+            show_json(report.report_json(result))
         else:
-            show(report_text(result))
+            show(report.report_text(result))
     finally:
         if export:
-            save_report(result, export)
+            report.save_report(result, export)
     if result.cancelled and result.status is not DeviceStatus.FAULTY:
         raise Cancelled
     if result.status is not DeviceStatus.PASSED:
-        raise UserError(*cause_and_advice(result))
+        raise UserError(*report.cause_and_advice(result))

@@ -42,7 +42,7 @@ def devices(
         return
     limit = machine.process_limit_bytes
     show(
-        f"System memory: {format_size(machine.available_bytes)} available of "
+        f"RAM: {format_size(machine.available_bytes)} available of "
         f"{format_size(machine.memory_bytes)}"
         + (f", process limit {format_size(limit)}" if limit else "")
         + (f", {_read_at(machine.speed)}" if machine.speed else "")
@@ -61,7 +61,7 @@ def share(
         str, typer.Option(metavar="ADDRESS", help="The IPv4 address to listen on.")
     ] = LOOPBACK,
 ) -> None:
-    """Lend this machine's GPUs, or else its processor, to another Elbowroom."""
+    """Share this machine's GPUs, or else its CPU, with another Elbowroom."""
     host = LOOPBACK if host == "localhost" else host
     (address,) = typed_values({"remote": [f"{host}:{port}"]})["remote"]
     if not host.startswith("127."):
@@ -78,7 +78,7 @@ def _gpu_line(gpu: Gpu) -> str:
     if gpu.max_buffer_bytes:
         parts.append(f"largest buffer {format_size(gpu.max_buffer_bytes)}")
     if gpu.unified:
-        parts.append("shares system memory")
+        parts.append("shares RAM")
     if gpu.speed:
         parts.append(_read_at(gpu.speed))
     return ", ".join(parts)

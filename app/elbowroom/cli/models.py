@@ -163,12 +163,12 @@ def pull(
     if is_starter(model):
         _pull_starter(invocation.obj, dry_run)
         return
-    offer = _checked_offer(invocation.obj, model, refuse=not anyway)
+    quant = _checked_quantisation(invocation.obj, model, refuse=not anyway)
     if not dry_run:
         with progress_display() as on_progress:
-            path = pulls.pull(offer, on_progress, Cancel())
+            path = pulls.pull(quant, on_progress, Cancel())
         names = (found.name for found in list_models().models if found.path == path)
-        show(f"Saved {next(names, offer.title)} as {path}")
+        show(f"Saved {next(names, quant.title)} as {path}")
 
 
 def _pull_starter(runtime: Runtime, dry_run: bool) -> None:
@@ -180,7 +180,7 @@ def _pull_starter(runtime: Runtime, dry_run: bool) -> None:
         show(f"{runtime.planner.plan(ModelSpec(path)).verdict}.\nSaved starter as {path}")
 
 
-def _checked_offer(runtime: Runtime, text: str, refuse: bool) -> "HubModel":
+def _checked_quantisation(runtime: Runtime, text: str, refuse: bool) -> "HubModel":
     from elbowroom.models.hub.reference import parse_reference
     from elbowroom.models.hub.repository_models import labels, matching
     from elbowroom.planning.recommend import best_quantisation, usual_quantisation
@@ -188,26 +188,20 @@ def _checked_offer(runtime: Runtime, text: str, refuse: bool) -> "HubModel":
 
     reference, cancel = parse_reference(text), Cancel()
     preview = RepositoryPreview(reference, runtime.planner.machine(), LoadSettings(), cancel)
-    offers = matching(preview.offers, reference.wanted)
-    if reference.wanted and len(offers) > 1:
+    quants = matching(preview.offers, reference.wanted)
+    if reference.wanted and len(quants) > 1:
         raise UserError(
-            f"{len(offers)} models answer to {reference.wanted}.",
-            f"Put one of these after the colon: {labels(offers)}.",
+            f"{len(quants)} models answer to {reference.wanted}.",
+            f"Put one of these after the colon: {labels(quants)}.",
         )
-    best = best_quantisation(offers, lambda offer: preview.fit(offer, runtime.planner, cancel))
-    chosen = best or usual_quantisation(offers)
+    best = best_quantisation(quants, lambda quant: preview.fit(quant, runtime.planner, cancel))
+    chosen = best or usual_quantisation(quants)
     fit = preview.fit(chosen, runtime.planner, cancel)
-    if len(offers) > 1:
+    if len(quants) > 1:
+        verdicts = {quant: fit.label for quant, fit in preview.fits.items()}
+        marks = {best: "best for this machine"}
         show_table(
-            [
-                (
-                    offer.label,
-                    format_size(offer.size),
-                    preview.fits[offer].label if offer in preview.fits else "",
-                    "best for this machine" if offer == best else "",
-                )
-                for offer in offers
-            ]
+            [(q.label, format_size(q.size), verdicts.get(q, ""), marks.get(q, "")) for q in quants]
         )
     show(f"{chosen.repository}:{chosen.label}, {format_size(chosen.size)}")
     if refuse and fit.is_refusal:

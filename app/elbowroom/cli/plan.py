@@ -50,14 +50,12 @@ def plan(
         raise BadValue("--machine cannot go with --verify or --remote, which use real devices.")
     other = None if machine is None else _machine(machine)
     path, values = model_and_values(model, preset, options, runtime)
-    settings = LoadSettings.of(values)
-    result, measured = runtime.planner.plan(ModelSpec(path, settings), other), None
+    spec = ModelSpec(path, LoadSettings.of(values))
+    result, measured = runtime.planner.plan(spec, other), None
     if verify and result.fits:
         with progress_display() as on_progress:
             try:
-                result, measured = runtime.scheduler.verify(
-                    ModelSpec(path, settings), on_progress, Cancel()
-                )
+                result, measured = runtime.scheduler.verify(spec, on_progress, Cancel())
             except DoesNotFit as refusal:  # memory has gone since the first plan
                 result = refusal.plan
             else:
@@ -150,11 +148,7 @@ def _as_json(
 
 
 def _as_text(result: Plan, measured: tuple[Buffer, ...] | None) -> str:
-    model, config = result.model, result.config
-    lines = [
-        f"{model.name} {model.quantisation}: context {config.context:,}, {config.kv_type} cache, "
-        f"{config.gpu_layers}/{model.layers} GPU layers",
-    ]
+    lines = [f"{result.model.name} {result.model.quantisation}: {result.setup}"]
     for pool in result.all_pools:
         is_tier = pool in result.tiers
         lines += [
@@ -164,7 +158,7 @@ def _as_text(result: Plan, measured: tuple[Buffer, ...] | None) -> str:
         ]
         for buffer in pool.buffers:
             device = "" if is_tier else buffer.device
-            line = f"  {device:7}{buffer.kind:9}{format_size(buffer.bytes):>11}"
+            line = f"  {device:7}{buffer.kind.label:9}{format_size(buffer.bytes):>11}"
             if measured is not None:
                 line += f"   measured {format_size(_measured_bytes(buffer, measured)):>9}"
             lines.append(line)

@@ -27,7 +27,7 @@ def tune(
     path, values = model_and_values(model, preset, options, runtime)
     with progress_display() as on_progress, cancel_on_interrupt() as cancel:
         result = tuning.tune(runtime, ModelSpec(path, LoadSettings.of(values)), on_progress, cancel)
-    show(f"The wait for {tuning.WORK_TOKENS:,} tokens read and as many written:")
+    show(f"The wait for {tuning.WORK_TOKENS:,} prompt tokens and as many generated:")
     for trial in result.trials:
         mark = "*" if trial is result.best else " "
         show(f"{mark} {trial.wait_s:7.1f} s  {tuning.in_words(trial.values)}")

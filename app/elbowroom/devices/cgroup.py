@@ -28,8 +28,8 @@ _UNLIMITED = 2**60
 
 def cgroup_available_bytes(root: Path = Path("/")) -> int | None:
     """Bytes that this process's groups still allow, or None if none has a limit."""
-    rooms = (_room(folder, files) for folder, files in _groups(root))
-    return min((room for room in rooms if room is not None), default=None)
+    amounts = (_available(folder, files) for folder, files in _groups(root))
+    return min((left for left in amounts if left is not None), default=None)
 
 
 def _groups(root: Path) -> Iterator[tuple[Path, _Files]]:
@@ -43,7 +43,7 @@ def _groups(root: Path) -> Iterator[tuple[Path, _Files]]:
             yield root / "sys/fs/cgroup" / files.mount / folder, files
 
 
-def _room(folder: Path, files: _Files) -> int | None:
+def _available(folder: Path, files: _Files) -> int | None:
     texts = (text(folder / name) for name in files.limits)
     limit = min((int(amount) for amount in texts if amount.isdigit()), default=_UNLIMITED)
     if limit >= _UNLIMITED:

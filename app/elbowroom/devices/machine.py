@@ -8,13 +8,13 @@ _CLEARLY_FASTER = 1.1  # a smaller lead over main memory is noise
 
 @dataclass(frozen=True)
 class Speed:
-    """A device as measured with the engine's own matrix products."""
+    """A device as measured with the engine's own matmuls."""
 
     bytes_per_s: float  # reading its memory
     layer_s: float = 0  # what a layer takes besides reading its weights
     # Unpacking weights can be slower than reading them: bytes a second, by ggml's name of the type.
     by_type: dict[str, float] = field(default_factory=dict, hash=False)
-    disturbed: bool = False  # other programs were using the processor
+    disturbed: bool = False  # other programs were using the CPU
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Gpu:
     total_bytes: int
     free_bytes: int
     backend: str = "gpu"
-    unified: bool = False  # its buffers are also system memory
+    unified: bool = False  # its buffers are also RAM
     max_buffer_bytes: int | None = None
-    remote: str | None = None  # HOST:PORT, if another process lends it
+    remote: str | None = None  # HOST:PORT, if another process shares it
     speed: Speed | None = None
 
 
@@ -52,7 +52,7 @@ class Machine:
     process_limit_bytes: int | None = None
     name: str = ""
     gpu_note: str = ""  # why a GPU is not in use
-    speed: Speed | None = None  # of the processor, on the first tier
+    speed: Speed | None = None  # of the CPU, on the first tier
     tiers: tuple[Tier, ...] = ()  # in the order of use; none on a system without NUMA
     near_processors: tuple[int, ...] = ()  # only if there are others
     near_cores: int | None = None  # likewise
@@ -74,7 +74,7 @@ def ranked(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
     """Near before far, and then the fastest first.
 
     The firmware's figure decides where every tier has one, since no other program can disturb it.
-    Without any figure, a node that has no processors is not assumed to be fast.
+    Without any figure, a node that has no CPUs is not assumed to be fast.
     """
 
     def side(near: bool) -> list[Tier]:

@@ -13,7 +13,7 @@ from elbowroom.paths import resources_folder
 from elbowroom.sizes import MIB
 from elbowroom.user_files import decode, json_fault
 
-_MOST_GPUS = 15  # the engine schedules 16 back ends, and one is the processor
+_MOST_GPUS = 15  # the engine schedules 16 back ends, and one is the CPU
 _MOST_TIERS = 64
 _RATES = 10**5, 10**18  # bytes a second: a smaller number was meant as GB/s or MB/s
 

@@ -1,4 +1,4 @@
-"""Readings of a loaded model's memory, and when to warn or to stop before a freeze."""
+"""Memory pressure: warn about low RAM or swapping, and stop before the machine freezes."""
 
 from dataclasses import dataclass
 
@@ -42,14 +42,14 @@ class PressureGauge:
                 must_stop=True,
             )
         if reading.available_bytes < CRITICAL_BYTES:
-            return Pressure(f"Only {available} of system memory was left.", must_stop=True)
+            return Pressure(f"Only {available} of RAM was left.", must_stop=True)
         # With memory to spare, swapping in is only another program waking up.
         if swapping_s >= _THRASHING_S and reading.available_bytes < reading.total_bytes / 10:
             return Pressure(f"The system had been swapping for {swapping_s:.0f} s.", must_stop=True)
         if swapping_s:
             return Pressure("The system is swapping, which slows replies. Close other programs.")
         if reading.available_bytes < LOW_BYTES:
-            return Pressure(f"Only {available} of system memory is left. Close other programs.")
+            return Pressure(f"Only {available} of RAM is left. Close other programs.")
         return Pressure()
 
     def _swapping_time(self, reading: MemoryReading) -> float:
@@ -71,4 +71,4 @@ class MemorySample:
     kv_tokens_used: int
     kv_tokens_reserved: int  # grows with the chat, up to the planned context
     warning: str  # memory pressure or swapping, in words; empty if there is none
-    on_tiers: tuple[Buffer, ...] = ()  # where the kernel says that system memory's pages are
+    on_tiers: tuple[Buffer, ...] = ()  # where the kernel says that RAM's pages are

@@ -1,4 +1,4 @@
-"""Readings of this machine's system memory and processor."""
+"""Readings of this machine's RAM and CPU."""
 
 import ctypes
 import os
@@ -28,8 +28,8 @@ def total_memory() -> int:
 def available_memory() -> int:
     """What can be had without swapping."""
     available = psutil.virtual_memory().available
-    room = cgroup_available_bytes()
-    return available if room is None else min(available, room)
+    left = cgroup_available_bytes()
+    return available if left is None else min(available, left)
 
 
 def swapped_in_bytes() -> int:
@@ -65,7 +65,7 @@ def _performance_cores() -> int:
 
 @dataclass(frozen=True)
 class Usage:
-    """Running totals, in seconds, of the processors that this process may use."""
+    """Running totals, in seconds, of the CPUs that this process may use."""
 
     passed_s: float
     idle_s: float
@@ -74,7 +74,7 @@ class Usage:
     @classmethod
     def now(cls) -> "Usage":
         times = psutil.cpu_times(percpu=True)
-        if sys.platform == "linux":  # a container may list its own processors only
+        if sys.platform == "linux":  # a container may list its own CPUs only
             times = [times[n] for n in os.sched_getaffinity(0) if n < len(times)] or times
         idle = sum(each.idle + getattr(each, "iowait", 0) for each in times)
         return cls(time.perf_counter() * len(times), idle, time.process_time())
@@ -85,10 +85,10 @@ class Usage:
         return 1 - unclaimed / (self.passed_s - earlier.passed_s)
 
 
-def largest_programs(count: int = 3) -> tuple[tuple[str, int], ...]:
+def largest_programs() -> tuple[tuple[str, int], ...]:
     """Names only: a command line can hold anything."""
     totals = Counter[str]()
     for process in psutil.process_iter(["name", "memory_info"]):
         if process.pid != os.getpid() and process.info["memory_info"]:
             totals[process.info["name"]] += process.info["memory_info"].rss
-    return tuple(totals.most_common(count))
+    return tuple(totals.most_common(3))

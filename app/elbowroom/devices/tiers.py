@@ -11,7 +11,7 @@ from elbowroom.devices.numa_nodes import Node, inherited_policy, read_nodes
 from elbowroom.devices.sysfs import cpu_fact, numbers, text
 from elbowroom.sizes import KIB, format_size
 
-_PROCESSORS = "sys/devices/system/cpu"
+_CPUS = "sys/devices/system/cpu"
 _UNREACHABLE = 255
 
 
@@ -20,12 +20,12 @@ def with_tiers(machine: Machine, root: Path = Path("/")) -> Machine:
     sockets = _sockets(nodes, root)
     if not sockets:
         return machine
-    allowed_nodes, allowed_processors = _allowed("Mems", root), _allowed("Cpus", root)
+    allowed_nodes, allowed_cpus = _allowed("Mems", root), _allowed("Cpus", root)
     holding = [node for node in nodes if node.total_bytes]
     usable = [node for node in holding if node.number in (allowed_nodes or {node.number})]
     on_socket: dict[int, list[int]] = {socket: [] for socket in sorted(sockets.values())}
     for node in nodes:
-        own = (p for p in node.cpus if p in (allowed_processors or {p}))
+        own = (p for p in node.cpus if p in (allowed_cpus or {p}))
         on_socket[sockets[node.number]] += own
     # Always the same socket, so that a plan and its load agree.
     with_memory = {sockets[node.number] for node in usable}
@@ -50,9 +50,9 @@ def with_tiers(machine: Machine, root: Path = Path("/")) -> Machine:
 def cpu_cache_bytes(root: Path = Path("/")) -> int:
     """Every last-level cache that this process can reach, together; 0 if the system is silent."""
     total, seen = 0, set[int]()
-    for processor in sorted(_allowed("Cpus", root)):
-        if processor not in seen:
-            caches = sorted((root / _PROCESSORS / f"cpu{processor}/cache").glob("index*"))
+    for cpu in sorted(_allowed("Cpus", root)):
+        if cpu not in seen:
+            caches = sorted((root / _CPUS / f"cpu{cpu}/cache").glob("index*"))
             for last in caches[-1:]:
                 seen.update(numbers(text(last / "shared_cpu_list")))
                 total += int(text(last / "size").removesuffix("K") or 0) * KIB
@@ -71,8 +71,8 @@ def _allowed(what: str, root: Path) -> set[int]:
 
 
 def _sockets(nodes: list[Node], root: Path) -> dict[int, int]:
-    """By node. One without processors belongs to the socket that is nearest to it."""
-    topology = root / _PROCESSORS
+    """By node. One without CPUs belongs to the socket that is nearest to it."""
+    topology = root / _CPUS
     own = {
         node.number: int(
             text(topology / f"cpu{node.cpus[0]}/topology/physical_package_id") or node.number
@@ -90,7 +90,7 @@ def _nearest(node: Node, others: Iterable[int]) -> int:
 
 
 def _cores(cpus: tuple[int, ...], root: Path) -> int:
-    lists = (root / _PROCESSORS / f"cpu{p}/topology/thread_siblings_list" for p in cpus)
+    lists = (root / _CPUS / f"cpu{p}/topology/thread_siblings_list" for p in cpus)
     return len({text(path) or path for path in lists})
 
 
@@ -98,10 +98,10 @@ def _tiers(
     usable: list[Node], nodes: list[Node], sockets: dict[int, int], home: int, starts: list[Node]
 ) -> Iterator[Tier]:
     """Sub-NUMA clusters are parts of one tier: a thread on any of them reads every weight."""
-    with_processors = [node.number for node in nodes if node.cpus]
+    with_cpus = [node.number for node in nodes if node.cpus]
     groups = defaultdict[tuple[object, ...], list[Node]](list)
     for node in usable:
-        distance = node.distances.get(_nearest(node, with_processors))
+        distance = node.distances.get(_nearest(node, with_cpus))
         kind = () if node.cpus else (distance, node.firmware_bytes_per_s)
         groups[sockets[node.number], *kind].append(node)
     for group in groups.values():
@@ -129,11 +129,11 @@ def _notes(holding: list[Node], usable: list[Node], root: Path) -> Iterator[str]
             "there is nothing to place in it."
         )
     elif all(node.cpus for node in holding) and _has_hbm(root):
-        yield "All system memory is HBM, so there is no faster memory to place anything in."
+        yield "All RAM is HBM, so there is no faster memory to place anything in."
     if barred := [node.number for node in holding if node not in usable]:
         yield f"This process's cpuset leaves out the memory of {node_list(barred)}."
 
 
 def _has_hbm(root: Path) -> bool:
-    """Only the processor's name tells HBM-only mode from ordinary memory."""
+    """Only the CPU's name tells HBM-only mode from ordinary memory."""
     return bool(re.search(r"Xeon.*\bMax\b", cpu_fact("model name", root)))

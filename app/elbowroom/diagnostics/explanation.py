@@ -1,4 +1,4 @@
-"""From the evidence that a worker left to a report."""
+"""Explain a worker's crash, hang or lack of memory, and advise what to change."""
 
 import re
 from collections import defaultdict
@@ -31,7 +31,7 @@ def explain(evidence: Evidence, plan: Plan | None) -> Report:
         return _silence(report, evidence, plan)
     if engine_errors.REMOTE_LOST.search(text):
         return _lost_remote(report, evidence, plan)
-    if any(pattern.search(text) for pattern in _OUT_OF_MEMORY):
+    if any(pattern.search(text) for pattern in engine_errors.OUT_OF_MEMORY):
         return _out_of_memory(report, evidence, plan, text)
     if evidence.exit_status in _KILLED:
         return replace(
@@ -45,7 +45,7 @@ def explain(evidence: Evidence, plan: Plan | None) -> Report:
     if evidence.exit_status in _ILLEGAL_INSTRUCTION:
         return replace(
             report,
-            cause="The engine was built for a newer processor than this one.",
+            cause="The engine was built for a newer CPU than this one.",
             advice=("Set Elbowroom up on this machine, so that the engine is built for it.",),
             device=CPU,
         )
@@ -69,19 +69,20 @@ def describe(evidence: Evidence, plan: Plan | None) -> Report:
     """The facts that every report has, under a cause that claims nothing more."""
     step = evidence.stage.step
     lines = list(dict.fromkeys(line[:_LINE_LENGTH] for line in evidence.lines))
+    setup = plan and f"{plan.model.path.name}, {plan.setup}, batch {plan.config.batch_size}"
     return Report(
         cause=f"The engine stopped while {step} (status {evidence.exit_status}).",
         advice=("Try again.", f"If it happens again, try {_alternatives(plan)}."),
         stage=step,
         outstanding=_outstanding(evidence.allocations.buffers),
-        setup=_setup(plan) if plan else "",
+        setup=setup or "",
         engine_lines=tuple(lines[-_LINES_SHOWN:]),
     )
 
 
 def _alternatives(plan: Plan | None) -> str:
     """Only settings that would change something."""
-    cache = ["an f16 cache"] if plan and plan.config.kv_type != "f16" else []
+    cache = ["an f16 KV cache"] if plan and plan.config.kv_type != "f16" else []
     gpu = ["0 GPU layers"] if plan and plan.config.gpu_layers else []
     return " or ".join([*cache, *gpu, "another model file"])
 
@@ -95,9 +96,11 @@ def memory_advice(plan: Plan | None, device: str, kind: BufferKind | None) -> tu
     if kind is BufferKind.COMPUTE and config.batch_size > 32:
         advice.append(f"Lower the batch size from {config.batch_size} to {config.batch_size // 4}.")
     if kind is not BufferKind.WEIGHTS and config.context > 512:
-        advice.append(f"Lower the context from {config.context:,} to {config.context // 2:,}.")
+        advice.append(
+            f"Lower the context length from {config.context:,} to {config.context // 2:,}."
+        )
     if kind in (BufferKind.KV_CACHE, None) and config.kv_type == "f16":
-        advice.append("Use a q8_0 cache.")
+        advice.append("Use a q8_0 KV cache.")
     if device != CPU and config.gpu_layers:
         advice.append(f"Lower GPU layers from {config.gpu_layers} to {config.gpu_layers * 3 // 4}.")
     if kind in (BufferKind.WEIGHTS, None):
@@ -105,32 +108,17 @@ def memory_advice(plan: Plan | None, device: str, kind: BufferKind | None) -> tu
     return (*advice, others)
 
 
-_OUT_OF_MEMORY = (
-    engine_errors.ALLOCATION,
-    engine_errors.BUFFER_TYPE,
-    engine_errors.STAGING,
-    engine_errors.CACHE,
-    engine_errors.COMPUTE,
-    engine_errors.OUTPUT,
-    engine_errors.SINGLE_BUFFER,
-    engine_errors.HOST_MEMORY,
-    engine_errors.GPU_MEMORY,
-)
-
-
 def _out_of_memory(report: Report, evidence: Evidence, plan: Plan | None, text: str) -> Report:
     device = _failed_device(evidence, plan, text)
     kind = _failed_kind(evidence.stage.step, text)
     size = _failed_size(text)
-    what = f"the {kind} buffer" if kind else "memory"
+    what = f"the {kind.label} buffer" if kind else "memory"
     what += f" ({format_size(size)})" if size else ""
-    why = (
-        "it is larger than one buffer may be" if engine_errors.SINGLE_BUFFER.search(text) else None
-    )
+    is_too_large = engine_errors.SINGLE_BUFFER.search(text)
+    why = "it is larger than one buffer may be" if is_too_large else "it is out of memory"
     return replace(
         report,
-        cause=f"{device} could not allocate {what} while {report.stage}: "
-        f"{why or 'it is out of memory'}.",
+        cause=f"{device} could not allocate {what} while {report.stage}: {why}.",
         advice=memory_advice(plan, device, kind),
         device=device,
         kind=kind,
@@ -152,18 +140,15 @@ def _failed_device(evidence: Evidence, plan: Plan | None, text: str) -> str:
 
 def _failed_kind(step: Step, text: str) -> BufferKind | None:
     for pattern, kind in (
-        (engine_errors.CACHE, BufferKind.KV_CACHE),
+        (engine_errors.KV_CACHE, BufferKind.KV_CACHE),
         (engine_errors.COMPUTE, BufferKind.COMPUTE),
         (engine_errors.OUTPUT, BufferKind.OUTPUT),
     ):
         if pattern.search(text):
             return kind
-    by_step = {
-        Step.WEIGHTS: BufferKind.WEIGHTS,
-        Step.PREFILL: BufferKind.COMPUTE,
-        Step.DECODE: BufferKind.COMPUTE,
-    }
-    return by_step.get(step)
+    if step in (Step.PREFILL, Step.DECODE):
+        return BufferKind.COMPUTE
+    return BufferKind.WEIGHTS if step is Step.WEIGHTS else None
 
 
 def _failed_size(text: str) -> int | None:
@@ -225,11 +210,3 @@ def _outstanding(buffers: tuple[Buffer, ...]) -> tuple[Outstanding, ...]:
     for buffer in buffers:
         sizes[buffer.device, buffer.kind].append(buffer.bytes)
     return tuple(Outstanding(*key, len(group), sum(group)) for key, group in sizes.items())
-
-
-def _setup(plan: Plan) -> str:
-    config = plan.config
-    return (
-        f"{plan.model.path.name}, context {config.context:,}, {config.kv_type} cache, "
-        f"{config.gpu_layers}/{plan.model.layers} GPU layers, batch {config.batch_size}"
-    )

@@ -41,7 +41,7 @@ class Report:
         rows = [
             ("Stage", self.stage),
             ("Device", self.device),
-            ("Buffer", self.kind),
+            ("Buffer", self.kind and self.kind.label),
             ("Size", _size(self.requested_bytes)),
             ("Free", _size(self.free_bytes)),
             ("Allocated", "\n".join(map(_outstanding_line, self.outstanding))),
@@ -78,4 +78,5 @@ def _size(size: int | None) -> str:
 
 
 def _outstanding_line(item: Outstanding) -> str:
-    return f"{item.device} {item.kind}: {counted(item.count, 'buffer')}, {format_size(item.bytes)}"
+    amount = f"{counted(item.count, 'buffer')}, {format_size(item.bytes)}"
+    return f"{item.device} {item.kind.label}: {amount}"

@@ -1,4 +1,4 @@
-"""How fast a plan should write, from what each token reads and how fast each device reads it."""
+"""Estimate generation speed from the weights read per token and each device's bandwidth."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _TURN_S, _SCORES_BYTES_PER_S = 80e-6, 1.2e9
 
 @dataclass(frozen=True)
 class ExpectedSpeed:
-    """For a short chat, without drafts."""
+    """For a short chat, without speculative decoding."""
 
     token_s: float
     token_bytes: int
@@ -67,7 +67,7 @@ def stated_speeds(plan: Plan) -> dict[str, Speed]:
 
 
 def weight_shares(plan: Plan) -> list[tuple[str, float]]:
-    """The tiers that hold the processor's weights."""
+    """The tiers that hold the CPU's weights."""
     sizes = {pool.device: bytes_by_kind(pool.buffers)[BufferKind.WEIGHTS] for pool in plan.tiers}
     total = sum(sizes.values())
     return [(device, size / total) for device, size in sizes.items() if size] or [(CPU, 1)]

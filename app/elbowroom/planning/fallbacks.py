@@ -1,4 +1,4 @@
-"""When the engine fails on a layout, find the setting that is to blame and a value that works."""
+"""When the engine fails on a config, find the setting that is to blame and a value that works."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ class Fallback:
 
 
 def find_fallback(config: LoadConfig, dry_run: DryRun) -> Fallback | None:
-    """The smallest change to one setting that gets the layout through a dry run."""
+    """The smallest change to one setting that gets the config through a dry run."""
 
     def works(name: str, value: Any) -> bool:
         try:

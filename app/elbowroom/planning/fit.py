@@ -12,11 +12,12 @@ from elbowroom.errors import Unsupported
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.fallbacks import find_fallback, refusal
 from elbowroom.planning.footprint import DryRun, LoadConfig, split_layers
-from elbowroom.planning.limits import CheckedConfig, check, gpu_limit
+from elbowroom.planning.limits import check, gpu_limit
+from elbowroom.planning.plan import CheckedConfig
 from elbowroom.planning.tier_placement import automatic_threads
 from elbowroom.settings import KvType, LoadSettings
 
-CONTEXT_STEP = 256  # the engine rounds its cache up to this
+CONTEXT_STEP = 256  # the engine rounds the KV cache up to this
 _LONGEST = 32_768
 _COMFORTABLE = 4_096
 _SHORTEST_FOR_ALL_LAYERS = 2_048
@@ -47,7 +48,7 @@ class Fitter:
     fallbacks: LoadSettings = _AUTOMATIC
 
     def best(self) -> CheckedConfig:
-        """The best layout that fits, or else the smallest that was tried.
+        """The best config that fits, or else the smallest that was tried.
 
         Raises `Unsupported` if the engine fails on what the user set, or on all that was tried.
         """
@@ -75,13 +76,13 @@ class Fitter:
         return replace(self.asked, **{name: getattr(self.fallbacks, name) for name in automatic})
 
     def _with_tuning(self, untuned: CheckedConfig) -> CheckedConfig:
-        """Tuned values never cost layers, context or the cache's precision."""
+        """Tuned values never cost layers, context or the KV cache's precision."""
         names = ("flash_attention", "batch_size", "threads", "huge_pages")
         values = {
             name: getattr(self.tuned, name) for name in names if getattr(self._fixed, name) is None
         }
         if untuned.config.kv_type != "f16":
-            values.pop("flash_attention", None)  # a quantised cache needs it
+            values.pop("flash_attention", None)  # a quantised KV cache needs it
         config = replace(untuned.config, **{n: v for n, v in values.items() if v is not None})
         try:
             tuned = self._check(config)
@@ -90,20 +91,20 @@ class Fitter:
         return tuned if tuned.fits else untuned
 
     def _best(self) -> CheckedConfig:
-        placements = self._placements()
-        self._probe(placements[0], self._rich_cache)
-        if (roomy := self._try(placements[0], self._context(_LONGEST), self._rich_cache)).fits:
+        offloads = self._offloads()
+        self._probe(offloads[0], self._precise_kv)
+        if (roomy := self._try(offloads[0], self._context(_LONGEST), self._precise_kv)).fits:
             return roomy
-        # Speed comes first, so the placement is settled with the leanest cache allowed.
-        lean = self._lean_cache(placements[0])
-        tiers = [(placements[:1], _SHORTEST_FOR_ALL_LAYERS)]
-        tiers += [(placements, context) for context in (_COMFORTABLE, *_LAST_RESORTS)]
-        for allowed, context in tiers:
+        # Speed comes first, so the GPU offload is settled with the smallest KV cache allowed.
+        lean = self._smallest_kv(offloads[0])
+        attempts = [(offloads[:1], _SHORTEST_FOR_ALL_LAYERS)]
+        attempts += [(offloads, context) for context in (_COMFORTABLE, *_LAST_RESORTS)]
+        for allowed, context in attempts:
             found = self._fastest(allowed, self._context(context), lean)
             if found.fits:
                 return self._stretched(found.config)
             if context == _COMFORTABLE:  # If the shortest fails too, those between need no search.
-                smallest = self._fastest(placements, self._context(_LAST_RESORTS[-1]), lean)
+                smallest = self._fastest(offloads, self._context(_LAST_RESORTS[-1]), lean)
                 if not smallest.fits:
                     return smallest
         return found
@@ -112,25 +113,25 @@ class Fitter:
         return replace(self, asked=LoadSettings.of(self.asked.values() | values))
 
     @property
-    def _rich_cache(self) -> KvType:
+    def _precise_kv(self) -> KvType:
         return self.asked.kv_type or "f16"
 
-    def _lean_cache(self, placement: _Offload) -> KvType:
+    def _smallest_kv(self, offload: _Offload) -> KvType:
         if self._fixed.kv_type or self._fixed.flash_attention is False:  # q8_0 needs it
-            return self._rich_cache
-        self._probe(placement, "q8_0")
+            return self._precise_kv
+        self._probe(offload, "q8_0")
         return "q8_0"
 
-    def _probe(self, placement: _Offload, kv_type: KvType) -> None:
-        """Always at one context, so that a cache type's failure is remembered for all others."""
+    def _probe(self, offload: _Offload, kv_type: KvType) -> None:
+        """Always at one context, so that a KV cache type's failure is remembered for all others."""
         if kv_type != "f16":
-            self._try(placement, _LAST_RESORTS[-1], kv_type)
+            self._try(offload, _LAST_RESORTS[-1], kv_type)
 
     def _context(self, wanted: int) -> int:
         trained = self.model.trained_context or _COMFORTABLE
         return self.asked.context or min(wanted, trained, self.fallbacks.context or wanted)
 
-    def _placements(self) -> list[_Offload]:
+    def _offloads(self) -> list[_Offload]:
         """From the fastest to the slowest: experts leave the GPU before whole layers do."""
         asked, layers = self._fixed, self.model.layers
         most = min(
@@ -142,57 +143,55 @@ class Fitter:
         experts: Sequence[int] = range(blocks + 1)
         if asked.cpu_experts is not None:
             experts = [min(asked.cpu_experts, blocks)]
-        placements = [_Offload(most, count) for count in experts]
+        offloads = [_Offload(most, count) for count in experts]
         if asked.gpu_layers is None:
-            placements += [_Offload(count, experts[-1]) for count in range(most - 1, 0, -1)]
-            placements.append(_Offload(0, 0))
-        return placements
+            offloads += [_Offload(count, experts[-1]) for count in range(most - 1, 0, -1)]
+            offloads.append(_Offload(0, 0))
+        return offloads
 
-    def _fastest(self, placements: list[_Offload], context: int, kv_type: KvType) -> CheckedConfig:
-        """Later placements only need more system memory, so the first that the GPUs hold wins."""
+    def _fastest(self, offloads: list[_Offload], context: int, kv_type: KvType) -> CheckedConfig:
+        """Later offloads only need more RAM, so the first that the GPUs hold wins."""
 
         def on_gpus(index: int) -> tuple[bool, int]:
-            tried = self._try(placements[index], context, kv_type)
+            tried = self._try(offloads[index], context, kv_type)
             return tried.fits_gpus, sum(pool.spare_bytes for pool in tried.pools[:-1])
 
-        last = len(placements) - 1
+        last = len(offloads) - 1
         index = first_passing(last, on_gpus)
-        found = self._try(placements[index], context, kv_type)
+        found = self._try(offloads[index], context, kv_type)
         if found.fits or not any(gpu.unified for gpu in self.machine.gpus):
             return found
-        # A GPU that shares system memory adds buffers of its own to it.
-        slowest = self._try(placements[last], context, kv_type)
+        # A GPU that shares RAM adds buffers of its own to it.
+        slowest = self._try(offloads[last], context, kv_type)
         return slowest if slowest.fits else found
 
     def _stretched(self, fitting: LoadConfig) -> CheckedConfig:
-        """Spend what is left: on a comfortable context, then on a full cache, then on length."""
-        placement = _Offload(fitting.gpu_layers, fitting.cpu_experts)
+        """Spend what is left: on a comfortable context, then on an f16 KV cache, then on length."""
+        offload = _Offload(fitting.gpu_layers, fitting.cpu_experts)
         shortest, longest = fitting.context, self._context(_COMFORTABLE)
         kv_type = fitting.kv_type
-        if self._try(placement, longest, self._rich_cache).fits:
-            shortest, longest, kv_type = longest, self._context(_LONGEST), self._rich_cache
+        if self._try(offload, longest, self._precise_kv).fits:
+            shortest, longest, kv_type = longest, self._context(_LONGEST), self._precise_kv
         contexts = [*range(shortest, longest, CONTEXT_STEP), longest]
 
         def is_too_long(index: int) -> tuple[bool, int]:
-            tried = self._try(placement, contexts[index], kv_type)
+            tried = self._try(offload, contexts[index], kv_type)
             return not tried.fits, tried.spare_bytes
 
-        lean = self._try(
-            placement, contexts[first_passing(len(contexts), is_too_long) - 1], kv_type
-        )
-        rich = self._try(placement, lean.config.context, self._rich_cache)
+        lean = self._try(offload, contexts[first_passing(len(contexts), is_too_long) - 1], kv_type)
+        rich = self._try(offload, lean.config.context, self._precise_kv)
         return rich if rich.fits else lean
 
-    def _try(self, placement: _Offload, context: int, kv_type: KvType) -> CheckedConfig:
+    def _try(self, offload: _Offload, context: int, kv_type: KvType) -> CheckedConfig:
         asked = self._fixed
         config = LoadConfig(
             context=context,
             kv_type=kv_type,
-            split=split_layers(placement.gpu_layers, [gpu_limit(gpu) for gpu in self.machine.gpus]),
-            cpu_experts=placement.cpu_experts,
+            split=split_layers(offload.gpu_layers, [gpu_limit(gpu) for gpu in self.machine.gpus]),
+            cpu_experts=offload.cpu_experts,
             flash_attention=asked.flash_attention,
-            # A processor gains nothing from larger batches, and they cost memory.
-            batch_size=asked.batch_size or (512 if placement.gpu_layers else 256),
+            # A CPU gains nothing from larger batches, and they cost memory.
+            batch_size=asked.batch_size or (512 if offload.gpu_layers else 256),
             threads=asked.threads
             or automatic_threads(self.machine, asked.memory_tiers, self.cores),
             drafts=asked.drafts,

@@ -1,4 +1,4 @@
-"""What a dry run is asked, and what it answers."""
+"""A dry run's input (`LoadConfig`, with the GPU split) and its result (`Footprint`)."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -33,11 +33,11 @@ class LoadConfig:
         return [CPU] * (layers - self.gpu_layers) + on_gpus
 
 
-def split_layers(layers: int, rooms: Sequence[int]) -> tuple[int, ...]:
-    """Whole layers in proportion to each GPU's room."""
-    weights = rooms if any(rooms) else [1] * len(rooms)
+def split_layers(layers: int, vram: Sequence[int]) -> tuple[int, ...]:
+    """Whole layers in proportion to each GPU's VRAM."""
+    weights = vram if any(vram) else [1] * len(vram)
     edges = [
-        round(layers * sum(weights[:end]) / (sum(weights) or 1)) for end in range(len(rooms) + 1)
+        round(layers * sum(weights[:end]) / (sum(weights) or 1)) for end in range(len(vram) + 1)
     ]
     return tuple(high - low for low, high in pairwise(edges))
 
@@ -66,5 +66,5 @@ class Footprint:
         return any(read.device == CPU for read in self.reads)
 
 
-# Raises `Unsupported`, with the engine's reason, for a layout that it refuses or crashes on.
+# Raises `Unsupported`, with the engine's reason, for a config that it refuses or crashes on.
 DryRun = Callable[[LoadConfig], Footprint]

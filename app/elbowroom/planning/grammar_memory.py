@@ -5,7 +5,7 @@ from dataclasses import replace
 from elbowroom.buffers import CPU, Buffer, BufferKind, merged
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.footprint import Footprint
-from elbowroom.planning.limits import check, peak_bytes
+from elbowroom.planning.limits import check
 from elbowroom.planning.plan import Plan
 from elbowroom.sizes import MIB
 
@@ -23,15 +23,5 @@ def plan_with_grammar(plan: Plan) -> Plan | None:
     if any(buffer.kind is BufferKind.GRAMMAR for buffer in plan.buffers):
         return plan
     loaded = Footprint(plan.buffers, bool(plan.settings.flash_attention), reads=plan.reads)
-    footprint = with_grammar(loaded, plan.model)
-    checked = check(plan.config, footprint, plan.machine, plan.asked)
-    if not checked.fits:
-        return None
-    return replace(
-        plan,
-        buffers=footprint.buffers,
-        pools=checked.pools,
-        tiers=checked.tiers,
-        peak_bytes=peak_bytes(footprint, plan.machine),
-        spare_bytes=checked.spare_bytes,
-    )
+    checked = check(plan.config, with_grammar(loaded, plan.model), plan.machine, plan.asked)
+    return replace(plan, **vars(replace(checked, notes=plan.notes))) if checked.fits else None

@@ -1,36 +1,14 @@
 """Check a footprint against the limits of RAM, VRAM and single buffers."""
 
-from dataclasses import dataclass
-
 from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind, is_ram, total_bytes
 from elbowroom.devices.machine import Gpu, Machine, gpu_device, tier_device
 from elbowroom.planning.footprint import Footprint, LoadConfig
-from elbowroom.planning.plan import MemoryPool, Problem
+from elbowroom.planning.plan import CheckedConfig, MemoryPool, Problem
 from elbowroom.planning.tier_placement import mode_in_use, spread, tier_headroom, tier_limit
 from elbowroom.settings import LoadSettings, PlacementMode
 from elbowroom.sizes import MIB, format_size
 
 HEADROOM_BYTES = 512 * MIB
-
-
-@dataclass(frozen=True)
-class CheckedConfig:
-    config: LoadConfig
-    footprint: Footprint
-    pools: tuple[MemoryPool, ...]
-    mode: PlacementMode
-    tiers: tuple[MemoryPool, ...]
-    spare_bytes: int  # in the tightest pool that is used, and can refuse a plan
-    problems: tuple[Problem, ...]
-    notes: tuple[str, ...] = ()  # on automatic settings that the engine failed with
-
-    @property
-    def fits(self) -> bool:
-        return not self.problems
-
-    @property
-    def fits_gpus(self) -> bool:
-        return all(is_ram(problem.device) for problem in self.problems)
 
 
 def check(
@@ -49,12 +27,15 @@ def check(
         if maximum and max(pieces.values()) > maximum:
             problems.append(_single_buffer(device, gpu.name, pieces, maximum))
     spare = min(pool.spare_bytes for pool in binding)
-    return CheckedConfig(config, footprint, found, mode, tiers, spare, tuple(problems))
+    peak = total_bytes(_on(footprint, in_process(machine)))
+    return CheckedConfig(config, footprint, found, mode, tiers, peak, spare, tuple(problems), ())
 
 
 def _capacity(pool: MemoryPool) -> Problem:
     parts = ", ".join(
-        f"{kind} {format_size(size)}" for kind, size in bytes_by_kind(pool.buffers).items() if size
+        f"{kind.label} {format_size(size)}"
+        for kind, size in bytes_by_kind(pool.buffers).items()
+        if size
     )
     name = pool.label if is_ram(pool.device) else f"{pool.device} ({pool.label})"
     return Problem(
@@ -69,7 +50,7 @@ def _capacity(pool: MemoryPool) -> Problem:
 
 def _single_buffer(device: str, name: str, pieces: dict[BufferKind, int], maximum: int) -> Problem:
     too_large = " and ".join(
-        f"{kind} ({format_size(size)})" for kind, size in pieces.items() if size > maximum
+        f"{kind.label} ({format_size(size)})" for kind, size in pieces.items() if size > maximum
     )
     return Problem(
         "single_buffer",
@@ -87,12 +68,10 @@ def gpu_limit(gpu: Gpu) -> int:
 def pools(
     footprint: Footprint, machine: Machine, memory_limit: int | None
 ) -> tuple[MemoryPool, ...]:
-    """Each GPU, then system memory under whichever of its limits is nearest."""
+    """Each GPU, then RAM under whichever of its limits is nearest."""
 
-    def pool(
-        device: str, label: str, limit: int, reason: str, members: tuple[str, ...]
-    ) -> MemoryPool:
-        return MemoryPool(device, label, max(0, limit), reason, members, _on(footprint, members))
+    def pool(device: str, label: str, limit: int, why: str, members: tuple[str, ...]) -> MemoryPool:
+        return MemoryPool(device, label, max(0, limit), why, members, _on(footprint, members))
 
     gpus = [
         pool(device, gpu.name, gpu_limit(gpu), _less(gpu.free_bytes, HEADROOM_BYTES), (device,))
@@ -111,14 +90,14 @@ def pools(
         )
         limit = machine.process_limit_bytes - footprint.reserved_bytes
         limits.append((limit, reason, in_process(machine)))
-    system = (pool(CPU, "System memory", *limit) for limit in limits)
+    system = (pool(CPU, "RAM", *limit) for limit in limits)
     return (*gpus, min(system, key=lambda candidate: candidate.spare_bytes))
 
 
 def tier_pools(
     footprint: Footprint, machine: Machine, mode: PlacementMode
 ) -> tuple[MemoryPool, ...]:
-    """The parts of system memory, if it has several."""
+    """The parts of RAM, if it has several."""
     placed = spread(footprint.buffers, machine.tiers, mode)
     return tuple(
         MemoryPool(
@@ -133,12 +112,8 @@ def tier_pools(
     )
 
 
-def peak_bytes(footprint: Footprint, machine: Machine) -> int:
-    return total_bytes(_on(footprint, in_process(machine)))
-
-
 def in_process(machine: Machine) -> tuple[str, ...]:
-    """A device lent over loopback uses this machine's memory, but in another process."""
+    """A device shared over loopback uses this machine's memory, but in another process."""
     return (CPU, *(name for name, gpu in _numbered(machine) if gpu.unified and not gpu.remote))
 
 

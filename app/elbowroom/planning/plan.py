@@ -1,15 +1,15 @@
-"""The answer to "will it fit?"."""
+"""The plan: whether a model fits, with its buffers, limits, notes and suggested changes."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from elbowroom.buffers import Buffer, total_bytes
+from elbowroom.buffers import Buffer, is_ram, total_bytes
 from elbowroom.devices.machine import Machine
 from elbowroom.errors import UserError
 from elbowroom.models.gguf.info import ModelInfo
-from elbowroom.planning.footprint import LoadConfig, WeightTraffic
+from elbowroom.planning.footprint import Footprint, LoadConfig, WeightTraffic
 from elbowroom.planning.tier_placement import NumaPlacement
-from elbowroom.settings import LoadSettings
+from elbowroom.settings import LoadSettings, PlacementMode
 from elbowroom.sizes import format_size
 
 
@@ -18,7 +18,7 @@ class MemoryPool:
     """Memory that runs out as one: a bar in the plan and a graph while running."""
 
     device: str  # "CPU", "GPU 0", "CPU tier 0"
-    label: str  # "System memory", "Apple M1 Max"
+    label: str  # "RAM", "Apple M1 Max"
     limit_bytes: int  # what the model may use, after headroom
     limit_reason: str  # how that limit came about, in words
     members: tuple[str, ...]  # devices whose buffers draw on it
@@ -50,26 +50,44 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Plan:
-    model: ModelInfo
-    machine: Machine
-    asked: LoadSettings
-    settings: LoadSettings  # `asked`, with what was automatic resolved
+class CheckedConfig:
+    """One config's footprint, held against a machine's limits."""
+
     config: LoadConfig
-    buffers: tuple[Buffer, ...]
-    pools: tuple[MemoryPool, ...]  # GPUs first, system memory last
-    tiers: tuple[MemoryPool, ...]  # the parts of system memory, if it has several
-    placement: NumaPlacement
-    reads: tuple[WeightTraffic, ...]
-    peak_bytes: int
-    spare_bytes: int
+    footprint: Footprint
+    pools: tuple[MemoryPool, ...]  # GPUs first, RAM last
+    mode: PlacementMode
+    tiers: tuple[MemoryPool, ...]  # the parts of RAM, if it has several
+    peak_bytes: int  # in the worker's process
+    spare_bytes: int  # in the tightest pool that is used, and can refuse a plan
     problems: tuple[Problem, ...]
     notes: tuple[str, ...]
-    changes: tuple[Change, ...]
 
     @property
     def fits(self) -> bool:
         return not self.problems
+
+    @property
+    def fits_gpus(self) -> bool:
+        return all(is_ram(problem.device) for problem in self.problems)
+
+
+@dataclass(frozen=True)
+class Plan(CheckedConfig):
+    model: ModelInfo
+    machine: Machine
+    asked: LoadSettings
+    settings: LoadSettings  # `asked`, with what was automatic resolved
+    placement: NumaPlacement
+    changes: tuple[Change, ...]
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return self.footprint.buffers
+
+    @property
+    def reads(self) -> tuple[WeightTraffic, ...]:
+        return self.footprint.reads
 
     @property
     def is_usable(self) -> bool:
@@ -84,6 +102,11 @@ class Plan:
     @property
     def all_pools(self) -> tuple[MemoryPool, ...]:
         return (*self.pools, *self.tiers)
+
+    @property
+    def setup(self) -> str:
+        layers = f"{self.config.gpu_layers}/{self.model.layers} GPU layers"
+        return f"context length {self.config.context:,}, {self.config.kv_type} KV cache, {layers}"
 
     @property
     def verdict(self) -> str:

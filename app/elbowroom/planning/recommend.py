@@ -11,7 +11,7 @@ from elbowroom.models.hub.repository_models import HubModel
 from elbowroom.planning.plan import Plan
 from elbowroom.sizes import GIB, format_size
 
-# A processor's speed is set by the bytes read for each token. Above this, replies crawl.
+# A CPU's speed is set by the bytes read for each token. Above this, replies crawl.
 _QUICK_ON_CPU = 3 * GIB
 _ROOMY_CONTEXT = 8192
 _USUAL_ENDINGS = ("_K_M", "_K", "MXFP4", "_K_XL", "_0")
@@ -23,7 +23,7 @@ class Fit:
 
     kind: Literal["gpu", "split", "cpu", "too large", "no chat", "unusable", "unknown"]
     explanation: str
-    roomy: bool = False  # with a long context and a full-precision cache
+    roomy: bool = False  # with a long context and a full-precision KV cache
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -34,9 +34,9 @@ class Fit:
             return cls("no chat", f"{plan.verdict}.")
         wanted = min(_ROOMY_CONTEXT, model.trained_context or _ROOMY_CONTEXT)
         roomy = config.context >= wanted and config.kv_type == "f16"
-        words = f"{plan.verdict}, at a context of {config.context:,} tokens"
+        words = f"{plan.verdict}, at a context length of {config.context:,} tokens"
         if not config.gpu_layers:
-            return cls("cpu", f"{words}, on the processor.", roomy)
+            return cls("cpu", f"{words}, on the CPU.", roomy)
         if config.gpu_layers >= model.layers and not config.cpu_experts:
             return cls("gpu", f"{words}, all on the GPU.", roomy)
         return cls("split", f"{words}, partly on the GPU.", roomy)
@@ -70,32 +70,32 @@ def ruled_out(size: int, machine: Machine) -> Fit | None:
 
 
 def best_quantisation(
-    offers: Sequence[HubModel], fit_of: Callable[[HubModel], Fit]
+    quants: Sequence[HubModel], fit_of: Callable[[HubModel], Fit]
 ) -> HubModel | None:
     """Four bits, or up to eight where that costs neither speed nor context, or fewer if it must.
 
     Asks for few fits, since each costs a header. None if nothing is known to fit.
     """
-    ladder = _ladder(offers)
-    start = ladder.index(usual_quantisation(offers))
+    ladder = _ladder(quants)
+    start = ladder.index(usual_quantisation(quants))
     best = ladder[start]
     if not (fit := fit_of(best)).fits:
         smaller = reversed(ladder[:start]) if fit.kind == "too large" else ()
-        return next((offer for offer in smaller if fit_of(offer).fits), None)
-    for offer in ladder[start + 1 :]:
-        is_small = offer.size <= _QUICK_ON_CPU
+        return next((quant for quant in smaller if fit_of(quant).fits), None)
+    for quant in ladder[start + 1 :]:
+        is_small = quant.size <= _QUICK_ON_CPU
         if not (fit.roomy and (is_small or fit.kind == "gpu")):
             break
-        fit = fit_of(offer)
+        fit = fit_of(quant)
         if fit.roomy and (is_small or fit.kind == "gpu"):
-            best = offer
+            best = quant
     return best
 
 
-def usual_quantisation(offers: Sequence[HubModel]) -> HubModel:
+def usual_quantisation(quants: Sequence[HubModel]) -> HubModel:
     """What most people choose: four bits, or the nearest."""
-    ladder = _ladder(offers)
-    return next((offer for offer in ladder if _bits(offer) >= 4), ladder[-1])
+    ladder = _ladder(quants)
+    return next((quant for quant in ladder if _bits(quant) >= 4), ladder[-1])
 
 
 def best_entry(
@@ -109,28 +109,28 @@ def best_entry(
 
     def suits(entry: CatalogueEntry) -> bool:
         quick_anywhere = entry.size * entry.active_share <= _QUICK_ON_CPU
-        needed: float = 1.15 * entry.size + GIB  # with cache, compute, overhead and headroom
+        needed: float = 1.15 * entry.size + GIB  # with KV cache, compute, overhead and headroom
         return needed <= discrete + (system if quick_anywhere else unified)
 
     return next(filter(suits, reversed(entries)), None)
 
 
-def _ladder(offers: Sequence[HubModel]) -> list[HubModel]:
+def _ladder(quants: Sequence[HubModel]) -> list[HubModel]:
     """The usual quantisation at each number of bits, rising. Above eight, nothing is gained."""
-    quantised = [offer for offer in offers if 0 < _bits(offer) <= 8]
+    quantised = [quant for quant in quants if 0 < _bits(quant) <= 8]
     rungs: dict[int, HubModel] = {}
-    for offer in sorted(quantised, key=_unusualness):
-        rungs.setdefault(_bits(offer), offer)
-    return [rungs[bits] for bits in sorted(rungs)] or [min(offers, key=lambda offer: offer.size)]
+    for quant in sorted(quantised, key=_unusualness):
+        rungs.setdefault(_bits(quant), quant)
+    return [rungs[bits] for bits in sorted(rungs)] or [min(quants, key=lambda quant: quant.size)]
 
 
-def _bits(offer: HubModel) -> int:
-    return nominal_bits(offer.quantisation)
+def _bits(quant: HubModel) -> int:
+    return nominal_bits(quant.quantisation)
 
 
-def _unusualness(offer: HubModel) -> tuple[int, int]:
+def _unusualness(quant: HubModel) -> tuple[int, int]:
     endings = [*_USUAL_ENDINGS, ""]
     # Q8_K_XL keeps much of the model at 16 bits.
-    if _bits(offer) == 8:
+    if _bits(quant) == 8:
         endings.insert(0, "_0")
-    return [offer.quantisation.endswith(ending) for ending in endings].index(True), -offer.size
+    return [quant.quantisation.endswith(ending) for ending in endings].index(True), -quant.size

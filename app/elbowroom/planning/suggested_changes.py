@@ -7,8 +7,7 @@ from typing import Any
 
 from elbowroom.errors import Unsupported
 from elbowroom.planning.fit import Fitter
-from elbowroom.planning.limits import CheckedConfig, peak_bytes
-from elbowroom.planning.plan import Change
+from elbowroom.planning.plan import Change, CheckedConfig
 from elbowroom.sizes import MIB
 
 _MOST = 3
@@ -28,7 +27,7 @@ def changes(fitter: Fitter, refused: CheckedConfig) -> tuple[Change, ...]:
 
 
 def _candidates(fitter: Fitter, refused: CheckedConfig) -> Iterator[dict[str, Any]]:
-    """The least disruptive first: one setting before two, and a worse cache last."""
+    """The least disruptive first: one setting before two, and a quantised KV cache last."""
     asked = fitter.asked.values()
     idle = () if fitter.machine.gpus else ("cpu_experts", "gpu_layers")
     fixed = [name for name in _RELEASABLE if asked[name] is not None and name not in idle]
@@ -36,7 +35,7 @@ def _candidates(fitter: Fitter, refused: CheckedConfig) -> Iterator[dict[str, An
     yield from (_released(fitter, (name,)) for name in fixed)
     yield spill
     if limit := asked["memory_limit"]:
-        needed = peak_bytes(refused.footprint, fitter.machine) + _SLACK_BYTES
+        needed = refused.peak_bytes + _SLACK_BYTES
         if needed > limit:
             yield {"memory_limit": -(-needed // (32 * MIB)) * 32 * MIB}
     if asked["batch_size"] is None:
@@ -86,9 +85,9 @@ def _label(values: dict[str, Any]) -> str:
 def _phrase(name: str, value: Any) -> str:
     match name:
         case "context":
-            return f"lower the context to {value:,}"
+            return f"lower the context length to {value:,}"
         case "kv_type":
-            return f"use a {value} cache"
+            return f"use a {value} KV cache"
         case "gpu_layers":
             return f"set GPU layers to {value}"
         case "cpu_experts":

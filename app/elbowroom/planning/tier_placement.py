@@ -1,4 +1,4 @@
-"""Which tier of system memory each buffer goes to."""
+"""Choose the NUMA tier of RAM for each buffer, and the CPUs for the threads."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ class TierBudget:
 
 @dataclass(frozen=True)
 class NumaPlacement:
-    """What the worker carries out. Rooms fill in order, and the last takes all that is left."""
+    """What the worker carries out. Budgets fill in order, and the last takes all that is left."""
 
     mode: PlacementMode = "off"
     budgets: tuple[TierBudget, ...] = ()
@@ -75,7 +75,7 @@ def placement(
         nodes = tuple(sorted(node for tier in machine.tiers for node in tier.nodes))
         return NumaPlacement(mode, (TierBudget(nodes, machine.memory_bytes),))
     limits = [tier_limit(tier) for tier in machine.tiers]
-    _take(_in_system(buffers)[BufferKind.OVERHEAD], limits, _unaided_order(machine.tiers))
+    _take(_in_ram(buffers)[BufferKind.OVERHEAD], limits, _unaided_order(machine.tiers))
     budgets = tuple(map(TierBudget, (tier.nodes for tier in machine.tiers), limits))
     # Crowding more threads than cores onto one socket costs far more than distance does.
     cpus = machine.near_processors if threads <= (machine.near_cores or 0) else ()
@@ -85,10 +85,10 @@ def placement(
 def spread(
     buffers: Iterable[Buffer], tiers: Sequence[Tier], mode: PlacementMode
 ) -> tuple[Buffer, ...]:
-    """System memory's buffers by tier. None if there is only one."""
+    """RAM's buffers by tier. None if there is only one."""
     if len(tiers) < 2:
         return ()
-    sizes, limits = _in_system(buffers), [tier_limit(tier) for tier in tiers]
+    sizes, limits = _in_ram(buffers), [tier_limit(tier) for tier in tiers]
     unaided = _unaided_order(tiers)
     order = unaided if mode == "off" else range(1 if mode == "fast" else len(tiers))
     # The process's own memory is there first, and follows no policy.
@@ -134,13 +134,8 @@ def located(
         return taken
 
     # Compute and output buffers come last, as their pages exist only once they are used.
-    order = (
-        BufferKind.WEIGHTS,
-        BufferKind.KV_CACHE,
-        BufferKind.OVERHEAD,
-        BufferKind.COMPUTE,
-        BufferKind.OUTPUT,
-    )
+    lazy = (BufferKind.COMPUTE, BufferKind.OUTPUT)
+    order = (BufferKind.WEIGHTS, BufferKind.KV_CACHE, BufferKind.OVERHEAD, *lazy)
     for kind in order:
         for buffer in (buffer for buffer in intended if buffer.kind is kind):
             missing[kind] += buffer.bytes - take(buffer.device, kind, buffer.bytes)
@@ -151,7 +146,7 @@ def located(
     return merged(found)
 
 
-def _in_system(buffers: Iterable[Buffer]) -> dict[BufferKind, int]:
+def _in_ram(buffers: Iterable[Buffer]) -> dict[BufferKind, int]:
     return bytes_by_kind(buffer for buffer in buffers if buffer.device == CPU)
 
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 from elbowroom.buffers import BufferKind, bytes_by_kind
 from elbowroom.devices.machine import Machine, gpu_device
 from elbowroom.planning.fit import Fitter
-from elbowroom.planning.limits import CheckedConfig, peak_bytes
-from elbowroom.planning.plan import Plan
+from elbowroom.planning.plan import CheckedConfig, Plan
 from elbowroom.planning.suggested_changes import changes
 from elbowroom.planning.tier_placement import has_choice, placement, stays_near, wanted_mode
 from elbowroom.settings import PlacementMode
 from elbowroom.sizes import format_size
 
+_RESOLVED = ("context", "gpu_layers", "kv_type", "cpu_experts", "batch_size", "threads")
 _SUBJECTS = {
     BufferKind.WEIGHTS: "weights are",
-    BufferKind.KV_CACHE: "cache is",
+    BufferKind.KV_CACHE: "KV cache is",
     BufferKind.COMPUTE: "compute memory is",
 }
 
@@ -23,39 +23,23 @@ _SUBJECTS = {
 def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
     best = fitter.best()
     config = best.config
+    resolved = {name: getattr(config, name) for name in (*_RESOLVED, "huge_pages")}
+    resolved |= {"flash_attention": best.footprint.flash_attention, "memory_tiers": best.mode}
+    notes = (
+        *filter(None, [fitter.machine.gpu_note]),
+        *_model_notes(fitter, best),
+        *best.notes,
+        *_split_notes(fitter, best),
+        *_tier_notes(fitter.machine, fitter.asked.memory_tiers, best),
+        *notes,
+    )
     return Plan(
+        **vars(replace(best, notes=notes)),
         model=fitter.model,
         machine=fitter.machine,
         asked=fitter.asked,
-        settings=replace(
-            fitter.asked,
-            context=config.context,
-            gpu_layers=config.gpu_layers,
-            kv_type=config.kv_type,
-            cpu_experts=config.cpu_experts,
-            flash_attention=best.footprint.flash_attention,
-            batch_size=config.batch_size,
-            threads=config.threads,
-            huge_pages=config.huge_pages,
-            memory_tiers=best.mode,
-        ),
-        config=config,
-        buffers=best.footprint.buffers,
-        pools=best.pools,
-        tiers=best.tiers,
+        settings=replace(fitter.asked, **resolved),
         placement=placement(fitter.machine, best.mode, config.threads, best.footprint.buffers),
-        reads=best.footprint.reads,
-        peak_bytes=peak_bytes(best.footprint, fitter.machine),
-        spare_bytes=best.spare_bytes,
-        problems=best.problems,
-        notes=(
-            *filter(None, [fitter.machine.gpu_note]),
-            *_model_notes(fitter, best),
-            *best.notes,
-            *_split_notes(fitter, best),
-            *tier_notes(fitter.machine, fitter.asked.memory_tiers, best),
-            *notes,
-        ),
         changes=() if best.fits else changes(fitter, best),
     )
 
@@ -63,19 +47,19 @@ def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
 def _model_notes(fitter: Fitter, best: CheckedConfig) -> Iterator[str]:
     model, asked, config = fitter.model, fitter.asked, best.config
     if not model.can_chat:
-        yield "This model cannot chat: it has no tokenizer, or does not write text."
+        yield "This model cannot chat: it has no tokenizer, or does not generate text."
     if 0 < model.trained_context < config.context:
         yield (
             f"The model was trained for {model.trained_context:,} tokens. "
             "Replies get worse beyond that."
         )
     if asked.gpu_layers and not fitter.machine.gpus:
-        yield "There is no GPU, so every layer runs on the processor."
+        yield "There is no GPU, so every layer runs on the CPU."
     if asked.gpu_layers is None and fitter.machine.gpus and config.gpu_layers < model.layers:
-        on_processor = model.layers - config.gpu_layers
-        yield f"{on_processor} of {model.layers} layers run on the processor, which is slower."
+        on_cpu = model.layers - config.gpu_layers
+        yield f"{on_cpu} of {model.layers} layers run on the CPU, which is slower."
     if config.cpu_experts:
-        yield f"The experts of {config.cpu_experts} layers stay in system memory."
+        yield f"The experts of {config.cpu_experts} layers stay in RAM."
     if config.threads > fitter.cores:
         yield f"More threads than the {fitter.cores} cores will slow replies a great deal."
 
@@ -105,12 +89,14 @@ def policy_refusal_note(reason: str) -> str:
     )
 
 
-def tier_notes(machine: Machine, asked: PlacementMode | None, best: CheckedConfig) -> Iterator[str]:
+def _tier_notes(
+    machine: Machine, asked: PlacementMode | None, best: CheckedConfig
+) -> Iterator[str]:
     yield from machine.tier_notes
     if wanted_mode(machine, asked, best.footprint.uses_cpu) != best.mode:
         yield policy_refusal_note(machine.policy_refusal)
     elif asked not in (None, "off") and not has_choice(machine):
-        yield "System memory has no tiers here, so the setting for them changes nothing."
+        yield "RAM has no tiers here, so the setting for them changes nothing."
     elif not asked and machine.inherited_policy and has_choice(machine):
         yield f"Memory follows the policy that was set at the start, {machine.inherited_policy}."
     if best.mode == "spill" and best.fits:
@@ -126,6 +112,6 @@ def _spills(best: CheckedConfig) -> Iterator[str]:
     for pool in best.tiers[1:]:
         sizes = bytes_by_kind(pool.buffers)
         kinds = (kind for kind in (BufferKind.WEIGHTS, BufferKind.KV_CACHE) if sizes[kind])
-        if parts := " and ".join(f"{format_size(sizes[kind])} of {kind}" for kind in kinds):
+        if parts := " and ".join(f"{format_size(sizes[kind])} of {kind.label}" for kind in kinds):
             name = pool.label.lower() if pool.label[1:].islower() else pool.label  # not "ddr"
             yield f"The fastest memory is full, which leaves {parts} in {name}."

@@ -161,7 +161,7 @@ def test_each_tier_has_a_bar_and_a_refusal_can_spill(qtbot, start, large_model, 
     what_if.imagine(detected(tmp_path, nodes))
     wait_for(qtbot, lambda: changes(panel))
     names = [bar.accessibleName().partition(":")[0] for bar in panel.findChildren(PoolBar)]
-    assert names == ["System memory", "Extra memory, node 1", "Main memory, node 0"]
+    assert names == ["RAM", "Extra memory, node 1", "Main memory, node 0"]
     click(changes(panel)[0])
     wait_for(qtbot, lambda: what_if.plan.fits)
     assert what_if.values["memory_tiers"] == "spill" and panel.speed.text() == "about 51 tok/s"

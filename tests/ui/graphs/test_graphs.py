@@ -34,7 +34,7 @@ def test_a_pool_stacks_only_its_members(qtbot):
         record.add(sample(50 + time, cache))
     planned = (Buffer("GPU 0", BufferKind.KV_CACHE, 80 * MIB),)
     qtbot.addWidget(graph := MemoryGraph())
-    graph.draw(MemoryPool("CPU", "System memory", GIB, "", ("CPU", "GPU 0"), planned), record, True)
+    graph.draw(MemoryPool("CPU", "RAM", GIB, "", ("CPU", "GPU 0"), planned), record, True)
     assert graph.areas[BufferKind.KV_CACHE].points == [
         (0, 510 * MIB),
         (3, 510 * MIB),
@@ -49,9 +49,7 @@ def test_a_pool_stacks_only_its_members(qtbot):
 def test_a_limit_is_named_in_red_only_when_it_is_near(qtbot, limit, colour):
     planned = (Buffer("CPU", BufferKind.WEIGHTS, 800 * MIB),)
     qtbot.addWidget(graph := MemoryGraph())
-    graph.draw(
-        MemoryPool("CPU", "System memory", limit, "", ("CPU",), planned), MemoryRecord(), False
-    )
+    graph.draw(MemoryPool("CPU", "RAM", limit, "", ("CPU",), planned), MemoryRecord(), False)
     assert graph.limit_caption.color.name() == colour
 
 
@@ -111,9 +109,7 @@ def test_memory_pressure_is_said(qtbot, session, monkeypatch):
 def test_the_limit_is_always_drawn_and_named(qtbot, limit):
     planned = (Buffer("CPU", BufferKind.WEIGHTS, 600 * MIB),)
     qtbot.addWidget(graph := MemoryGraph())
-    graph.draw(
-        MemoryPool("CPU", "System memory", limit, "", ("CPU",), planned), MemoryRecord(), False
-    )
+    graph.draw(MemoryPool("CPU", "RAM", limit, "", ("CPU",), planned), MemoryRecord(), False)
     graph.resize(360, 180)
     with qtbot.waitExposed(graph):
         graph.show()

@@ -1,4 +1,4 @@
-"""Presets to and from files that people pass around."""
+"""Import a preset from Elbowroom, Ollama or LM Studio, and export one."""
 
 import json
 import re
@@ -54,15 +54,15 @@ def import_preset(
     decoded = read_text(path, MAX_IMPORT_BYTES)
     notes = []
     try:
-        draft = _read(decoded.text, path)
-        if draft.values.pop(_PRIVATE, None):
+        parsed = _read(decoded.text, path)
+        if parsed.values.pop(_PRIVATE, None):
             notes.append("Remote devices were left out: an imported file cannot name them.")
-        values = {setting: _checked(draft, setting) for setting in draft.values}
+        values = {setting: _checked(parsed, setting) for setting in parsed.values}
     except UserError as error:
         raise type(error)(f"{path.name} cannot be imported: {error.cause}", error.advice) from None
-    if draft.left_out:
-        notes.append(f"No equivalent, so left out: {_listed(draft.left_out)}.")
-    wanted = _suggested_name(draft, path) if name is None else name
+    if parsed.left_out:
+        notes.append(f"No equivalent, so left out: {_listed(parsed.left_out)}.")
+    wanted = _suggested_name(parsed, path) if name is None else name
     if name is not None or overwrite:
         preset = presets.save(wanted, values, overwrite)
     elif (preset := presets.save_numbered(wanted, values)).name != wanted:
@@ -74,10 +74,10 @@ def _read(text: str, path: Path) -> ParsedPreset:
     if not text.strip():
         raise UserError("it is empty.")
     if path.suffix.lower() != ".json" and not text.lstrip().startswith(("{", "[")):
-        draft = read_modelfile(text)
-        if not draft.values and not draft.left_out:
+        parsed = read_modelfile(text)
+        if not parsed.values and not parsed.left_out:
             raise UserError("it holds nothing but comments.")
-        return draft
+        return parsed
     try:
         content = json.loads(text, object_pairs_hook=_lower_keys)
     except (ValueError, RecursionError) as error:
@@ -85,9 +85,9 @@ def _read(text: str, path: Path) -> ParsedPreset:
     if not isinstance(content, dict):
         raise UserError("it does not hold one preset.")
     name = content.pop("name", "")
-    draft = read_lm_studio(content) if is_lm_studio(content) else _read_own(content)
-    draft.name = name if isinstance(name, str) else ""
-    return draft
+    parsed = read_lm_studio(content) if is_lm_studio(content) else _read_own(content)
+    parsed.name = name if isinstance(name, str) else ""
+    return parsed
 
 
 def _lower_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -105,11 +105,11 @@ def _read_own(content: dict[str, Any]) -> ParsedPreset:
     return ParsedPreset(values=values, left_out=[name for name in content if name not in values])
 
 
-def _checked(draft: ParsedPreset, setting: str) -> Any:
+def _checked(parsed: ParsedPreset, setting: str) -> Any:
     try:
-        return validated_value(setting, draft.values[setting])
+        return validated_value(setting, parsed.values[setting])
     except BadValue as error:
-        source = f" ({draft.sources[setting]})" if setting in draft.sources else ""
+        source = f" ({parsed.sources[setting]})" if setting in parsed.sources else ""
         raise BadValue(f"{error.cause.removesuffix('.')}{source}.", error.advice) from None
 
 
@@ -123,6 +123,6 @@ def _printable(text: str) -> str:
     return tidy_name(re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", text))
 
 
-def _suggested_name(draft: ParsedPreset, path: Path) -> str:
-    name = _printable(draft.name) or _printable(_FILE_TYPE_WORDS.sub("", path.name))
+def _suggested_name(parsed: ParsedPreset, path: Path) -> str:
+    name = _printable(parsed.name) or _printable(_FILE_TYPE_WORDS.sub("", path.name))
     return name[:MAX_NAME_LENGTH].rstrip() or "Imported"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from elbowroom.chat.presets.preset import ParsedPreset
+from elbowroom.chat.presets.preset import SAME_NAMES, ParsedPreset
 from elbowroom.errors import UserError
 from elbowroom.settings import SETTINGS
 
@@ -10,7 +10,7 @@ _FIELD_SECTIONS = ("load", "operation")
 _TABLE_SECTIONS = ("load_params", "inference_params")
 _PHYSICAL_BATCH = "llm.load.llama.physicalBatchSize"
 
-_NAMES = {
+_NAMES = SAME_NAMES | {
     "llm.load.contextLength": "context",
     "llm.load.llama.cpuThreadPoolSize": "threads",
     "llm.load.llama.evalBatchSize": "batch_size",
@@ -32,24 +32,16 @@ _NAMES = {
     "llm.prediction.topPSampling": "top_p",
     # Before 0.3
     "antiprompt": "stop",
-    "frequency_penalty": "frequency_penalty",
-    "min_p": "min_p",
     "n_batch": "batch_size",
     "n_ctx": "context",
     "n_gpu_layers": "gpu_layers",
     "n_predict": "max_tokens",
     "n_threads": "threads",
     "pre_prompt": "system",
-    "presence_penalty": "presence_penalty",
-    "repeat_last_n": "repeat_last_n",
-    "repeat_penalty": "repeat_penalty",
-    "seed": "seed",
     "temp": "temperature",
-    "top_k": "top_k",
-    "top_p": "top_p",
 }
 _SETTING_FOR = {key.lower(): setting for key, setting in _NAMES.items()}
-_CACHE_TYPES = {f"llm.load.llama.{half}cachequantizationtype" for half in "kv"}
+_KV_TYPES = {f"llm.load.llama.{half}cachequantizationtype" for half in "kv"}
 _GPU_SHARE = "llm.load.llama.acceleration.offloadratio"
 
 # An unticked sampler is off, which is not the same as automatic.
@@ -62,24 +54,24 @@ def is_lm_studio(content: dict[str, Any]) -> bool:
 
 def read_lm_studio(content: dict[str, Any]) -> ParsedPreset:
     """The keys of `content` are in lower case."""
-    draft = ParsedPreset()
-    cache_types: dict[str, str] = {}
+    parsed = ParsedPreset()
+    kv_types: dict[str, str] = {}
     # Of two batch sizes, the physical one sizes the compute buffer, so it comes last and counts.
     for key, given in sorted(_fields(content), key=lambda field: field[0] == _PHYSICAL_BATCH):
         ticked, value = _unboxed(key, given)
         setting = _SETTING_FOR.get(key.lower())
         if setting and not ticked:
-            draft.values.setdefault(setting, _OFF.get(setting))
+            parsed.values.setdefault(setting, _OFF.get(setting))
         elif setting:
-            draft.take(setting, value, key)
-        elif key.lower() in _CACHE_TYPES:
-            cache_types[key] = str(value or "f16").strip().lower()
+            parsed.take(setting, value, key)
+        elif key.lower() in _KV_TYPES:
+            kv_types[key] = str(value or "f16").strip().lower()
         elif key.lower() == _GPU_SHARE and value in (0, "off"):
-            draft.take("gpu_layers", 0, key)
+            parsed.take("gpu_layers", 0, key)
         elif value not in (None, "", [], {}):
-            draft.left_out.append(key)
-    _take_cache_type(draft, cache_types)
-    return draft
+            parsed.left_out.append(key)
+    _take_kv_type(parsed, kv_types)
+    return parsed
 
 
 def _fields(content: dict[str, Any]) -> list[tuple[str, object]]:
@@ -103,10 +95,10 @@ def _unboxed(key: str, value: object) -> tuple[bool, object]:
     return (True, value.get("value")) if value["checked"] else (False, None)
 
 
-def _take_cache_type(draft: ParsedPreset, cache_types: dict[str, str]) -> None:
+def _take_kv_type(parsed: ParsedPreset, kv_types: dict[str, str]) -> None:
     """LM Studio has a type for keys and one for values. Elbowroom has one for both."""
-    types = set(cache_types.values()) | ({"f16"} if len(cache_types) == 1 else set())
+    types = set(kv_types.values()) | ({"f16"} if len(kv_types) == 1 else set())
     if len(types) == 1 and types <= set(SETTINGS["kv_type"].choices):
-        draft.take("kv_type", types.pop(), "the cache type")
+        parsed.take("kv_type", types.pop(), "the KV cache type")
     else:
-        draft.left_out.extend(cache_types)
+        parsed.left_out.extend(kv_types)

@@ -3,29 +3,21 @@
 import re
 from collections.abc import Iterator
 
-from elbowroom.chat.presets.preset import ParsedPreset
+from elbowroom.chat.presets.preset import SAME_NAMES, ParsedPreset
 from elbowroom.errors import UserError
 from elbowroom.plain_text import without_trailing_spaces
 
 _INSTRUCTION = re.compile(
     "adapter|draft|from|license|message|parameter|parser|renderer|requires|system|template"
 )
-_PARAMETERS = {
-    "frequency_penalty": "frequency_penalty",
-    "min_p": "min_p",
+_PARAMETERS = SAME_NAMES | {
     "num_batch": "batch_size",
     "num_ctx": "context",
     "num_gpu": "gpu_layers",
     "num_predict": "max_tokens",
     "num_thread": "threads",
-    "presence_penalty": "presence_penalty",
-    "repeat_last_n": "repeat_last_n",
-    "repeat_penalty": "repeat_penalty",
-    "seed": "seed",
     "stop": "stop",
     "temperature": "temperature",
-    "top_k": "top_k",
-    "top_p": "top_p",
 }
 _COMMENT = re.compile(r"\s#.*")
 _QUOTED_WITH_COMMENT = re.compile(r'("[^"]*"|"""[^"]*""")\s+#[^"]*')
@@ -34,7 +26,7 @@ _Lines = Iterator[tuple[int, str]]
 
 
 def read_modelfile(text: str) -> ParsedPreset:
-    draft = ParsedPreset()
+    parsed = ParsedPreset()
     stops: list[str] = []
     lines = enumerate(text.split("\n"), 1)
     for number, line in lines:
@@ -55,15 +47,15 @@ def read_modelfile(text: str) -> ParsedPreset:
         value = _value(rest, number, lines, is_prose=instruction != "parameter")
         setting = _PARAMETERS.get(name.lower()) if instruction == "parameter" else None
         if instruction == "system":
-            draft.take("system", without_trailing_spaces(value), f"line {number}")
+            parsed.take("system", without_trailing_spaces(value), f"line {number}")
         elif setting == "stop":
             stops.append(value)
-            draft.take("stop", stops, f"line {number}")
+            parsed.take("stop", stops, f"line {number}")
         elif setting:
-            draft.take(setting, value, f"line {number}, {name.lower()}")
+            parsed.take(setting, value, f"line {number}, {name.lower()}")
         else:
-            draft.left_out.append(name.lower() if instruction == "parameter" else word.upper())
-    return draft
+            parsed.left_out.append(name.lower() if instruction == "parameter" else word.upper())
+    return parsed
 
 
 def _first_word(text: str) -> tuple[str, str]:

@@ -18,6 +18,10 @@ from elbowroom.validation import validated
 DEFAULT_PRESET = "Balanced"
 FORMAT_VERSION = 1
 MAX_NAME_LENGTH = 100
+# Settings that Ollama, and LM Studio before 0.3, call what Elbowroom does.
+_PENALTIES = ("frequency_penalty", "presence_penalty", "repeat_last_n", "repeat_penalty")
+SAME_NAMES = {name: name for name in (*_PENALTIES, "min_p", "seed", "top_k", "top_p")}
+
 # How llama.cpp, and so Ollama and LM Studio, spell "automatic" and "off" as numbers.
 _SPECIAL: dict[str, dict[str, int | None]] = {
     "context": {"0": None},
@@ -99,6 +103,8 @@ def read_preset(path: Path, built_in: bool = False) -> Preset | None:
 
 @dataclass
 class ParsedPreset:
+    """What an imported file says, before it is validated."""
+
     name: str = ""
     values: dict[str, object] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)  # where the file gives each value

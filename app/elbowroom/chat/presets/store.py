@@ -15,7 +15,7 @@ from elbowroom.chat.presets.preset import (
     file_name,
     read_preset,
 )
-from elbowroom.errors import BadValue, UserError
+from elbowroom.errors import BadValue, UserError, os_errors
 from elbowroom.paths import config_folder, resources_folder
 from elbowroom.storage import UnreadableFile, locked, read_versioned, write_versioned
 
@@ -98,7 +98,7 @@ class Presets:
         return preset
 
     def default_for(self, model: Path) -> Preset | None:
-        name = self._defaults().get(_model_key(model))
+        name = self._defaults().get(os.path.realpath(model))
         return self.find(name) if name else None
 
     def set_default(self, model: Path, name: str | None) -> None:
@@ -106,9 +106,9 @@ class Presets:
         with locked(self.folder):
             defaults = self._defaults()
             if name is None:
-                defaults.pop(_model_key(model), None)
+                defaults.pop(os.path.realpath(model), None)
             else:
-                defaults[_model_key(model)] = self.get(name).name
+                defaults[os.path.realpath(model)] = self.get(name).name
             self._write_defaults(defaults)
 
     def _save(self, name: str, values: Mapping[str, object], overwrite: bool) -> Preset:
@@ -130,12 +130,8 @@ class Presets:
                 problems.append(problem)
                 continue
             if preset and found.setdefault(name_key(preset.name), (preset, path))[1] != path:
-                problems.append(
-                    UnreadableFile(
-                        f"{path} is left out: another preset is called {preset.name!r}.",
-                        "Change the name inside it.",
-                    )
-                )
+                cause = f"{path} is left out: another preset is called {preset.name!r}."
+                problems.append(UnreadableFile(cause, "Change the name inside it."))
         return found, problems
 
     def _files(self, problems: list[UnreadableFile]) -> list[Path]:
@@ -193,16 +189,10 @@ def _taken(present: Preset) -> UserError:
     return NameTaken(f"There is already a preset called {present.name!r}.", "Choose another name.")
 
 
-def _model_key(model: Path) -> str:
-    return os.path.realpath(model)
-
-
 def _write(path: Path, preset: Preset) -> None:
     write_versioned(path, FORMAT_VERSION, {"name": preset.name, **preset.changes})
 
 
 def _remove(path: Path) -> None:
-    try:
+    with os_errors(f"{path} cannot be removed"):
         path.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"{path} cannot be removed: {error.strerror}.") from None

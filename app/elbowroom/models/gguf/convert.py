@@ -13,14 +13,14 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
-from elbowroom.errors import BadModel, UserError
+from elbowroom.errors import BadModel, UserError, os_errors
 from elbowroom.progress import OnProgress, Progress
 
 _STORED_TYPES = {name: gguf.GGMLQuantizationType[name] for name in ("BF16", "F16", "F32")}
 _Shape = TypeVar("_Shape", bound=BaseModel)
 # The engine holds each way of splitting text under a name, and a wrong name gives wrong tokens
 # without any error. Only a splitter that is recognised exactly is converted.
-_SMOLLM_SPLITTER = (
+_SMOLLM = (
     {"type": "Digits", "individual_digits": True},
     {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
 )
@@ -82,9 +82,9 @@ def write_gguf(folder: Path, target: Path, on_progress: OnProgress) -> None:
     weights = _match(folder, config)
     writer = gguf.GGUFWriter(target, "llama")
     _describe(writer, folder, config, sum(math.prod(weight.shape) for weight in weights))
-    tokenizer = _read_json(folder / "tokenizer.json", TokenizerFile)
+    tokenizer = _read_json(folder / "tokenizer.json", _TokenizerFile)
     with _reading(folder):
-        add_vocabulary(writer, folder, tokenizer, config.vocab_size)
+        _add_vocabulary(writer, folder, tokenizer, config.vocab_size)
     for weight in weights:
         writer.add_tensor_info(weight.name, weight.shape, weight.dtype, weight.size)
 
@@ -202,9 +202,8 @@ def _read_json(path: Path, shape: type[_Shape]) -> _Shape:
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
-        yield
-    except OSError as error:
-        raise BadModel(f"{path} cannot be read: {error.strerror}.") from None
+        with os_errors(f"{path} cannot be read", kind=BadModel):
+            yield
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise BadModel(f"{path} is damaged: {error}.", "Download it again.") from None
 
@@ -237,7 +236,7 @@ class _Splitter(BaseModel):
     pretokenizers: list[dict[str, Any]] = []
 
 
-class TokenizerFile(BaseModel):
+class _TokenizerFile(BaseModel):
     """What matters here of `tokenizer.json`."""
 
     model: _Pieces
@@ -247,19 +246,13 @@ class TokenizerFile(BaseModel):
 
     def is_smollm(self) -> bool:
         steps = self.pre_tokenizer.pretokenizers if self.pre_tokenizer else []
-        return (
-            self.model.type == "BPE"
-            and self.normalizer is None
-            and len(steps) == len(_SMOLLM_SPLITTER)
-            and all(
-                known.items() <= step.items()
-                for known, step in zip(_SMOLLM_SPLITTER, steps, strict=True)
-            )
-        )
+        if self.model.type != "BPE" or self.normalizer is not None or len(steps) != len(_SMOLLM):
+            return False
+        return all(ours.items() <= step.items() for ours, step in zip(_SMOLLM, steps, strict=True))
 
 
-def add_vocabulary(
-    writer: gguf.GGUFWriter, folder: Path, tokenizer: TokenizerFile, size: int
+def _add_vocabulary(
+    writer: gguf.GGUFWriter, folder: Path, tokenizer: _TokenizerFile, size: int
 ) -> None:
     """`size` is the number of rows in the embedding, which may be padded beyond the tokens."""
     if not tokenizer.is_smollm():

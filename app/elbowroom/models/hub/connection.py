@@ -15,7 +15,7 @@ from threading import Event, Thread
 import httpx2
 from huggingface_hub import constants
 
-from elbowroom.errors import UserError
+from elbowroom.errors import Cancelled, UserError
 from elbowroom.models.hub.access_token import hub_endpoint, hub_token
 from elbowroom.models.hub.proxies import ProxyFailure, proxy_mounts
 from elbowroom.progress import Cancel
@@ -194,22 +194,20 @@ def _abandonable(pieces: Generator[ByteChunk], cancel: Cancel) -> Generator[Byte
     queue: Queue[ByteChunk | Exception | None] = Queue(maxsize=64)
     abandoned = Event()
 
-    def outcomes() -> Iterator[ByteChunk | Exception | None]:
-        try:
-            yield from pieces
-            yield None
-        except Exception as error:
-            yield error
+    def put(outcome: ByteChunk | Exception | None) -> None:
+        while not abandoned.is_set():
+            with suppress(Full):
+                return queue.put(outcome, timeout=_POLL_S)
+        raise Cancelled
 
     def pump() -> None:
-        with closing(pieces):
-            for outcome in outcomes():
-                while not abandoned.is_set():
-                    with suppress(Full):
-                        queue.put(outcome, timeout=_POLL_S)
-                        break
-                else:
-                    return
+        with closing(pieces), suppress(Cancelled):
+            try:
+                for piece in pieces:
+                    put(piece)
+                put(None)
+            except Exception as error:
+                put(error)
 
     cancel.check()
     Thread(target=pump, name="hub request", daemon=True).start()

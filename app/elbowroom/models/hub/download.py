@@ -1,4 +1,4 @@
-"""The one downloader. Files appear under their names only when all are whole and checked."""
+"""Download and resume files. They appear under their names only when all pass their checksums."""
 
 import glob
 import hashlib
@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from elbowroom.errors import UserError
+from elbowroom.errors import UserError, os_errors
 from elbowroom.models.hub.client import Hub
 from elbowroom.models.hub.connection import Interrupted
 from elbowroom.models.hub.repository_models import RemoteFile
@@ -22,6 +22,7 @@ from elbowroom.storage import locked
 
 _PAUSES_S = (0.0, 0.5, 2.0)  # before each further try that follows one with nothing gained
 _KEPT_FREE = 200 * MIB  # chats and settings must still be saved
+_KEPT = "What has arrived is kept, and the next try goes on from there."
 _REPORT_EVERY_S = 0.05
 # What any of the platforms would read as a way out of a folder, or cannot store.
 _UNSAFE_PART = re.compile(
@@ -40,53 +41,28 @@ def download_named(
     label: str = "Downloading",
     extra_bytes: int = 0,
 ) -> list[Path]:
-    """`download`, for files known by name."""
-    with Hub() as hub:
+    """Resumes from what an earlier call left. `extra_bytes` is disk space needed afterwards."""
+    with Hub() as hub, os_errors(f"The download cannot be saved in {folder}", _KEPT):
         listed = {file.name: file for file in hub.files(repository, revision, cancel)}
-        if missing := [name for name in names if name not in listed]:
-            raise UserError(f"{repository} has no file called {missing[0]}.")
-        files = [listed[name] for name in names]
-        return download(
-            hub, files, folder, on_progress, cancel, label=label, extra_bytes=extra_bytes
-        )
-
-
-def download(
-    hub: Hub,
-    files: Sequence[RemoteFile],
-    folder: Path,
-    on_progress: OnProgress,
-    cancel: Cancel,
-    *,
-    label: str = "Downloading",
-    extra_bytes: int = 0,
-) -> list[Path]:
-    """Goes on from what an earlier call left. `extra_bytes` is disk space needed afterwards."""
-    targets = [inside(folder, file.name) for file in files]
-    meter = _Meter(sum(file.size for file in files), on_progress)
-    try:
-        with exclusively(targets[0], on_progress, cancel), _leaving_nothing_empty(targets):
-            wanted: dict[RemoteFile, Path] = {}
-            for file, target in zip(files, targets, strict=True):
-                if not _is_whole(file, target, meter, cancel):
-                    wanted[file] = target
-            parts = {file: _only_part(file, target) for file, target in wanted.items()}
+        if absent := [name for name in names if name not in listed]:
+            raise UserError(f"{repository} has no file called {absent[0]}.")
+        targets = {listed[name]: inside(folder, name) for name in names}
+        paths = list(targets.values())
+        meter = _Meter(sum(file.size for file in targets), on_progress)
+        with exclusively(paths[0], on_progress, cancel), _leaving_nothing_empty(paths):
+            wanted = [file for file in targets if not _is_whole(file, targets[file], meter, cancel)]
+            parts = {file: _only_part(file, targets[file]) for file in wanted}
             missing = sum(file.size - _size(part) for file, part in parts.items())
             _check_space(folder, missing + extra_bytes)
             for file, part in parts.items():
                 _fetch(hub, file, part, label, meter, cancel)
             for file, part in reversed(parts.items()):
-                part.replace(wanted[file])
-            for file, target in zip(files, targets, strict=True):
+                part.replace(targets[file])
+            for file, target in targets.items():
                 if target.suffix.lower() == ".gguf":
                     remember(target, Origin.DOWNLOAD, file.checksum)
-    except OSError as error:
-        raise UserError(
-            f"The download cannot be saved in {folder}: {error.strerror}.",
-            "What has arrived is kept, and the next try goes on from there.",
-        ) from None
     on_progress(Progress(label, meter.total, meter.total, "bytes"))
-    return targets
+    return paths
 
 
 def inside(folder: Path, name: str) -> Path:

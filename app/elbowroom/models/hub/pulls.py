@@ -20,53 +20,53 @@ from elbowroom.storage import UnreadableFile, locked, read_versioned, write_vers
 _VERSION = 1
 
 
-def pull(offer: HubModel, on_progress: OnProgress, cancel: Cancel) -> Path:
+def pull(model: HubModel, on_progress: OnProgress, cancel: Cancel) -> Path:
     """Returns the first shard's path."""
-    folder, record = _folder(offer), _record(offer)
-    for name in offer.names:
+    folder, record = _folder(model), _record(model)
+    for name in model.names:
         if os.path.lexists(present := inside(folder, name)):
             check_own(present)
     with locked(_records()):
-        write_versioned(record, _VERSION, asdict(offer))
+        write_versioned(record, _VERSION, asdict(model))
     try:
         return download_named(
-            offer.repository, offer.names, folder, on_progress, cancel, revision=offer.revision
+            model.repository, model.names, folder, on_progress, cancel, revision=model.revision
         )[0]
     finally:
-        if not any(_parts(offer)):
+        if not any(_parts(model)):
             _forget(record)
 
 
-def destination(offer: HubModel) -> Path:
-    return inside(_folder(offer), offer.names[0])
+def destination(model: HubModel) -> Path:
+    return inside(_folder(model), model.names[0])
 
 
 def unfinished() -> list[HubModel]:
-    offers = []
+    models = []
     for record in sorted(_records().glob("*.json")):
         # Without its record, a download is not listed, but still resumes when asked for again.
         with suppress(UnreadableFile, KeyError, TypeError):
             if fields := read_versioned(record, _VERSION):
-                offers.append(HubModel(names=tuple(fields.pop("names")), **fields))
-    return offers
+                models.append(HubModel(names=tuple(fields.pop("names")), **fields))
+    return models
 
 
-def arrived_bytes(offer: HubModel) -> int:
+def arrived_bytes(model: HubModel) -> int:
     with suppress(OSError, UserError):
-        return sum(part.stat().st_size for part in _parts(offer))
+        return sum(part.stat().st_size for part in _parts(model))
     return 0
 
 
-def discard(offer: HubModel, on_progress: OnProgress, cancel: Cancel) -> None:
+def discard(model: HubModel, on_progress: OnProgress, cancel: Cancel) -> None:
     """Deletes what has arrived of an unfinished download."""
     try:
-        with exclusively(destination(offer), on_progress, cancel):
-            for leftover in [*_parts(offer)]:
+        with exclusively(destination(model), on_progress, cancel):
+            for leftover in [*_parts(model)]:
                 leftover.unlink(missing_ok=True)
-            _forget(_record(offer))
+            _forget(_record(model))
     except OSError as error:
         raise UserError(f"{error.filename} cannot be deleted: {error.strerror}.") from None
-    remove_empty_folders(destination(offer))
+    remove_empty_folders(destination(model))
 
 
 def discard_starter(on_progress: OnProgress, cancel: Cancel) -> None:
@@ -81,16 +81,16 @@ def _forget(record: Path) -> None:
         remove_empty_folders(record)
 
 
-def _parts(offer: HubModel) -> Iterator[Path]:
-    folder = _folder(offer)
-    for name in offer.names:
+def _parts(model: HubModel) -> Iterator[Path]:
+    folder = _folder(model)
+    for name in model.names:
         yield from parts_of(inside(folder, name))
 
 
-def _folder(offer: HubModel) -> Path:
+def _folder(model: HubModel) -> Path:
     """The hub ignores letter case in a repository's name, so the first spelling used stays."""
     folder = models_folder()
-    for part in offer.repository.split("/"):
+    for part in model.repository.split("/"):
         child = inside(folder, part)
         with suppress(OSError):
             if not child.exists():
@@ -103,6 +103,6 @@ def _records() -> Path:
     return models_folder() / ".unfinished"
 
 
-def _record(offer: HubModel) -> Path:
-    digest = hashlib.sha256(bytes(destination(offer).relative_to(models_folder()))).hexdigest()
+def _record(model: HubModel) -> Path:
+    digest = hashlib.sha256(bytes(destination(model).relative_to(models_folder()))).hexdigest()
     return _records() / f"{digest[:16]}.json"

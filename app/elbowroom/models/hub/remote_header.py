@@ -1,4 +1,4 @@
-"""A model that is not downloaded, as a dry run needs it: the header, then a hole to full length."""
+"""Fetch only a model's header, into a sparse file that can be planned before the download."""
 
 import ctypes
 import struct
@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from elbowroom.errors import UserError
+from elbowroom.errors import UserError, os_errors
 from elbowroom.models.gguf.format import ARRAY, MAGIC, MOST_ENTRIES, NUMBERS, STRING, VERSIONS
 from elbowroom.models.hub.client import Hub
 from elbowroom.models.hub.connection import Interrupted
@@ -38,7 +38,7 @@ def sparse_model(hub: Hub, shards: Sequence[RemoteFile], cancel: Cancel) -> Iter
         ) from None
     with temporary as folder:
         paths = [inside(Path(folder), PurePosixPath(shard.name).name) for shard in shards]
-        try:
+        with os_errors(f"The header cannot be saved in {folder}", kind=FitUnknown):
             for shard, path in zip(shards, paths, strict=True):
                 with path.open("wb") as output, closing(_chunks(hub, shard, cancel)) as chunks:
                     _allow_holes(output, path)
@@ -46,8 +46,6 @@ def sparse_model(hub: Hub, shards: Sequence[RemoteFile], cancel: Cancel) -> Iter
                     if output.tell() < shard.size:
                         output.seek(shard.size - 1)
                         output.write(b"\0")
-        except OSError as error:
-            raise FitUnknown(f"The header cannot be saved in {folder}: {error.strerror}.") from None
         yield paths[0]
 
 
@@ -127,7 +125,7 @@ class _Header:
 
 
 def _allow_holes(file: BinaryIO, path: Path) -> None:
-    """Where holes are not possible, the stand-in would fill the disk with zeros."""
+    """Where holes are not possible, the file would fill the disk with zeros."""
     if sys.platform == "win32":
         import msvcrt
 

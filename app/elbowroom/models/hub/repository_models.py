@@ -46,48 +46,44 @@ class HubModel:
 def models_among(repository: str, files: Sequence[RemoteFile]) -> list[HubModel]:
     """The smallest first. Raises `UserError` if there are none."""
     sizes = {file.name: file.size for file in files}
-    offers = []
+    models = []
     for file in files:
-        if is_model_name(PurePosixPath(file.name).name) and file.name == first_shard_name(
-            file.name
-        ):
-            names = tuple(shard_names(file.name))
-            if all(name in sizes for name in names):
-                size = sum(sizes[name] for name in names)
-                offers.append(HubModel(repository, file.revision, "", names, size))
-    if not offers:
+        if file.name != first_shard_name(file.name):
+            continue
+        names = tuple(shard_names(file.name))
+        if is_model_name(PurePosixPath(file.name).name) and sizes.keys() >= set(names):
+            size = sum(sizes[name] for name in names)
+            models.append(HubModel(repository, file.revision, "", names, size))
+    if not models:
         raise UserError(
             f"{repository} holds no whole GGUF model.",
             f"Search for {repository.partition('/')[2]} to find a repository that does.",
         )
-    counts = Counter(["", *(offer.quantisation for offer in offers)])
-    return [
-        replace(
-            offer,
-            label=offer.quantisation
-            if counts[offer.quantisation] == 1
-            else model_stem(offer.names[0]),
-        )
-        for offer in sorted(offers, key=lambda offer: (offer.size, offer.names))
-    ]
+    counts = Counter(["", *(model.quantisation for model in models)])
+
+    def labelled(model: HubModel) -> HubModel:
+        is_unique = counts[model.quantisation] == 1
+        return replace(model, label=model.quantisation if is_unique else model_stem(model.names[0]))
+
+    return [labelled(model) for model in sorted(models, key=lambda each: (each.size, each.names))]
 
 
-def matching(offers: Sequence[HubModel], wanted: str) -> list[HubModel]:
+def matching(models: Sequence[HubModel], wanted: str) -> list[HubModel]:
     """Those that a quantisation, a file or a folder names. Raises `UserError` if none."""
     text = first_shard_name(wanted).casefold()
     tests: tuple[Callable[[HubModel], bool], ...] = (
-        lambda offer: text in ("", offer.names[0].casefold(), offer.label.casefold()),
-        lambda offer: model_stem(text) in (offer.title.casefold(), offer.quantisation.casefold()),
-        lambda offer: offer.quantisation.casefold() == f"ud-{text}",
-        lambda offer: offer.names[0].casefold().startswith(f"{text}/"),
+        lambda model: text in ("", model.names[0].casefold(), model.label.casefold()),
+        lambda model: model_stem(text) in (model.title.casefold(), model.quantisation.casefold()),
+        lambda model: model.quantisation.casefold() == f"ud-{text}",
+        lambda model: model.names[0].casefold().startswith(f"{text}/"),
     )
     for test in tests:
-        if found := list(filter(test, offers)):
+        if found := list(filter(test, models)):
             return found
     raise UserError(
-        f"{offers[0].repository} has no model called {wanted}.", f"It has {labels(offers)}."
+        f"{models[0].repository} has no model called {wanted}.", f"It has {labels(models)}."
     )
 
 
-def labels(offers: Sequence[HubModel]) -> str:
-    return ", ".join(offer.label for offer in offers[:40]) + (" and more" if offers[40:] else "")
+def labels(models: Sequence[HubModel]) -> str:
+    return ", ".join(model.label for model in models[:40]) + (" and more" if models[40:] else "")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from elbowroom.errors import BadModel, UserError
+from elbowroom.errors import BadModel, UserError, os_errors
 from elbowroom.models.gguf.file_names import first_shard, model_stem, quantisation_in, shard_paths
 from elbowroom.models.library.folders import (
     ModelFolder,
@@ -143,11 +143,9 @@ def check_own(path: Path) -> None:
 
 def delete(path: Path) -> None:
     check_own(path)
-    try:
+    with os_errors(f"{path.name} cannot be deleted"):
         for shard in shard_paths(path):
             shard.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"{path.name} cannot be deleted: {error.strerror}.") from None
     remove_empty_folders(path)
 
 

@@ -91,8 +91,7 @@ def _lm_studio_folders(home: Path) -> list[Path]:
     folders = [folder / "models" for folder in homes]
     for folder in homes:
         with suppress(UserError, ValueError, KeyError, TypeError, RecursionError):
-            if moved := json.loads(read_text(folder / "settings.json", MIB).text)[
-                "downloadsFolder"
-            ]:
+            settings = json.loads(read_text(folder / "settings.json", MIB).text)
+            if moved := settings["downloadsFolder"]:
                 folders.append(typed_path(moved))
     return folders

@@ -56,11 +56,10 @@ class DetailsCache:
 
         unread = [model for model in models if model.path not in self.known]
         readers = [ThreadPoolExecutor(1) for _ in describers[: 1 + len(unread) // _WORTH_A_PROCESS]]
+        turns = cycle(zip(readers, describers, strict=False))
         jobs = {
             model.path: reader.submit(self._read_one, model, describe)
-            for model, (reader, describe) in zip(
-                unread, cycle(zip(readers, describers, strict=False)), strict=False
-            )
+            for model, (reader, describe) in zip(unread, turns, strict=False)
         }
         try:
             for model in models:
