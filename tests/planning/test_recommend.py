@@ -1,5 +1,6 @@
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -77,11 +78,11 @@ def previewed(runtime, host):
     plans = []
 
     def plan(*arguments):
-        plans.append(runtime.planner.plan(arguments))
+        plans.append(runtime.planner.plan(*arguments))
         return plans[-1]
 
     preview = RepositoryPreview(Reference("a/b"), host, LoadSettings(), Cancel())
-    return preview.fit(preview.offers[0], plan, Cancel()), plans
+    return preview.fit(preview.offers[0], SimpleNamespace(plan=plan), Cancel()), plans
 
 
 def engine_buffers(plan):
