@@ -56,7 +56,7 @@ def test_xeon_max_flat_with_sub_numa_clusters(tmp_path):
 
 @pytest.mark.parametrize(
     ("node", "words"),
-    [(Node(256, cores=56, cache_gib=64), "64.0 GiB of fast"), (Node(64, cores=56), "All system")],
+    [(Node(256, cores=56, cache_gib=64), "64.0 GiB of fast"), (Node(64, cores=56), "All RAM")],
     ids=["cache mode", "HBM only"],
 )
 def test_a_xeon_max_with_nothing_to_place(tmp_path, node, words):
