@@ -71,7 +71,9 @@ def report_of(step, text, status=FAULT_STATUS):
 def test_device_buffer_and_size(step, text, device, kind, size):
     report = report_of(step, text)
     assert (report.device, report.kind, report.requested_bytes) == (device, kind, size)
-    assert report.cause.startswith(f"{device} could not allocate the {kind.label} buffer")
+    assert report.cause.startswith(
+        f"{device} could not allocate the {BufferKind(kind).label} buffer"
+    )
     assert report.advice
 
 

@@ -58,7 +58,7 @@ def test_a_cache_of_small_tensors_is_split_too(runtime, full_size):
     plan = runtime.planner.plan(ModelSpec(full_size["llama-7b"], settings), IMAC)
     assert plan.fits
     assert bytes_by_kind(plan.pools[0].buffers)[BufferKind.KV_CACHE] == 8 * GIB
-    assert any("cache is split" in note for note in plan.notes)
+    assert any("KV cache is split" in note for note in plan.notes)
     assert any("trained for 2,048" in note for note in plan.notes)
 
 
@@ -99,7 +99,7 @@ def test_a_single_buffer_problem_names_every_kind_that_is_too_large(runtime, ful
     ).problems
     assert (problem.limit, problem.device) == ("single_buffer", "GPU 0")
     assert "weights (70 MiB)" in problem.message
-    assert "cache (128 MiB)" in problem.message
+    assert "KV cache (128 MiB)" in problem.message
     assert "compute" not in problem.message
 
 
