@@ -36,10 +36,11 @@ def list_library(invocation: typer.Context, as_json: JsonOption = False) -> None
     from elbowroom.models.library.collection import list_models
     from elbowroom.models.library.header_cache import DetailsCache
 
+    runtime: Runtime = invocation.obj
     listing = list_models()
     cache = DetailsCache(listing.models)
     with Planner() as other:
-        read = cache.read(listing.models, invocation.obj.describe, other.describe)
+        read = cache.read(listing.models, runtime.planner.describe, other.describe)
         models = [(model, details) for model, details in read if details.is_model]
     if as_json:
         show_json([_as_json(*pair) for pair in models])
