@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QFrame, QStackedWidget, QTabBar
 from elbowroom.settings import ChatSettings, LoadSettings
 from elbowroom.ui.fit.forecast import Forecast
 from elbowroom.ui.fit.panel import FitPanel
-from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.settings_form import Group, SettingsForm
+from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.graphs.monitor import Monitor
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role

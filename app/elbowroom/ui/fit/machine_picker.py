@@ -9,7 +9,7 @@ from elbowroom.devices.machine import Machine
 from elbowroom.devices.machine_files import built_in_machines, read_machine
 from elbowroom.errors import UserError
 from elbowroom.ui.background import Background
-from elbowroom.ui.fit.what_if import WhatIf
+from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session
 from elbowroom.ui.widgets.controls import tooltip
 from elbowroom.ui.widgets.file_dialog import ask_for_file

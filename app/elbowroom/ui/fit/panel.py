@@ -10,9 +10,9 @@ from elbowroom.runtime.device_speeds import cached_expected_speed, stated_expect
 from elbowroom.ui.fit.bars import Legend, PoolBar
 from elbowroom.ui.fit.forecast import Forecast
 from elbowroom.ui.fit.machine_picker import MachinePicker
-from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.fields import LineField
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS, SettingSlider
+from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session, State
 from elbowroom.ui.style.icons import Tint
 from elbowroom.ui.style.theme import set_role

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 from elbowroom.errors import BadValue
 from elbowroom.settings import DEFAULTS, SETTINGS
 from elbowroom.sizes import GIB, MIB
-from elbowroom.ui.fit.what_if import WhatIf
+from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
 from elbowroom.ui.widgets.controls import Label, tooltip

@@ -4,10 +4,10 @@ from PySide6.QtWidgets import QWidget
 
 from elbowroom.planning.plan import Plan
 from elbowroom.settings import DEFAULTS, SETTINGS, ChatSettings, LoadSettings
-from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.fields import Field, LineField, TextField, as_text, field_for
 from elbowroom.ui.form.relevance import applies, resolved
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS
+from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session, State
 from elbowroom.ui.widgets.controls import ElidedLabel, Label, button, column, frame, row, tooltip
 

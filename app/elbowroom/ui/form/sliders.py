@@ -6,9 +6,9 @@ from PySide6.QtWidgets import QSlider, QWidget
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.plan import Plan
 from elbowroom.settings import SETTINGS
-from elbowroom.ui.fit.what_if import WhatIf
 from elbowroom.ui.form.fields import LineField, as_text, describe
 from elbowroom.ui.form.relevance import applies, resolved
+from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
 from elbowroom.ui.widgets.controls import Label, ToolButton, column, row, tooltip

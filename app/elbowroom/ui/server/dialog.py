@@ -17,7 +17,6 @@ from PySide6.QtWidgets import (
 from elbowroom.errors import BadValue, UserError
 from elbowroom.server.options import LOOPBACK, ServerOptions
 from elbowroom.ui.server.hosting import Hosting
-from elbowroom.ui.server.row import Switch
 from elbowroom.ui.widgets.controls import (
     ElidedLabel,
     Label,
@@ -28,6 +27,7 @@ from elbowroom.ui.widgets.controls import (
     row,
 )
 from elbowroom.ui.widgets.dialogs import FittedDialog
+from elbowroom.ui.widgets.switch import Switch
 
 N = TypeVar("N", int, float)
 

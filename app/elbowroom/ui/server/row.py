@@ -3,18 +3,15 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QPoint, QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
-from PySide6.QtWidgets import QCheckBox, QDialog, QWidget
+from PySide6.QtWidgets import QDialog, QWidget
 
 from elbowroom.errors import UserError
 from elbowroom.ui.session import Session
-from elbowroom.ui.style import theme
 from elbowroom.ui.widgets.controls import button, row, tooltip
+from elbowroom.ui.widgets.switch import Switch
 
 if TYPE_CHECKING:
     from elbowroom.ui.server.hosting import Hosting
-_RING = 3  # room for the focus
 
 
 class ServerRow(QWidget):
@@ -64,32 +61,3 @@ class ServerRow(QWidget):
         elif self._was_switched and self.hosting.url:
             self._session.notice.emit(f"Other programs can now use {self.hosting.url}")
         self._was_switched = False
-
-
-class Switch(QCheckBox):
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.setAccessibleName(name)
-        self.setFixedSize(30 + 2 * _RING, 16 + 2 * _RING)
-        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-
-    def hitButton(self, position: QPoint) -> bool:
-        return self.rect().contains(position)
-
-    def paintEvent(self, _: QPaintEvent) -> None:
-        colours, is_on = theme.colours(), self.isChecked()
-        track = QRectF(self.rect()).adjusted(_RING, _RING, -_RING, -_RING)
-        radius = track.height() / 2
-        knob = QPointF(
-            track.right() - radius if is_on else track.left() + radius, track.center().y()
-        )
-        with QPainter(self) as painter:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            if self.hasFocus():
-                painter.setPen(QPen(QColor(colours.accent), 1.5))
-                painter.drawRoundedRect(track.adjusted(-2, -2, 2, 2), radius + 2, radius + 2)
-            painter.setPen(Qt.PenStyle.NoPen)
-            painter.setBrush(QColor(colours.accent if is_on else colours.faint))
-            painter.drawRoundedRect(track, radius, radius)
-            painter.setBrush(QColor(colours.on_accent if is_on else colours.raised))
-            painter.drawEllipse(knob, radius - 2, radius - 2)

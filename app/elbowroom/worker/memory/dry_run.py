@@ -11,9 +11,9 @@ from elbowroom.errors import BadModel, Unsupported
 from elbowroom.ipc import process
 from elbowroom.ipc.protocol import DryRun
 from elbowroom.llamacpp.gpus import connected
+from elbowroom.llamacpp.graph_reserve import reserved_compute
 from elbowroom.llamacpp.header import Header
 from elbowroom.llamacpp.log import EngineFault, EngineLog
-from elbowroom.llamacpp.memory.graph_reserve import reserved_compute
 from elbowroom.llamacpp.memory.tensor_sizes import largest_pieces
 from elbowroom.llamacpp.model import GpuSplit, Model, gpu_splits, used_remotes
 from elbowroom.planning.footprint import Footprint, LoadConfig
