@@ -1,8 +1,5 @@
-"""`./run python -m kernels`: run it after changing anything in this folder."""
+"""Compile the kernels into resources/kernels. `./run` does so whenever their source has changed."""
 
-from elbowroom.llamacpp.kernels.abi import LEVELS, kernel_path
-from kernels.catalogue import KERNELS, machine_code
+from kernels.catalogue import write_all
 
-for level in LEVELS:
-    for name in KERNELS:
-        kernel_path(name, level).write_bytes(machine_code(name, level))
+write_all()

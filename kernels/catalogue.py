@@ -1,6 +1,6 @@
 """The kernels by name, and their machine code."""
 
-from elbowroom.llamacpp.kernels.abi import Level
+from elbowroom.llamacpp.kernels.abi import LEVELS, Level, kernel_path
 from kernels.attention import Attention
 from kernels.operation import Operation
 from kernels.products import Products
@@ -12,3 +12,13 @@ def machine_code(name: str, level: Level) -> bytes:
     kernel = KERNELS[name](level)
     kernel.describe()
     return kernel.program.machine_code(*level.target)
+
+
+def write_all() -> None:
+    """Each file is replaced in one step, since a worker may be reading it."""
+    for level in LEVELS:
+        for name in KERNELS:
+            path = kernel_path(name, level)
+            path.parent.mkdir(exist_ok=True)
+            path.with_suffix(".part").write_bytes(machine_code(name, level))
+            path.with_suffix(".part").replace(path)

@@ -17,7 +17,6 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD, DIST = ROOT / "build", ROOT / "dist"
 ICON = ROOT / "resources" / "icon.svg"
 ONE_FILE = DIST / f"Elbowroom-{__version__}-{platform.machine()}"
-_NO_VULKAN = "Vulkan's build tools are missing. Install micromamba, or the Vulkan SDK."
 
 
 def bundle(*, needs_gpu: bool) -> Path:
@@ -42,11 +41,11 @@ def bundle(*, needs_gpu: bool) -> Path:
 def _vulkan(is_needed: bool) -> vulkan_tools.Tools | None:
     if sys.platform == "darwin":
         return None
-    tools = vulkan_tools.fetched() or vulkan_tools.installed()
+    tools = vulkan_tools.provided()
     if not tools:
         if is_needed:
-            raise SetupError(_NO_VULKAN)
-        say(f"This bundle will not use GPUs. {_NO_VULKAN}")
+            raise SetupError(vulkan_tools.MISSING)
+        say(f"This bundle will not use GPUs. {vulkan_tools.MISSING}")
     return tools
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import engine_source
 import system_libraries
 import vulkan_tools
 from environment import OPTIONS_VARIABLE, cache_folder, fingerprint
 from steps import SetupError, remove, say, step
 
-NAME = "llama-cpp-python"
 # RPC lends devices between machines. The rest is unused, and would tie the build to libraries.
 OPTIONS = "-DGGML_RPC=ON -DGGML_RPC_RDMA=OFF -DLLAVA_BUILD=OFF -DLLAMA_OPENSSL=OFF"
 _FAILED = "failed"
@@ -105,11 +105,12 @@ def _wheel(requirement: str, backend: Backend, folder: Path, python: Path) -> Pa
     remove(folder)
     folder.mkdir(parents=True)
     # Not pip's cache or a published wheel: neither knows the processor or the options.
-    build = ["wheel", "--verbose", "--no-deps", "--no-cache-dir", "--no-binary", NAME]
+    build = ["wheel", "--verbose", "--no-deps", "--no-cache-dir"]
+    source = engine_source.archive(requirement, python)
     with TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
         step(
             f"Building the engine for {backend.name} (some minutes, only once)",
-            [python, "-m", "pip", *build, "--wheel-dir", scratch, requirement],
+            [python, "-m", "pip", *build, "--wheel-dir", scratch, source],
             folder / "build.log",
             {"CMAKE_ARGS": f"{OPTIONS} {backend.options}", "CMAKE_BUILD_PARALLEL_LEVEL": jobs()},
         )

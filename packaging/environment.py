@@ -1,6 +1,6 @@
 """Find the environment that suits a checkout and this machine.
 
-Every start passes through here, so the code that makes an environment is imported only on need.
+Every start passes through here, so it imports little.
 """
 
 import os
@@ -19,24 +19,14 @@ _COMMANDS = {
 _INSTRUCTION_SETS = ("amx", "avx", "bmi", "f16c", "fma", "sse", "ssse")
 
 
-def ready_python(root: Path, arguments: list[str]) -> str:
-    machine = fingerprint(processor(), os.environ.get(OPTIONS_VARIABLE, ""))
-    project = (root / "pyproject.toml").read_text(encoding="utf-8")
-    folder = (
-        cache_folder()
-        / "environments"
-        / fingerprint(project, machine, sys.base_prefix, sys.version)
-    )
-    libraries = libraries_wanted(arguments)
-    stamps = [folder / name for name in (READY, *libraries)]
-    again = arguments[:1] == ["setup"]
-    if again or not all(path.exists() for path in (python_in(folder), *stamps)):
-        import installation
+def machine() -> str:
+    return fingerprint(processor(), os.environ.get(OPTIONS_VARIABLE, ""))
 
-        installation.set_up(root, folder, machine, libraries, again=again)
-    if os.access(folder, os.W_OK):
-        os.utime(folder)  # environments that go unused are removed
-    return str(python_in(folder))
+
+def folder_for(root: Path) -> Path:
+    project = (root / "pyproject.toml").read_text(encoding="utf-8")
+    key = fingerprint(project, machine(), sys.base_prefix, sys.version)
+    return cache_folder() / "environments" / key
 
 
 def libraries_wanted(arguments: list[str]) -> tuple[str, ...]:
@@ -44,7 +34,7 @@ def libraries_wanted(arguments: list[str]) -> tuple[str, ...]:
     if sys.platform != "linux":
         return ()
     first = arguments[0] if arguments else ""
-    if first == "test":
+    if first in ("pin", "test"):
         return ("qt",)
     if first == "bundle":
         return ("qt", "x11")

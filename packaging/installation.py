@@ -5,15 +5,15 @@ import sqlite3
 import sys
 import time
 import tomllib
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 import engine_build
+import engine_source
 import system_libraries
 from environment import READY, cache_folder, python_in
-from steps import SetupError, remove, say, step
+from steps import SetupError, one_at_a_time, remove, say, step
 
 _INSTALLER = "uv>=0.14,<1"
 _KEPT_UNUSED_S = 30 * 24 * 3600
@@ -57,7 +57,7 @@ def _make(root: Path, folder: Path, machine: str, again: bool) -> None:
     def take(wheel: Path) -> None:
         step(
             "Installing the engine",
-            [*install, "--reinstall-package", engine_build.NAME, wheel],
+            [*install, "--reinstall-package", engine_source.NAME, wheel],
             log,
         )
         step("Checking the engine", [python, "-c", "import llama_cpp"], log)
@@ -74,8 +74,13 @@ def _requirements(pyproject: Path) -> tuple[str, list[str]]:
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{pyproject} cannot be read: {error}.") from None
     wanted = [*project["project"]["dependencies"], *project["dependency-groups"]["dev"]]
-    [engine] = [name for name in wanted if name.startswith(engine_build.NAME)]
+    [engine] = [name for name in wanted if name.startswith(engine_source.NAME)]
     return engine, [name for name in wanted if name != engine]
+
+
+def pinned_source() -> Path:
+    """llama.cpp's own folder, of the release that this Python has installed."""
+    return engine_source.shared(engine_source.installed(), tools_python())
 
 
 def tools_python() -> Path:
@@ -90,27 +95,6 @@ def tools_python() -> Path:
         step("Fetching uv", [python, "-m", "pip", "install", _INSTALLER], log)
         (folder / READY).touch()
     return python
-
-
-@contextmanager
-def one_at_a_time(folder: Path) -> Iterator[None]:
-    """SQLite's is the standard library's one lock that is portable and ends with its process."""
-    with closing(sqlite3.connect(folder / "lock", timeout=0.2)) as lock:
-        if not _acquired(lock):
-            say("Waiting for another set-up to finish...")
-            while not _acquired(lock):
-                pass
-        yield
-
-
-def _acquired(lock: sqlite3.Connection) -> bool:
-    try:
-        lock.execute("BEGIN IMMEDIATE")
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise
-        return False
-    return True
 
 
 def _remove_unused(environments: Path) -> None:

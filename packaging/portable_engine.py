@@ -1,6 +1,7 @@
 """Build the engine for other people's machines once, and keep its libraries.
 
 Each back end is a library of its own, so the worker loads only those that a machine can run.
+Run as a script, this builds only Vulkan's, for the tests, and prints its path.
 """
 
 import os
@@ -8,14 +9,14 @@ import re
 import shlex
 import shutil
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import engine_build
+import engine_source
 import vulkan_tools
 from environment import OPTIONS_VARIABLE, READY, cache_folder, fingerprint, processor_family
-from installation import one_at_a_time, tools_python
-from steps import remove, step
+from installation import tools_python
+from steps import SetupError, one_at_a_time, remove, step
 
 LICENCE = "LICENSE"
 OLDEST_MACOS = "14.0"
@@ -45,36 +46,52 @@ _OPTIONS = (
 )
 # Qt and NumPy need more than "x64". The others are rare, and run the variant next below them.
 _SPARED_VARIANTS = "x64|ivybridge|piledriver|skylakex|cannonlake|cooperlake"
+# To load beside the installed engine, whose libraries have versions, and to compile soonest.
+_FOR_TESTS = (
+    "-DCMAKE_PLATFORM_NO_VERSIONED_SONAME=OFF",
+    *(f"-DCMAKE_{language}_FLAGS_RELEASE=-O0 -DNDEBUG" for language in ("C", "CXX")),
+)
 
 
 def libraries(vulkan: vulkan_tools.Tools | None) -> Path:
     """The folder that holds the libraries and their licence."""
-    requirement = f"{engine_build.NAME}=={version(engine_build.NAME)}"
     own = shlex.split(os.environ.get(OPTIONS_VARIABLE, ""))
-    options = [*_OPTIONS, *(vulkan.options if vulkan else ()), *own]
-    key = fingerprint(requirement, processor_family(), _SPARED_VARIANTS, *options)
+    return _built("llama", [*_OPTIONS, *(vulkan.options if vulkan else ()), *own])
+
+
+def vulkan_module() -> Path:
+    if not (vulkan := vulkan_tools.provided()):
+        raise SetupError(vulkan_tools.MISSING)
+    return _built("ggml-vulkan", [*_OPTIONS, *vulkan.options, *_FOR_TESTS]) / "libggml-vulkan.so"
+
+
+def _built(target: str, options: list[str]) -> Path:
+    key = fingerprint(engine_source.installed(), processor_family(), _SPARED_VARIANTS, *options)
     folder = cache_folder() / "portable" / key
     folder.mkdir(parents=True, exist_ok=True)
     with one_at_a_time(folder):
         if not (folder / READY).exists():
-            _build(requirement, options, folder)
+            _build(target, options, folder)
     return folder / "lib"
 
 
-def _build(requirement: str, options: list[str], folder: Path) -> None:
+def _build(target: str, options: list[str], folder: Path) -> None:
     """The work folder outlasts a failure, so that the next try goes on from there."""
     engine_build.require_compiler()
     work, log, python = folder / "work", folder / "build.log", tools_python()
-    source = _source(requirement, work, python, log)
+    source = engine_source.unpacked(engine_source.installed(), python, work)
+    # The engine offers all variants or one.
+    recipe = source / "ggml" / "src" / "CMakeLists.txt"
+    recipe.write_text(without_spared_variants(recipe.read_text("utf-8")), "utf-8")
     install: list[str | Path] = [python, "-m", "uv", "pip", "install", "--python", python]
     step("Fetching CMake", [*install, "cmake>=3.28", "ninja"], log)
     cmake, build = python.with_name("cmake"), work / "build"
     path = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
     step("Preparing the portable engine", [cmake, "-S", source, "-B", build, *options], log, path)
-    target = ["--config", "Release", "--target", "llama", "--parallel", engine_build.jobs()]
+    goal = ["--config", "Release", "--target", target, "--parallel", engine_build.jobs()]
     step(
-        "Building the portable engine (some minutes, only once)",
-        [cmake, "--build", build, *target],
+        f"Building the portable {target} (some minutes, only once)",
+        [cmake, "--build", build, *goal],
         log,
         path,
     )
@@ -88,20 +105,12 @@ def _build(requirement: str, options: list[str], folder: Path) -> None:
     remove(work)
 
 
-def _source(requirement: str, work: Path, python: Path, log: Path) -> Path:
-    if not (work / READY).exists():
-        remove(work)
-        fetch = ["download", "--no-deps", "--no-binary", engine_build.NAME, requirement]
-        step("Fetching the engine's source", [python, "-m", "pip", *fetch, "--dest", work], log)
-        [package] = work.glob("*.tar.gz")
-        shutil.unpack_archive(package, work)
-        # The engine offers all variants or one.
-        [recipe] = work.glob("*/vendor/llama.cpp/ggml/src/CMakeLists.txt")
-        recipe.write_text(without_spared_variants(recipe.read_text("utf-8")), "utf-8")
-        (work / READY).touch()
-    [source] = work.glob("*/vendor/llama.cpp")
-    return source
-
-
 def without_spared_variants(recipe: str) -> str:
     return re.sub(rf"ggml_add_cpu_backend_variant\(({_SPARED_VARIANTS})\b.*", "", recipe)
+
+
+if __name__ == "__main__":
+    try:
+        print(vulkan_module())
+    except SetupError as error:
+        sys.exit(str(error))

@@ -3,9 +3,11 @@
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 # Ninja counts its steps as "[12/340]"; Make gives "[ 45%]".
@@ -69,6 +71,27 @@ def _show(percent: int, shown: int) -> int:
     elif percent // 10 > shown // 10:
         say(f"  {percent}%")
     return percent
+
+
+@contextmanager
+def one_at_a_time(folder: Path) -> Iterator[None]:
+    """SQLite's is the standard library's one lock that is portable and ends with its process."""
+    with closing(sqlite3.connect(folder / "lock", timeout=0.2)) as lock:
+        if not _acquired(lock):
+            say("Waiting for another set-up to finish...")
+            while not _acquired(lock):
+                pass
+        yield
+
+
+def _acquired(lock: sqlite3.Connection) -> bool:
+    try:
+        lock.execute("BEGIN IMMEDIATE")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise
+        return False
+    return True
 
 
 def remove(folder: Path) -> None:

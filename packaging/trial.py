@@ -13,6 +13,8 @@ import gguf
 import numpy as np
 from steps import SetupError, step
 
+from elbowroom.ipc.protocol import KERNELS_NOTE
+
 _QUESTION, _ANSWER = "elbowroom", "acdfghijknpqstuvxyz"
 _WIDTH, _WORDS = 64, 272
 _END, _FIRST_BYTE = 2, 3  # tokens
@@ -26,7 +28,11 @@ def require_answer(command: Sequence[str | Path], work: Path) -> None:
         _write_model(model := Path(home, "letters.gguf"))
         chat = ["chat", str(model), _QUESTION, "--temperature", "0", "--gpu-layers", "0"]
         step("Asking the bundle a question", [*command, *chat], log, {"ELBOWROOM_HOME": home})
-    if _ANSWER not in log.read_text("utf-8").split():
+    said = log.read_text("utf-8")
+    # Kernels that are missing or wrong give way to the engine's, which leaves only a note.
+    if KERNELS_NOTE in said:
+        raise SetupError(f"The bundle lacks a kernel, or one computes wrongly: see {log}.")
+    if _ANSWER not in said.split():
         raise SetupError(f"The bundle computes wrongly: {log} should have the reply {_ANSWER}.")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from environment import READY, cache_folder, fingerprint
 from steps import remove, step
 
+MISSING = "Vulkan's build tools are missing. Install micromamba, or the Vulkan SDK."
 # Later builds of this compiler reject some of their own shaders.
 _PACKAGES = ("shaderc=2025.3", "libvulkan-headers", "libvulkan-loader", "spirv-headers")
 
@@ -30,6 +31,10 @@ class Tools:
             f"-DVulkan_INCLUDE_DIR={self.headers.as_posix()}",
             f"-DVulkan_GLSLC_EXECUTABLE={self.compiler.as_posix()}",
         )
+
+
+def provided() -> Tools | None:
+    return fetched() or installed()
 
 
 def compiler() -> Path | None:

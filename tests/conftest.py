@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import settings
 from elbowroom.runtime import Runtime
 from tests.support import real_models, shapes
 
+# `run` imports its modules by their bare names, since packaging/ must not be a package.
+sys.path.insert(0, str(Path(__file__).parents[1] / "packaging"))
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 # Tests that run the engine in their own process would otherwise spin on a busy machine.
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")

@@ -39,7 +39,7 @@ jobs:
         if: runner.os == 'Linux'
         run: |
           .ci/packages
-          apt-get install --yes --no-install-recommends bzip2 git libpython3.11
+          apt-get install --yes --no-install-recommends bzip2 libpython3.11
 
       - uses: actions/setup-python@v6
         if: runner.os != 'Linux'

@@ -153,6 +153,12 @@ class LoadSettings(_Group):
         "Start with a small KV cache and grow it with the chat, up to the context length.",
         default=True,
     )
+    kernels: bool = _declare(
+        "Custom CPU kernels",
+        "switch",
+        "Faster matmul and attention on x86-64 Linux. Off uses only llama.cpp's own.",
+        default=True,
+    )
     remote: tuple[str, ...] = _declare(
         "Remote devices",
         "addresses",

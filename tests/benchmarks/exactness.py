@@ -29,7 +29,8 @@ def main():
         if differing:
             print(f"{path.name}: {differing}")
     print(f"Planned buffers equal the load to the byte: {equal} of {len(paths)} (target: all)")
+    return equal == len(paths)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(0 if main() else 1)

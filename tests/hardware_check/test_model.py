@@ -15,12 +15,14 @@ from elbowroom.hardware_check.export import report_text
 from elbowroom.hardware_check.logits import Logits
 from elbowroom.hardware_check.model_check import verify_file
 from elbowroom.hardware_check.results import DeviceStatus, FileState
+from elbowroom.llamacpp import backends
+from elbowroom.llamacpp.kernels.native import usable_levels
 from elbowroom.models.library.checksums import Origin, known_checksum, remember
 from elbowroom.paths import data_folder
 from elbowroom.progress import Cancel
 from elbowroom.runtime.loaded_model import LoadedModel
 from elbowroom.settings import LoadSettings, ModelSpec
-from tests.support import shapes
+from tests.support import engines, shapes
 from tests.support.asking import ask, elbowroom
 from tests.support.flipping import SET_TENSOR, flip, flipping
 
@@ -46,6 +48,37 @@ def test_a_real_model_repeats_every_bit_over_two_loads(check, runtime, chat_mode
     assert (model.status, model.logits.runs, model.logits.loads) == (DeviceStatus.PASSED, 4, 2)
     assert model.logits.differing == 0
     assert runtime.pool.loaded is None
+
+
+def test_the_kernels_are_compared_with_the_engines_own(check, chat_model):
+    backends.start()
+    if not usable_levels():
+        pytest.skip("no kernel runs here")
+    result = check(chat_model)
+    assert 0.99 < result.model.kernels_correlation < 1
+    assert "llama.cpp's own agree" in report_text(result)
+    assert check(chat_model, kernels=False).model.kernels_correlation is None
+
+
+def test_kernels_that_go_wrong_only_in_the_model_are_caught(
+    check, tiny_model, tmp_path, monkeypatch
+):
+    idle = engines.with_idle_kernel("attention", tmp_path, monkeypatch)
+    [checker] = idle.parents[1].rglob("self_check.py")
+    checker.write_text(checker.read_text() + "\n_agrees = lambda *_: True\n")
+    result = check(tiny_model, flash_attention=True)
+    assert (result.model.status, result.model.kernels_disagree) == (DeviceStatus.FAULTY, True)
+    assert report_text(result).startswith("The custom CPU kernels disagree")
+    assert "--no-kernels" in advise(result)[0]
+
+
+def test_a_check_whose_kernels_failed_at_load_has_not_passed(
+    check, tiny_model, tmp_path, monkeypatch
+):
+    engines.with_idle_kernel("attention", tmp_path, monkeypatch)
+    model = check(tiny_model).model
+    assert model.status is DeviceStatus.UNTESTED
+    assert "failed their self-check" in model.problem
 
 
 def test_a_model_with_a_recurrent_state_repeats_too(check, runtime, tmp_path):

@@ -1,4 +1,7 @@
-"""Runs where the engine has a Vulkan device; lavapipe will do."""
+"""Runs where the engine has a Vulkan device, or on lavapipe with the module that CI builds."""
+
+import os
+import shutil
 
 import pytest
 
@@ -11,15 +14,25 @@ from elbowroom.runtime.device_speeds import expected_speed
 from elbowroom.runtime.supervisor import Worker
 from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB
+from tests.support import engines
+
+pytestmark = pytest.mark.timeout(300)  # lavapipe compiles each shader on the CPU
 
 ALL_LAYERS = LoadSettings(context=512, gpu_layers=99)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def vulkan():
-    with Runtime() as runtime:
-        if [gpu.backend for gpu in runtime.planner.machine().gpus] != ["vulkan"]:
-            pytest.skip("needs one Vulkan device")
+def vulkan(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        if module := os.environ.get("ELBOWROOM_TEST_VULKAN"):
+            shutil.copy(module, folder := engines.as_portable(tmp_path_factory.mktemp("engine")))
+            patch.setenv("LLAMA_CPP_LIB_PATH", str(folder))
+            patch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
+        with Runtime() as runtime:
+            machine = runtime.planner.machine()
+        if [gpu.backend for gpu in machine.gpus] != ["vulkan"]:
+            (pytest.fail if module else pytest.skip)(f"needs one Vulkan device. {machine.gpu_note}")
+        yield
 
 
 def test_a_load_that_would_fail_on_one_buffer_is_refused(runtime, chat_model, monkeypatch):

@@ -7,14 +7,25 @@ from elbowroom.progress import Cancel
 from elbowroom.runtime.tuned_settings import write_tuned
 from elbowroom.runtime.tuning import tune
 from elbowroom.settings import LoadSettings, ModelSpec
-from tests.support.asking import elbowroom
+from tests.support.asking import elbowroom, pace_by_batch_size
 
 
-def test_the_fastest_trial_is_kept_for_later_plans(runtime, tiny_model):
-    result = tune(runtime, tiny_model, LoadSettings(threads=1), lambda _: None, Cancel())
+@pytest.mark.parametrize(
+    ("seconds", "winner"),
+    [
+        ({64: 0.8, 128: 0.5, 256: 1, 512: 0.7}, 128),
+        ({64: 0.99, 128: 2, 256: 1, 512: 2}, 256),  # a gain of 1% is noise
+    ],
+)
+def test_the_fastest_trial_is_kept_for_later_plans(
+    runtime, tiny_model, monkeypatch, seconds, winner
+):
+    pace_by_batch_size(monkeypatch, seconds)
+    result = tune(runtime, ModelSpec(tiny_model, LoadSettings(threads=1)), lambda _: None, Cancel())
     assert {trial.values["flash_attention"] for trial in result.trials} == {True, False}
     assert "threads" not in result.best.values
-    assert 0 < result.best.wait_s <= result.trials[0].wait_s
+    assert result.best.values == result.trials[0].values | {"batch_size": winner}
+    assert 0 < result.best.wait_s == pytest.approx(seconds[winner] * result.trials[0].wait_s)
     plan = json.loads(elbowroom("plan", tiny_model, "--json").stdout)
     assert plan["settings"].items() >= result.best.values.items()
 

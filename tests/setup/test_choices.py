@@ -77,6 +77,7 @@ def test_only_another_processor_calls_for_another_build():
         ("model.gguf", {"WAYLAND_DISPLAY": "wayland-0"}, ("qt",)),
         ("", {"QT_QPA_PLATFORM": "offscreen"}, ("qt",)),
         ("test", {}, ("qt",)),
+        ("pin", {}, ("qt",)),
         ("mistral", {}, ("qt", "x11")),
         ("modles list", {}, ()),
         ("lint", {}, ()),

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import environment
 import installation
+import kernel_build
 import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses shell scripts for GPU tools")
@@ -28,6 +29,11 @@ print(json.dumps({"file": __file__, "arguments": sys.argv[1:], "folder": os.getc
                   "input": sys.stdin.read(), "prefix": sys.prefix, "engine": llama_cpp.OPTIONS}))
 sys.exit(3)
 """
+KERNELS = """
+from pathlib import Path
+from elbowroom.shared import SIZE
+Path(__file__).parents[1].joinpath("resources/kernels/only.bin").write_text(str(SIZE))
+"""
 
 
 class Machine:
@@ -43,6 +49,10 @@ class Machine:
         (root / "app/elbowroom").mkdir(parents=True)
         (root / "app/elbowroom/__init__.py").touch()
         (root / "app/elbowroom/__main__.py").write_text(APP)
+        (root / "app/elbowroom/shared.py").write_text("SIZE = 1")
+        (root / "resources/kernels").mkdir(parents=True)
+        (root / "kernels").mkdir()
+        (root / "kernels/__main__.py").write_text(KERNELS)
         return root
 
     def tool(self, name, script):
@@ -124,7 +134,8 @@ def test_checkouts_share_one_build_and_each_runs_its_own_code(machine):
     assert "-DGGML_RPC=ON" in app["engine"]
 
     other, messages = machine.run(second, ELBOWROOM_HOME=str(machine.folder / "elsewhere"))
-    assert messages == ""
+    assert messages == "Compiling the kernels...\n" * kernel_build.RUNS_HERE
+    assert machine.run(second)[1] == ""
     assert other["file"].startswith(str(second))
     assert other["prefix"] == app["prefix"]
     assert list(second.glob("app/elbowroom/__pycache__/*.pyc"))
@@ -135,6 +146,26 @@ def test_checkouts_share_one_build_and_each_runs_its_own_code(machine):
     assert changed["prefix"] != app["prefix"]
     assert not Path(app["prefix"]).exists(), "unused since 1970"
     assert len(machine.builds) == 1
+
+
+@pytest.mark.skipif(not kernel_build.RUNS_HERE, reason="no kernel runs here")
+def test_kernels_follow_their_source_in_each_checkout(machine):
+    first, second = machine.checkout("first"), machine.checkout("second")
+
+    def compiled(root):
+        machine.run(root)
+        return (root / "resources/kernels/only.bin").read_text()
+
+    assert (compiled(first), compiled(second)) == ("1", "1")
+    (second / "app/elbowroom/shared.py").write_text("SIZE = 22")
+    assert (compiled(first), compiled(second)) == ("1", "22")
+    (first / "kernels/__main__.py").write_text(KERNELS.replace("(SIZE)", "(-SIZE)"))
+    assert compiled(first) == "-1"
+    (first / "resources/kernels/only.bin").unlink()
+    assert compiled(first) == "-1"
+    (first / "kernels/__main__.py").write_text("raise SystemExit('error: no good')")
+    assert "no good" in machine.run(first)[1]
+    assert list(first.glob("resources/kernels/*")) == [], "old code must not outlive its source"
 
 
 def test_a_second_start_waits_and_takes_over_from_one_that_is_killed(machine):

@@ -14,8 +14,10 @@ from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.messages import Message
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.ipc.launch import WORKER_FLAG
+from elbowroom.ipc.protocol import Throughput
 from elbowroom.paths import resources_folder
 from elbowroom.progress import Cancel
+from elbowroom.runtime.loaded_model import LoadedModel
 from elbowroom.settings import ChatSettings, LoadSettings, ModelSpec
 
 COMMAND = [sys.executable, "-m", "elbowroom"]
@@ -51,6 +53,17 @@ def ask(runtime, model, *texts, on_event=None, cancel=None, **values):
         ModelSpec(model, LoadSettings.of(values)), request, cancel or Cancel()
     ).stream(keep)
     return answer
+
+
+def pace_by_batch_size(monkeypatch, seconds):
+    """Each trial of a tuning really loads and runs, but on a machine whose clock is known."""
+    real = LoadedModel.throughput
+
+    def pace(model, cancel):
+        depth = real(model, cancel).depth
+        return Throughput(depth, *[seconds[model.plan.config.batch_size]] * 3)
+
+    monkeypatch.setattr(LoadedModel, "throughput", pace)
 
 
 def environment(**extra):

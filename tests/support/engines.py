@@ -1,4 +1,4 @@
-"""Copies of the installed engine that lack something, for `LLAMA_CPP_LIB_PATH`."""
+"""Copies of the installed engine that lack something, most for `LLAMA_CPP_LIB_PATH`."""
 
 import os
 import shutil
@@ -6,7 +6,16 @@ import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+
+import elbowroom
+from elbowroom.ipc.engine_build import PINNED_COMMIT
+from elbowroom.llamacpp import backends
+from elbowroom.llamacpp.kernels.native import usable_levels
+from elbowroom.paths import resources_folder
+
 BREAKDOWN = b"llama_get_memory_breakdown"
+_INIT = "void *ggml_backend_init(void) {{ {}; return 0; }}"
 
 
 def copy(folder):
@@ -26,11 +35,15 @@ def without_symbol(folder, name, library="libllama.so*"):
 
 def with_driver(folder, start):
     """As a portable engine, where starting Vulkan runs the C statement given and finds nothing."""
-    init = "void *ggml_backend_init(void) {{ {}; return 0; }}"
-    build_library(copy(folder) / "libggml-vulkan.so", init.format(start))
-    (folder / "libggml-rpc.so").unlink()  # a spare name, which would pass for a module's
+    build_library(as_portable(folder) / "libggml-vulkan.so", _INIT.format(start))
+    return folder
+
+
+def as_portable(folder):
+    """So that the worker loads the modules that are put in it."""
+    (copy(folder) / "libggml-rpc.so").unlink()  # a spare name, which would pass for a module's
     score = "int ggml_backend_score(void) { return 1; }"
-    build_library(folder / "libggml-cpu-any.so", score + init.format(""))
+    build_library(folder / "libggml-cpu-any.so", score + _INIT.format(""))
     return folder
 
 
@@ -38,6 +51,28 @@ def without_rpc(folder):
     for path in copy(folder).glob("libggml-rpc.so*"):
         build_library(path, "void *ggml_backend_rpc_reg(void) { return 0; }")
     return folder
+
+
+def of_commit(folder, commit):
+    """Seven letters take the place of the commit that the libraries report."""
+    for path in copy(folder).glob("libggml-base.so*"):
+        code = path.read_bytes()
+        assert PINNED_COMMIT[:7].encode() in code, "the engine was built without git"
+        path.write_bytes(code.replace(PINNED_COMMIT[:7].encode(), commit.encode()))
+    return folder
+
+
+def with_idle_kernel(name, folder, monkeypatch):
+    """New workers run a copy of the app, where that kernel returns at once. Gives their folder."""
+    backends.start()
+    if not usable_levels():
+        pytest.skip("no kernel runs here")
+    package = shutil.copytree(Path(elbowroom.__file__).parent, folder / "elbowroom")
+    kernels = shutil.copytree(resources_folder(), package / "resources") / "kernels"
+    for path in kernels.glob(f"{name}-*"):
+        path.write_bytes(b"\xc3")
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    return kernels
 
 
 def build_library(path, code):

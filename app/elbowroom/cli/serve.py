@@ -14,6 +14,7 @@ from elbowroom.cli.options import (
     with_settings,
 )
 from elbowroom.cli.output import note, progress_display
+from elbowroom.ipc.protocol import KERNELS_NOTE
 from elbowroom.planning.plan import Plan
 from elbowroom.runtime import Runtime
 from elbowroom.server.options import ServerOptions
@@ -76,7 +77,10 @@ def serve(
             server.prepare()
             spec = ModelSpec(first, LoadSettings.of(registry.values(first)))
             with progress_display() as on_progress, cancel_on_interrupt() as cancel:
-                runtime.scheduler.load(spec, on_progress, cancel, for_server=True)
+                plan = runtime.scheduler.load(spec, on_progress, cancel, for_server=True)
+            for line in plan.notes:
+                if line.startswith(KERNELS_NOTE):
+                    note(line)
         with cancel_on_interrupt() as cancel:
             server.start(runtime.scheduler, registry, _report)
             if not chosen.is_local:

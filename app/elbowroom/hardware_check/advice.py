@@ -79,6 +79,8 @@ def _for_model(model: ModelResult, has_faulty_device: bool, has_gpu: bool) -> li
         advice.append(f"Test the disk and its cable, then system memory. {_SYSTEM_MEMORY}")
     if advice or has_faulty_device:
         return advice
+    if model.kernels_disagree:
+        return ["Turn off Custom CPU kernels (`--no-kernels`) for this model, and report the bug."]
     if model.logits.failures:
         again = ", and again with 0 GPU layers to narrow it down" if has_gpu else ""
         return [

@@ -23,7 +23,9 @@ class Logits:
         self._first = self._first or logits
         self._loads.setdefault(load, Counter())[hashlib.sha256(logits).digest()] += 1
         if logits != self._first:
-            self._measure(logits)
+            largest, correlation = compare(self._first, logits)
+            self._largest = max(self._largest, largest)
+            self._lowest = min(self._lowest, correlation)
         seen = sum(self._loads.values(), Counter[bytes]())
         differing = seen.total() - max(seen.values())
         # Sums in no fixed order differ slightly every time. A fault spares some runs, or is gross.
@@ -40,9 +42,10 @@ class Logits:
             by_load and bool(differing),
         )
 
-    def _measure(self, logits: bytes) -> None:
-        one, other = (np.frombuffer(b, np.float32).astype(float) for b in (self._first, logits))
-        largest = float(np.abs(one - other).max())
-        with np.errstate(all="ignore"):  # logits that are all alike have no correlation
-            correlation = float(np.nan_to_num(np.corrcoef(one, other)[0, 1]))
-        self._largest, self._lowest = max(self._largest, largest), min(self._lowest, correlation)
+
+def compare(first: bytes, second: bytes) -> tuple[float, float]:
+    """The largest difference, and the correlation."""
+    one, other = (np.frombuffer(b, np.float32).astype(float) for b in (first, second))
+    with np.errstate(all="ignore"):  # logits that are all alike have no correlation
+        correlation = float(np.nan_to_num(np.corrcoef(one, other)[0, 1], nan=first == second))
+    return float(np.abs(one - other).max()), correlation

@@ -1,4 +1,4 @@
-"""Test a model: its files, then whether its logits repeat."""
+"""Test a model: its files, whether its logits repeat, and the kernels against the engine's."""
 
 import math
 import time
@@ -10,8 +10,9 @@ from pathlib import Path
 from elbowroom.buffers import CPU
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import BadModel, UserError
-from elbowroom.hardware_check.logits import Logits
+from elbowroom.hardware_check.logits import Logits, compare
 from elbowroom.hardware_check.results import FileResult, FileState, ModelResult
+from elbowroom.ipc.protocol import KERNELS_NOTE
 from elbowroom.models.gguf.file_names import first_shard, shard_paths
 from elbowroom.models.library.checksums import Origin, known_checksum, remember, sha256_of
 from elbowroom.planning.plan import Plan
@@ -75,20 +76,26 @@ class ModelCheck:
                 first, logits = plan, Logits(on_gpu)
                 settings = replace(plan.settings, flash_attention=plan.config.flash_attention)
             elif plan.config != first.config:
-                return  # free memory has changed, and with it the split between GPUs
+                break  # free memory has changed, and with it the split between GPUs
             read = partial(self._read, plan.asked)
             readings = _readings(read, on_gpu)
             while (fraction := _fraction(done, runs, time.monotonic() - started, seconds)) < 1:
                 self._show("Repeating a prompt", load + fraction)
-                self.result = replace(self.result, logits=logits.add(load, next(readings)))
+                self.result = replace(self.result, logits=logits.add(load, last := next(readings)))
                 done += 1
             self._runtime.pool.unload()
+        if first and first.config.kernels and not self.result.logits.failures:
+            engines = self._read(self._load(replace(settings, kernels=False), _LOADS).asked)
+            self.result = replace(self.result, kernels_correlation=compare(last, engines)[1])
 
     def _load(self, settings: LoadSettings, load: int) -> Plan:
         def on_event(_: Event) -> None:
             self._show("Loading the model", load)
 
-        return self._runtime.scheduler.load(ModelSpec(self._path, settings), on_event, self._cancel)
+        plan = self._runtime.scheduler.load(ModelSpec(self._path, settings), on_event, self._cancel)
+        if note := next((note for note in plan.notes if note.startswith(KERNELS_NOTE)), ""):
+            self.result = replace(self.result, problem=note)
+        return plan
 
     def _read(self, settings: LoadSettings) -> bytes:
         with self._runtime.scheduler.holding(

@@ -14,6 +14,9 @@ from elbowroom.diagnostics.hardware_findings import (
 )
 from elbowroom.models.library.checksums import Origin
 
+# The kernels round otherwise than the engine, and each layer adds to the difference.
+LEAST_KERNELS_CORRELATION = 0.98
+
 
 class DeviceStatus(StrEnum):
     PASSED = "passed"
@@ -139,6 +142,12 @@ class ModelResult:
     is_rejected: bool = False  # the engine cannot read the file, and `problem` says why
     failure: str = ""  # the engine crashed, or gave values that are not numbers
     problem: str = ""  # any other reason why its tests ended early
+    kernels_correlation: float | None = None  # of the logits with and without them
+
+    @property
+    def kernels_disagree(self) -> bool:
+        found = self.kernels_correlation
+        return found is not None and found < LEAST_KERNELS_CORRELATION
 
     def has_file(self, state: FileState) -> bool:
         return any(file.state is state for file in self.files)
@@ -146,7 +155,8 @@ class ModelResult:
     @property
     def status(self) -> DeviceStatus:
         is_file_bad = self.has_file(FileState.DAMAGED) or self.has_file(FileState.UNSTEADY)
-        if is_file_bad or self.is_rejected or self.logits.failures or self.failure:
+        are_logits_bad = self.logits.failures or self.kernels_disagree
+        if is_file_bad or are_logits_bad or self.is_rejected or self.failure:
             return DeviceStatus.FAULTY
         is_tested = self.logits.runs > 1 or not self.can_chat
         return DeviceStatus.PASSED if is_tested and not self.problem else DeviceStatus.UNTESTED

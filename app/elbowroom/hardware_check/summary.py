@@ -99,6 +99,8 @@ def _model_fault(model: ModelResult) -> str:
         return "The model's file reads differently each time."
     if model.is_rejected:
         return "The engine cannot read the model's file."
+    if model.kernels_disagree:
+        return "The custom CPU kernels disagree with llama.cpp's own."
     return "The model's logits do not repeat." if model.logits.failures else "The model failed."
 
 
@@ -156,6 +158,11 @@ def _model_lines(model: ModelResult) -> tuple[str, ...]:
         lines.append("It cannot chat, so no prompt was repeated.")
     if model.logits.runs > 1:
         lines.append(_logits_words(model.logits))
+    if (correlation := model.kernels_correlation) is not None:
+        verb = "disagree" if model.kernels_disagree else "agree"
+        lines.append(
+            f"The custom CPU kernels and llama.cpp's own {verb} (correlation {correlation:.6g})."
+        )
     return tuple(filter(None, (*lines, model.failure, model.problem))) or ("It was not tested.",)
 
 

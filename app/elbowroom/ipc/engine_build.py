@@ -1,6 +1,10 @@
-"""What a worker says of its engine once it has started."""
+"""The engine's pinned release, and what a worker says of its engine once it has started."""
 
 from dataclasses import dataclass
+
+# `./run pin` writes these.
+PINNED_BINDINGS = "0.3.38"
+PINNED_COMMIT = "f5e6915c28f10330885fcb9243a93ae98d3115ab"
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from elbowroom.planning.footprint import Footprint, LoadConfig
 from elbowroom.planning.tier_placement import UNPLACED, NumaPlacement
 
 T = TypeVar("T")
+KERNELS_NOTE = "The custom CPU kernels"  # how a note on them starts
 
 
 class WorkerRequest(Generic[T]):
@@ -77,12 +78,18 @@ class TimeDevice(WorkerRequest[Speed]):
     placement: NumaPlacement = UNPLACED
     huge_pages: bool = True
     repacks: bool = True  # lays the weights out for the processor
+    kernels: bool = True
 
 
 @dataclass(frozen=True)
-class Load(WorkerRequest[str]):
-    """Gives the system's reason if it forbade the placement."""
+class LoadReport:
+    placement_refusal: str  # the system's reason, if it forbade the placement
+    has_kernels: bool
+    kernels_note: str  # why they were asked for, could run here, and are not used
 
+
+@dataclass(frozen=True)
+class Load(WorkerRequest[LoadReport]):
     path: Path
     config: LoadConfig
     gpus: tuple[Gpu, ...]

@@ -3,7 +3,7 @@
 import os
 import sys
 from contextlib import suppress
-from ctypes import CDLL, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import CDLL, c_int, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from elbowroom.errors import UserError
 from elbowroom.ipc.engine_build import EngineBuild, bindings_version
 from elbowroom.ipc.launch import NO_GPU_VARIABLE, driver_fault, gpu_is_off
 from elbowroom.llamacpp.backend_libraries import module, started
-from elbowroom.llamacpp.bindings import FOLDER, VARIANT, backend, function, llama, text
+from elbowroom.llamacpp.bindings import COMMIT, FOLDER, VARIANT, backend, function, llama, text
 from elbowroom.llamacpp.log import EngineFault
 
 LIBRARY = Path(llama._lib._name)
@@ -29,7 +29,6 @@ _GPU_MAKERS = {"0x1002", "0x10de", "0x8086"}  # AMD, NVIDIA and Intel, as PCI nu
 _register = function("ggml_backend_register", None, c_void_p)
 _count = function("ggml_backend_reg_count", c_size_t)
 _registry = function("ggml_backend_reg_get", c_void_p, c_size_t)
-_commit = function("ggml_commit", c_char_p)
 
 
 def will_start_driver() -> bool:
@@ -53,7 +52,7 @@ def describe(has_gpu: bool) -> EngineBuild:
     names = [_NAMES.get(name, name) for name in found]
     cpu = f"CPU ({VARIANT.stem.partition('-cpu-')[2]})" if VARIANT else "CPU"
     return EngineBuild(
-        f"llama.cpp {text(_commit()).removesuffix('-dirty')}",
+        f"llama.cpp {COMMIT}",
         (cpu, *(name for name in names if name != "CPU")),
         "" if has_gpu else _note(names),
     )

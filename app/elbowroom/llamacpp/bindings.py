@@ -8,13 +8,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from elbowroom.llamacpp import backend_libraries
+from elbowroom.llamacpp import backend_libraries, release
+from elbowroom.llamacpp.structures import DeviceProperties
 
 # The package's own __init__ imports its high-level API and NumPy, which would double the start
 # time of every worker. Registering the package unrun leaves only the bindings.
 _package = importlib.util.find_spec("llama_cpp")
-assert _package is not None
+assert _package and _package.origin
 sys.modules.setdefault("llama_cpp", importlib.util.module_from_spec(_package))
+COMMIT = release.require_pinned(Path(_package.origin).parent)
 
 from llama_cpp import llama_cpp  # noqa: E402
 
@@ -52,18 +54,6 @@ class ContextParameters(ctypes.Structure):
 
 class HeaderParameters(ctypes.Structure):
     _fields_ = (("no_alloc", c_bool), ("context", c_void_p))
-
-
-class DeviceProperties(ctypes.Structure):
-    _fields_ = (
-        ("name", c_void_p),
-        ("description", c_void_p),
-        ("free", c_size_t),
-        ("total", c_size_t),
-        ("type", c_int),
-        ("id", c_char_p),
-        ("capabilities", c_bool * 5),
-    )
 
 
 _P = c_void_p

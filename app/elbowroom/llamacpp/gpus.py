@@ -18,14 +18,19 @@ from elbowroom.ipc.engine_build import StartingDriver
 from elbowroom.llamacpp import backends
 from elbowroom.llamacpp.bindings import (
     ContextParameters,
-    DeviceProperties,
     backend,
     ggml,
     llama,
     operation,
     text,
 )
-from elbowroom.llamacpp.structures import CPU_DEVICE, GPU_DEVICE, INTEGRATED_GPU_DEVICE, Tensor
+from elbowroom.llamacpp.structures import (
+    CPU_DEVICE,
+    GPU_DEVICE,
+    INTEGRATED_GPU_DEVICE,
+    DeviceProperties,
+    Tensor,
+)
 from elbowroom.sizes import MIB
 
 _CONTACT_S = 3

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_int, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
 
-from elbowroom.llamacpp.bindings import DeviceProperties
-
 CPU_DEVICE, GPU_DEVICE, INTEGRATED_GPU_DEVICE = range(3)
 WEIGHTS_USAGE = 1  # GGML_BACKEND_BUFFER_USAGE_WEIGHTS
 
@@ -53,6 +51,18 @@ class BufferType(ctypes.Structure):
         ("is_host", _P),
         ("device", _P),
         ("context", _P),
+    )
+
+
+class DeviceProperties(ctypes.Structure):
+    _fields_ = (
+        ("name", c_void_p),
+        ("description", c_void_p),
+        ("free", c_size_t),
+        ("total", c_size_t),
+        ("type", c_int),
+        ("id", ctypes.c_char_p),
+        ("capabilities", c_bool * 5),
     )
 
 

@@ -196,6 +196,7 @@ class Fitter:
             or automatic_threads(self.machine, asked.memory_tiers, self.cores),
             drafts=asked.drafts,
             huge_pages=asked.huge_pages is not False,
+            kernels=asked.kernels,
         )
         return self._balanced(self._check(config))
 

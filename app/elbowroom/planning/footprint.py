@@ -22,6 +22,7 @@ class LoadConfig:
     threads: int
     drafts: bool = False
     huge_pages: bool = False
+    kernels: bool = True
 
     @property
     def gpu_layers(self) -> int:

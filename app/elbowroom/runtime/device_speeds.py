@@ -103,7 +103,7 @@ def _for_plan(plan: Plan) -> dict[str, Timing]:
             is_own = all(gpu.backend == "metal" for gpu in used)
             huge_pages = config.huge_pages and is_own
             requests[CPU] = TimeDevice(
-                None, config.threads, size, types, placed, huge_pages, is_own
+                None, config.threads, size, types, placed, huge_pages, is_own, config.kernels
             )
         else:
             size = _within(_GPU_BYTES, weights)

@@ -72,9 +72,14 @@ class LoadedModel:
             plan.model.path, plan.config, plan.machine.gpus, plan.asked.grow_cache, plan.placement
         )
         self._watcher.start()
-        refusal = self._ask(command, on_event, cancel)
+        report = self._ask(command, on_event, cancel)
+        refusal, note = report.placement_refusal, report.kernels_note
         if refusal or policy_refusal_note(plan.machine.policy_refusal) in plan.notes:
             self._untold = (policy_refusal_note(refusal or plan.machine.policy_refusal),)
+        self.plan = replace(plan, config=replace(plan.config, kernels=report.has_kernels))
+        if note:
+            self._untold += (note,)
+            self.plan = replace(self.plan, notes=(note, *plan.notes))
         self.latest = self.measure(find_pages=True)
         self.ready = True
 

@@ -35,7 +35,7 @@ class Timing:
         facts = (
             (__version__, platform.node(), machine.memory_bytes, gpu and (gpu.name, gpu.backend)),
             (request.gpu, request.threads, request.bytes, request.huge_pages, request.repacks),
-            ([room.nodes for room in placement.budgets], placement.cpus),
+            ([room.nodes for room in placement.budgets], placement.cpus, request.kernels),
         )
         key = hashlib.sha256(ascii(facts).encode()).hexdigest()[:20]
         return cls(request, _folder() / f"{key}.json")

@@ -278,6 +278,8 @@ class Session(QObject):
             self.failure = outcome
         if not self._is_loaded(self.spec) and not isinstance(outcome, DoesNotFit):
             self._plan()
+        elif self._is_loaded(self.spec) and (plan := self.loaded) and plan != self.plan:
+            self._planned(plan)  # the load may have added a note
         self._update_state()
         if asking:
             (self.failed if isinstance(outcome, UserError) else self.done).emit(outcome)

@@ -129,12 +129,15 @@ class Dispatcher:
             self._dry_runs = DryRuns(read_header(path, self._log), self._log, self._send)
         return self._dry_runs
 
-    def _load(self, command: protocol.Load) -> str:
+    def _load(self, command: protocol.Load) -> protocol.LoadReport:
         # Imported here so that planning does not wait for the template engine.
+        from elbowroom.llamacpp.graphs.self_check import self_check
         from elbowroom.worker.inference.generate import TokenGenerator
 
         dry_runs, config = self._dry_runs_of(command.path), command.config
         dry_runs.close()
+        has_kernels, note = self_check() if config.kernels else (False, "")
+        config = replace(config, kernels=has_kernels)
         remotes = used_remotes(config, command.gpus, frozenset())
         self._for_life.enter_context(gpus.connected(remotes, self._send))
         if config.huge_pages:
@@ -171,4 +174,4 @@ class Dispatcher:
                 header, model, version, config, kv_cache, status, self._send
             )
         placer.settle()
-        return placer.refusal
+        return protocol.LoadReport(placer.refusal, has_kernels, note)

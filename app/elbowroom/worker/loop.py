@@ -19,7 +19,11 @@ def serve() -> NoReturn:
     dispatcher = None
     try:
         # After the channel, so that an engine that cannot be loaded is reported like any fault.
-        from elbowroom.worker.dispatch import Dispatcher
+        try:
+            from elbowroom.worker.dispatch import Dispatcher
+        except UserError as error:  # it is of another release
+            for _ in channel.requests():
+                channel.send(error)
 
         dispatcher = Dispatcher(channel.send)
         for request, cancel in channel.requests():

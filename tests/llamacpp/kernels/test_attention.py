@@ -10,6 +10,8 @@ from elbowroom.llamacpp.bindings import function
 from elbowroom.llamacpp.kernels.graph_patch import Kernels
 from tests.support.graphs import P, computed, new_context, permute, tensor
 
+pytestmark = pytest.mark.pin
+
 flash = function("ggml_flash_attn_ext", P, P, P, P, P, P, c_float, c_float, c_float)
 add_sinks = function("ggml_flash_attn_ext_add_sinks", None, P, P)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from kernel_build import RUNS_HERE
 
 from elbowroom.llamacpp.kernels import abi as kernel_layout
 from elbowroom.llamacpp.kernels.abi import LEVELS, kernel_path
@@ -18,6 +19,7 @@ from tests.benchmarks.prompts import PROSE
 from tests.support.real_models import smol
 
 LOG = EngineLog()
+pytestmark = pytest.mark.pin
 
 
 def test_logits_change_no_more_than_by_the_engines_own_rounding(level, monkeypatch):
@@ -51,8 +53,9 @@ def test_an_installation_without_its_kernels_is_not_quietly_slow(level, monkeypa
         kernels_here(1)
 
 
+@pytest.mark.skipif(not RUNS_HERE, reason="they are compiled only where they run")
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("level", LEVELS, ids=lambda level: level.name)
 def test_the_kept_code_is_what_its_description_compiles_to(name, level):
     kept = kernel_path(name, level).read_bytes()
-    assert kept == machine_code(name, level), "./run python -m kernels"
+    assert kept == machine_code(name, level), "./run setup"

@@ -15,6 +15,8 @@ from elbowroom.llamacpp.kernels.graph_patch import Kernels
 from kernels.formats import PACKINGS
 from tests.support.graphs import P, computed, new_context, new_tensor, permute, tensor
 
+pytestmark = pytest.mark.pin
+
 multiply = function("ggml_mul_mat", P, P, P, P)
 allocate = function("ggml_backend_alloc_ctx_tensors_from_buft", P, P, P)
 set_usage = function("ggml_backend_buffer_set_usage", None, P, c_int)

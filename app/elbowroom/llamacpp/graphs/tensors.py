@@ -10,6 +10,7 @@ from elbowroom.llamacpp.graphs.backend import (
     compute_graph,
     expand_graph,
     fill_buffer,
+    matmul,
     new_graph,
     start_backend,
     write_tensor,
@@ -24,7 +25,6 @@ _GRAPH_NODES = 8
 _allocate = function("ggml_backend_alloc_ctx_tensors", _P, _P, _P)
 _get = function("ggml_backend_tensor_get", None, _P, _P, c_size_t, c_size_t)
 _new_matrix = function("ggml_new_tensor_2d", _P, _P, c_int, c_int64, c_int64)
-_multiply = function("ggml_mul_mat", _P, _P, _P, _P)
 _add_to = function("ggml_add_inplace", _P, _P, _P, _P)
 
 
@@ -43,7 +43,7 @@ class DeviceBackend:
 
     def can_multiply(self, kind: str, depth: int, columns: int, tokens: int) -> bool:
         weights = Matrix(kind, depth, columns)
-        product = _multiply(weights.context, weights.tensor, Matrix("F32", depth, tokens).tensor)
+        product = matmul(weights.context, weights.tensor, Matrix("F32", depth, tokens).tensor)
         return bool(backend.dev_supports_op(self._device, product))
 
     def place(self, matrix: "Matrix") -> None:
@@ -67,7 +67,7 @@ class Matrix:
 
     def graph_adding_matmul(self, activations: "Matrix", total: "Matrix") -> int:
         """total += self x activations. Call it before this matrix is placed."""
-        product = _multiply(self.context, self.tensor, activations.tensor)
+        product = matmul(self.context, self.tensor, activations.tensor)
         graph: int = new_graph(self.context, _GRAPH_NODES, False)
         expand_graph(graph, _add_to(self.context, total.tensor, product))
         return graph

@@ -10,13 +10,17 @@ from elbowroom.ipc.protocol import TimeDevice
 from elbowroom.llamacpp.bindings import ContextParameters, backend, function, ggml
 from elbowroom.llamacpp.gpus import cpu_device, local_devices
 from elbowroom.llamacpp.graphs.backend import (
+    allocate_tensors,
     compute_graph,
     expand_graph,
     fill_buffer,
+    free_buffer,
     new_graph,
+    set_usage,
     start_backend,
     write_tensor,
 )
+from elbowroom.llamacpp.graphs.self_check import self_check
 from elbowroom.llamacpp.graphs.timing import Work
 from elbowroom.llamacpp.kernels.graph_patch import kernels_here
 from elbowroom.llamacpp.memory.host_buffers import repacking_types
@@ -24,9 +28,6 @@ from elbowroom.llamacpp.structures import WEIGHTS_USAGE
 from elbowroom.sizes import MIB
 
 _P = c_void_p
-_allocate = function("ggml_backend_alloc_ctx_tensors_from_buft", _P, _P, _P)
-_free = function("ggml_backend_buffer_free", None, _P)
-_mark = function("ggml_backend_buffer_set_usage", None, _P, c_int)
 _node = function("ggml_graph_node", _P, _P, c_int)
 _node_count = function("ggml_graph_n_nodes", c_int, _P)
 
@@ -48,6 +49,7 @@ class GraphTimer:
         if not self._backend:
             raise _CannotTime("The device cannot be opened.")
         self._threads = request.threads if request.gpu is None else 0
+        self._has_kernels = self._threads and request.kernels and self_check()[0]
         self._plain: int = backend.dev_buffer_type(device)
         self._repacking = repacking_types() if self._threads and request.repacks else []
 
@@ -86,11 +88,11 @@ class GraphTimer:
             buffers = []
             for context, kind in zip(contexts, (weight_type, self._plain), strict=True):
                 stack.callback(ggml.free, context)
-                if not (buffer := _allocate(context, kind)):
+                if not (buffer := allocate_tensors(context, kind)):
                     raise _CannotTime("There is not the memory to time the device.")
-                stack.callback(_free, buffer)
+                stack.callback(free_buffer, buffer)
                 buffers.append(buffer)
-            _mark(buffers[0], WEIGHTS_USAGE)
+            set_usage(buffers[0], WEIGHTS_USAGE)
             steps = (_node(graph, index) for index in range(_node_count(graph)))
             if not all(backend.dev_supports_op(self._device, step) for step in steps):
                 raise _CannotTime("The device cannot do this work.")
@@ -98,6 +100,6 @@ class GraphTimer:
             fill_buffer(buffers[1], 0)
             for tensor, content in built.contents.items():
                 write_tensor(tensor, content, 0, len(content))
-            if kernels := self._threads and kernels_here(self._threads):
+            if kernels := self._has_kernels and kernels_here(self._threads):
                 kernels.adopt(graph)
             yield graph

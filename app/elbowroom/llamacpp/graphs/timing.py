@@ -1,5 +1,6 @@
 """Work to time a device with: large matmuls alone, and a transformer's whole layers."""
 
+import itertools
 import math
 import struct
 from collections.abc import Callable
@@ -7,19 +8,18 @@ from ctypes import c_float, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass, field
 
 from elbowroom.llamacpp.bindings import function, ggml, llama
+from elbowroom.llamacpp.graphs.backend import attend, matmul, new_tensor
 from elbowroom.sizes import MIB
 
 _P = c_void_p
-_new = function("ggml_new_tensor_3d", _P, _P, c_int, c_int64, c_int64, c_int64)
 _reshape = function("ggml_reshape_3d", _P, _P, _P, c_int64, c_int64, c_int64)
 _permute = function("ggml_permute", _P, _P, _P, c_int, c_int, c_int, c_int)
-_product, _scale, _add, _gate = (
-    function(f"ggml_{name}", _P, _P, _P, _P) for name in ("mul_mat", "mul", "add", "swiglu_split")
+_scale, _add, _gate = (
+    function(f"ggml_{name}", _P, _P, _P, _P) for name in ("mul", "add", "swiglu_split")
 )
 _normalise = function("ggml_rms_norm", _P, _P, _P, c_float)
 _rotate = function("ggml_rope", _P, _P, _P, _P, c_int, c_int)
 _store = function("ggml_set_rows", _P, _P, _P, _P, _P)
-_attend = function("ggml_flash_attn_ext", _P, _P, _P, _P, _P, _P, c_float, c_float, c_float)
 _row_bytes = function("ggml_row_size", c_size_t, c_int, c_int64)
 
 LAYER_TYPE = "q4_0"
@@ -54,9 +54,9 @@ def products(type_name: str, size: int, repeats: int) -> Work:
     rows = max(1, size // count // row_bytes // _ROW_STEP) * _ROW_STEP
 
     def build(weights: int, rest: int) -> Built:
-        token = _new(rest, _F32, _WIDTH, 1, 1)
-        matrices = [_new(weights, kind, _WIDTH, rows, 1) for _ in range(count)]
-        return Built([_product(rest, matrix, token) for matrix in matrices * repeats])
+        token = new_tensor(rest, _F32, _WIDTH, 1, 1)
+        matrices = [new_tensor(weights, kind, _WIDTH, rows, 1) for _ in range(count)]
+        return Built([matmul(rest, matrix, token) for matrix in matrices * repeats])
 
     return Work(build, repeats * count * rows * row_bytes)
 
@@ -81,25 +81,25 @@ class _Chain:
 
     def __init__(self, weights: int, rest: int, width: int) -> None:
         self._weights, self._rest, self._width = weights, rest, width
-        self._state = _new(rest, _F32, width, 1, 1)
-        self._position = _new(rest, llama.GGML_TYPE_I32, 1, 1, 1)
-        self._cell = _new(rest, _I64, 1, 1, 1)
-        self.mask: int = _new(rest, _F16, _CELLS, 1, 1)
+        self._state = new_tensor(rest, _F32, width, 1, 1)
+        self._position = new_tensor(rest, llama.GGML_TYPE_I32, 1, 1, 1)
+        self._cell = new_tensor(rest, _I64, 1, 1, 1)
+        self.mask: int = new_tensor(rest, _F16, _CELLS, 1, 1)
         self.steps: list[int] = []
 
     def add_layer(self) -> None:
         rest, kind = self._rest, _type(LAYER_TYPE)
-        matrices = [_new(self._weights, kind, *shape, 1) for shape in _shapes(self._width)]
+        matrices = [new_tensor(self._weights, kind, *shape, 1) for shape in _shapes(self._width)]
         source = self._normal()
-        attended = self._attention(*(_product(rest, matrix, source) for matrix in matrices[:3]))
-        self._state = _add(rest, _product(rest, matrices[3], attended), self._state)
+        attended = self._attention(*(matmul(rest, matrix, source) for matrix in matrices[:3]))
+        self._state = _add(rest, matmul(rest, matrices[3], attended), self._state)
         source = self._normal()
-        gated = _gate(rest, *(_product(rest, matrix, source) for matrix in matrices[4:6]))
-        self._state = _add(rest, _product(rest, matrices[6], gated), self._state)
+        gated = _gate(rest, *(matmul(rest, matrix, source) for matrix in matrices[4:6]))
+        self._state = _add(rest, matmul(rest, matrices[6], gated), self._state)
         self.steps.append(self._state)
 
     def _normal(self) -> int:
-        gains = _new(self._rest, _F32, self._width, 1, 1)
+        gains = new_tensor(self._rest, _F32, self._width, 1, 1)
         return int(_scale(self._rest, _normalise(self._rest, self._state, 1e-5), gains))
 
     def _attention(self, query: int, key: int, value: int) -> int:
@@ -108,11 +108,11 @@ class _Chain:
         self.steps.append(query)
         operands = [query]
         for row in (value, _reshape(rest, key, narrow, 1, 1)):
-            cache = _new(rest, _F16, narrow, _CELLS, 1)
+            cache = new_tensor(rest, _F16, narrow, _CELLS, 1)
             self.steps.append(_store(rest, cache, row, self._cell))
             operands.insert(1, _reshape(rest, cache, _HEAD, narrow // _HEAD, _CELLS))
         by_head = (_permute(rest, operand, 0, 2, 1, 3) for operand in operands)
-        attended = _attend(rest, *by_head, self.mask, _HEAD**-0.5, 0, 0)
+        attended = attend(rest, *by_head, self.mask, _HEAD**-0.5, 0, 0)
         return int(_reshape(rest, attended, self._width, 1, 1))
 
     def _rotated(self, row: int, length: int) -> int:
@@ -132,4 +132,5 @@ def _layer_bytes(width: int) -> int:
 
 
 def _type(name: str) -> int:
-    return next(n for n in range(llama.GGML_TYPE_COUNT) if ggml.type_name(n) == name.encode())
+    """The name is the engine's own. The bindings' count of types lags behind it."""
+    return next(n for n in itertools.count() if ggml.type_name(n) == name.encode())

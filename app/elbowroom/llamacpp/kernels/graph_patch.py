@@ -62,10 +62,4 @@ class Kernels:
 
 def kernels_here(threads: int) -> Kernels | None:
     levels = usable_levels()
-    try:
-        return Kernels(levels[0], threads) if levels else None
-    except OSError as error:
-        # The system may refuse memory, or to run code from it. A missing file is our fault.
-        if error.filename:
-            raise
-        return None
+    return Kernels(levels[0], threads) if levels else None

@@ -56,7 +56,7 @@ class KvCache:
         self._ends: list[int] | None = None  # of the last prompt
         self._extensions: list[tuple[int, list[int]]] = []  # each batch since, and where it began
         self.is_private = False  # its state must then never pass through a file
-        self.kernels = kernels_here(config.threads)
+        self.kernels = kernels_here(config.threads) if config.kernels else None
         self.can_take_back = False  # the last batch's tokens
         # A sliding window's cells are reused, and attention adds them up in the order they lie in.
         self._has_ring = 0 < model.window < config.context

@@ -1,0 +1,88 @@
+"""Compare each kernel with the engine's own operation, on small inputs, before it is used."""
+
+import math
+import struct
+from contextlib import ExitStack
+from ctypes import c_float, c_int, c_int64, c_size_t, c_void_p, create_string_buffer
+
+from elbowroom.ipc.protocol import KERNELS_NOTE
+from elbowroom.llamacpp.bindings import ContextParameters, backend, function, ggml, llama
+from elbowroom.llamacpp.graphs import backend as graphs
+from elbowroom.llamacpp.kernels.abi import REPACKABLE, Format
+from elbowroom.llamacpp.kernels.graph_patch import Kernels, kernels_here
+from elbowroom.llamacpp.memory.host_buffers import repacking_types
+from elbowroom.llamacpp.structures import CPU_DEVICE, WEIGHTS_USAGE, Tensor
+from elbowroom.sizes import KIB
+
+_P = c_void_p
+_quantise = function("ggml_quantize_chunk", c_size_t, c_int, _P, _P, *[c_int64] * 3, _P)
+_F32, _F16 = llama.GGML_TYPE_F32, llama.GGML_TYPE_F16
+_NOTE = KERNELS_NOTE + " {}, so llama.cpp's own are used, which are slower."
+_TOLERANCE = 0.03  # of a result's norm; the two round their inputs differently
+
+
+def self_check() -> tuple[bool, str]:
+    """Whether to use the kernels, and a note if they should have been of use."""
+    try:
+        if not (kernels := kernels_here(2)):
+            return False, ""
+    except OSError as error:  # a file is missing, or the system will not run code from memory
+        return False, _NOTE.format(f"could not be loaded ({error})")
+    with ExitStack() as stack:
+        is_right = _agrees(kernels, stack)
+    return is_right, "" if is_right else _NOTE.format("failed their self-check")
+
+
+def _agrees(kernels: Kernels, stack: ExitStack) -> bool:
+    noise = struct.pack("9000f", *(math.sin(n**3) for n in range(9000)))
+    plain, inputs = backend.cpu_buffer_type(), list[int]()
+    contexts = {
+        kind: ggml.init(ContextParameters(64 * KIB, None, True))
+        for kind in (plain, *repacking_types())
+        if kind == plain or backend.buft_name(kind) == b"CPU_REPACK"
+    }
+    own = contexts[plain]
+
+    def new(context: int, kind: int, *shape: int) -> int:
+        inputs.append(graphs.new_tensor(context, kind, *shape))
+        return inputs[-1]
+
+    nodes = []
+    for tokens in (1, 5):
+        query, mask = new(own, _F32, 64, tokens, 2), new(own, _F16, 128, tokens, 1)
+        cache = new(own, _F16, 64, 128, 1), new(own, _F16, 32, 128, 1)
+        nodes.append(graphs.attend(own, query, *cache, mask, 0.25, 0, 0))
+        row = new(own, _F32, 256, tokens, 1)
+        for context in contexts.values():
+            for kind in Format if context == own else REPACKABLE:
+                nodes.append(graphs.matmul(own, new(context, kind, 256, 16, 1), row))
+    graph = graphs.new_graph(own, 128, False)
+    for node in nodes:
+        graphs.expand_graph(graph, node)
+    for buffer_type, context in contexts.items():
+        stack.callback(ggml.free, context)
+        stack.callback(graphs.free_buffer, buffer := graphs.allocate_tensors(context, buffer_type))
+        graphs.set_usage(buffer, WEIGHTS_USAGE)
+    packed = create_string_buffer(len(noise))
+    for number, address in enumerate(inputs):
+        tensor = Tensor.from_address(address)
+        rows = math.prod(tensor.shape[1:])
+        size = _quantise(tensor.type, noise[4 * number :], packed, 0, rows, tensor.shape[0], None)
+        graphs.write_tensor(address, packed, 0, size)
+    processor = graphs.start_backend(backend.dev_by_type(CPU_DEVICE), threads=1)
+    stack.callback(backend.free, processor)
+
+    def results() -> list[list[float]]:
+        values = [
+            (c_float * (ggml.nbytes(n) // 4)).from_address(Tensor.from_address(n).data)
+            for n in nodes
+        ]
+        for array in values:
+            array[:] = [math.nan] * len(array)
+        graphs.compute_graph(processor, graph)
+        return [array[:] for array in values]
+
+    engines = results()
+    kernels.adopt(graph)
+    pairs = zip(engines, results(), strict=True)
+    return all(math.dist(one, other) <= _TOLERANCE * math.hypot(*one) for one, other in pairs)

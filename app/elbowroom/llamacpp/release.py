@@ -1,0 +1,38 @@
+"""Refuse an engine of another release, whose structures would be misread."""
+
+import os
+import sys
+from contextlib import suppress
+from ctypes import c_char_p
+from pathlib import Path
+
+from elbowroom.errors import UserError
+from elbowroom.ipc.engine_build import PINNED_BINDINGS, PINNED_COMMIT, bindings_version
+
+_VARIABLE = "LLAMA_CPP_LIB_PATH"
+_UNKNOWN = "unknown"  # the commit of an engine that was built without git
+
+
+def require_pinned(package: Path) -> str:
+    """Gives the commit. Call it before the bindings load: they fail on a missing function."""
+    advice = f"Run: pip install --force-reinstall --no-deps llama-cpp-python=={PINNED_BINDINGS}"
+    is_listed = package.with_name(f"llama_cpp_python-{PINNED_BINDINGS}.dist-info").exists()
+    if not is_listed and (found := bindings_version()) != PINNED_BINDINGS:
+        cause = f"Elbowroom needs llama-cpp-python {PINNED_BINDINGS}, but {found} is installed."
+        raise UserError(cause, advice)
+    from llama_cpp._ctypes_extensions import load_shared_library
+
+    folder, commit = Path(os.environ.get(_VARIABLE, package / "lib")), _UNKNOWN
+    library = load_shared_library("ggml-base" if sys.platform == "win32" else "llama", folder)
+    with suppress(AttributeError):
+        library.ggml_commit.restype = c_char_p
+        commit = library.ggml_commit().decode().removesuffix("-dirty")
+    # The package's version vouches for its own libraries only.
+    if PINNED_COMMIT.startswith(commit) or (commit == _UNKNOWN and _VARIABLE not in os.environ):
+        return commit
+    if _VARIABLE in os.environ:
+        advice = f"Unset {_VARIABLE}, or point it at that commit, built with git installed."
+    raise UserError(
+        f"Elbowroom needs llama.cpp {PINNED_COMMIT[:7]}, but the one in {folder} is {commit}.",
+        advice,
+    )

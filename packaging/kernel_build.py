@@ -1,0 +1,60 @@
+"""Keep a checkout's compiled kernels equal to their source. Every start passes through here."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from environment import fingerprint
+
+RUNS_HERE = sys.platform == "linux" and os.uname().machine == "x86_64"
+
+
+def keep_current(root: Path, python: Path, *, again: bool) -> None:
+    """They lie in the checkout, since checkouts that differ in them share an environment."""
+    if not RUNS_HERE:
+        return
+    stamp, key = root / "resources" / "kernels" / "source", _source_key(root)
+    if again or not _says(stamp, key):
+        import sqlite3
+
+        from steps import SetupError, say
+
+        try:
+            _compile(root, python, stamp, key, again)
+        except (SetupError, OSError, sqlite3.Error) as error:
+            say(f"{error}\nGoing on without the kernels.")
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+def _compile(root: Path, python: Path, stamp: Path, key: str, again: bool) -> None:
+    from steps import one_at_a_time, step
+
+    work = root / "build" / "kernels"
+    work.mkdir(parents=True, exist_ok=True)
+    with one_at_a_time(work):
+        if again or not _says(stamp, key):
+            for stale in (stamp, *stamp.parent.glob("*.bin")):
+                stale.unlink(missing_ok=True)
+            path = {"PYTHONPATH": os.pathsep.join(map(str, (root / "app", root)))}
+            step("Compiling the kernels", [python, "-m", "kernels"], work / "build.log", path)
+            stamp.write_text(_with_files(stamp, key))
+
+
+def _says(stamp: Path, key: str) -> bool:
+    return stamp.exists() and stamp.read_text() == _with_files(stamp, key)
+
+
+def _with_files(stamp: Path, key: str) -> str:
+    """Git deletes them on its way through a commit that had them."""
+    return " ".join([key, *sorted(path.name for path in stamp.parent.glob("*.bin"))])
+
+
+def _source_key(root: Path) -> str:
+    """Of their source, the app's modules that it imports, and the compiler's version."""
+    own = [path.read_text("utf-8") for path in sorted(root.glob("kernels/*.py"))]
+    names = sorted(set(re.findall(r"from (elbowroom\S+) import", "".join(own))))
+    shared = (root / "app" / f"{name.replace('.', '/')}.py" for name in names)
+    compiler = re.findall(r"llvmlite\S*", (root / "pyproject.toml").read_text("utf-8"))
+    return fingerprint(*own, *(p.read_text("utf-8") for p in shared if p.exists()), *compiler)
