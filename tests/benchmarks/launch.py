@@ -50,13 +50,13 @@ def launch():
 
 
 def main():
-    from elbowroom.ui.window_state import WindowState, write_remembered
+    from elbowroom.ui.window_state import WindowState, write_window_state
     from tests.benchmarks.display import private_display, report
     from tests.support.real_models import smol
 
     model = smol("360M", "Q4_0")
     with private_display():
-        write_remembered(WindowState(model=str(model)))
+        write_window_state(WindowState(model=str(model)))
         seconds, stalls = zip(*(launch() for _ in range(RUNS)), strict=True)
     median = statistics.median
     report(

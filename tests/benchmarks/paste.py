@@ -10,7 +10,7 @@ from elbowroom.paths import data_folder
 from elbowroom.settings import ChatSettings
 from elbowroom.ui.application import create_application
 from elbowroom.ui.form.fields import TextField
-from elbowroom.ui.window_restore import restored_window
+from elbowroom.ui.window_state import restored_window
 from tests.benchmarks.display import StallMeter, private_display, report, wait
 from tests.support import shapes
 

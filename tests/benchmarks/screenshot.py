@@ -7,7 +7,7 @@ from pathlib import Path
 
 from elbowroom.ui.application import create_application
 from elbowroom.ui.style import theme
-from elbowroom.ui.window_restore import restored_window
+from elbowroom.ui.window_state import restored_window
 from tests.benchmarks.display import private_display, wait
 from tests.benchmarks.window import PATIENCE_S, ask
 from tests.support.real_models import smol

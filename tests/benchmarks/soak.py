@@ -16,7 +16,7 @@ from elbowroom.paths import cache_folder
 from elbowroom.sizes import MIB
 from elbowroom.ui.application import create_application
 from elbowroom.ui.session import State
-from elbowroom.ui.window_restore import restored_window
+from elbowroom.ui.window_state import restored_window
 from tests.benchmarks.display import private_display, report, wait
 from tests.benchmarks.window import PATIENCE_S, ask
 from tests.support.real_models import smol

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from elbowroom.sizes import MIB
 from elbowroom.ui.application import create_application
-from elbowroom.ui.window_restore import restored_window
+from elbowroom.ui.window_state import restored_window
 from tests.benchmarks import peers
 from tests.benchmarks.display import private_display, wait
 from tests.benchmarks.prompts import SHORT, STORY, records

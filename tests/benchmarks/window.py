@@ -4,7 +4,7 @@ import statistics
 import time
 
 from elbowroom.ui.application import create_application
-from elbowroom.ui.window_restore import restored_window
+from elbowroom.ui.window_state import restored_window
 from tests.benchmarks.display import StallMeter, private_display, report, wait
 from tests.support.real_models import smol
 from tests.support.window import send

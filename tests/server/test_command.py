@@ -55,7 +55,7 @@ def test_it_does_not_start_with_a_model_that_does_not_fit(tiny_model):
 
 
 def test_the_web_libraries_load_only_for_the_server():
-    modules = "cli.commands", "ui.window_restore", "ui.server.hosting", "worker.inference.generate"
+    modules = "cli.commands", "ui.window_state", "ui.server.hosting", "worker.inference.generate"
     imports = "; ".join(f"import elbowroom.{module}" for module in modules)
     command = [sys.executable, "-c", f"{imports}; import sys; print(*sys.modules)"]
     loaded = subprocess.check_output(command, text=True, env=environment()).split()

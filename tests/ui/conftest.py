@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication
 from elbowroom.ui.background import shut_down
 from elbowroom.ui.session import Session
 from elbowroom.ui.style import theme
-from elbowroom.ui.window_restore import restored_window
+from elbowroom.ui.window_state import restored_window
 from tests.support import shapes
 from tests.support.window import discard
 

@@ -9,7 +9,7 @@ from elbowroom.chat.unsent_file import unsent_path
 from elbowroom.settings import DEFAULTS
 from elbowroom.sizes import GIB
 from elbowroom.ui.style import theme
-from elbowroom.ui.window_state import read_remembered, remembered_path
+from elbowroom.ui.window_state import read_window_state, window_state_path
 from tests.support.chats import exchange
 from tests.support.other_apps import put
 
@@ -21,9 +21,9 @@ def test_the_window_and_its_drafts_open_whole(start, endless_model):
         asked = exchange(history, "old", "Q", "A").asked
     text = (SAMPLES / "window.json").read_text("utf-8")
     text = text.replace('"/user/Modèles/tiny.gguf"', json.dumps(str(endless_model)))
-    put(remembered_path(), text.encode())
+    put(window_state_path(), text.encode())
     put(unsent_path(), (SAMPLES / "drafts.json").read_bytes())
-    last, window = read_remembered(), start()
+    last, window = read_window_state(), start()
     assert (last.sidebar_width, last.inspector_width) == (250, 400)
     # Qt declines a geometry from a screen of another width, and the sample's was 700 pixels wide.
     here = last.geometry.replace(f"{700:08x}", f"{window.screen().size().width():08x}")

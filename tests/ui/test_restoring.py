@@ -4,13 +4,13 @@ import pytest
 
 from elbowroom.ui.session import State
 from elbowroom.ui.style import theme
-from elbowroom.ui.window_state import read_remembered, remembered_path
+from elbowroom.ui.window_state import read_window_state, window_state_path
 from tests.support.window import send, wait_for
 
 
 def store(content):
-    remembered_path().parent.mkdir(parents=True)
-    remembered_path().write_text(content)
+    window_state_path().parent.mkdir(parents=True)
+    window_state_path().write_text(content)
 
 
 def test_everything_comes_back(qtbot, start, endless_model):
@@ -32,7 +32,7 @@ def test_everything_comes_back(qtbot, start, endless_model):
 
 def test_settings_are_saved_without_waiting_for_a_clean_exit(qtbot, start):
     start().session.set_values({"temperature": 0.25})
-    wait_for(qtbot, lambda: read_remembered().values == {"temperature": 0.25})
+    wait_for(qtbot, lambda: read_window_state().values == {"temperature": 0.25})
 
 
 def test_a_model_that_has_gone(start, tmp_path):
@@ -57,7 +57,7 @@ def test_an_unreadable_file_is_reported_and_kept(start, content):
     assert "window.json" in window.workspace.notices.texts[0]
     window.session.set_values({"temperature": 0.25})
     window.close()
-    assert remembered_path().read_text() == content
+    assert window_state_path().read_text() == content
 
 
 def test_a_narrow_window_puts_the_chats_away_until_there_is_room(qtbot, start):
@@ -82,6 +82,6 @@ def test_two_windows_keep_each_others_settings(start, endless_model):
     first.close()
     second.session.set_values({"temperature": 0.25})
     second.close()
-    last = read_remembered()
+    last = read_window_state()
     assert last.values == {"top_k": 5, "system": "Be brief.", "temperature": 0.25}
     assert last.model == str(endless_model)

@@ -11,7 +11,7 @@ import pytest
 from elbowroom.logs import log_path
 from elbowroom.paths import cache_folder
 from elbowroom.ui.single_instance import SingleInstance
-from elbowroom.ui.window_state import read_remembered
+from elbowroom.ui.window_state import read_window_state
 from tests.support.window import wait_for
 
 ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[2] / "app")}
@@ -109,7 +109,7 @@ def test_real_launches_share_one_window_and_outlive_a_killed_one(qtbot, launch, 
     wait_for(qtbot, lambda: windows_opened() and any(each.poll() == 0 for each in both))
     (first,) = (each for each in both if each.poll() is None)
     assert launch(endless_model.name, cwd=endless_model.parent).wait() == 0
-    wait_for(qtbot, lambda: read_remembered().model == str(endless_model))
+    wait_for(qtbot, lambda: read_window_state().model == str(endless_model))
     assert windows_opened() == 1
     first.kill()
     first.wait()

@@ -182,7 +182,8 @@ def test_deleting_the_chosen_model_leaves_no_model_and_no_failure(qtbot, start):
     session.load()
     installed = window.workspace.show_library().installed
     wait_for(
-        qtbot, lambda: session.loaded and installed.rows.current and monitor.cache_text.isVisible()
+        qtbot,
+        lambda: session.loaded and installed.rows.current and monitor.kv_cache_text.isVisible(),
     )
     click(installed.remove)
     installed.findChild(Dialog).confirm.click()
@@ -240,7 +241,7 @@ def test_progress_is_named_in_one_word(start):
 def test_a_bad_file_does_not_show_the_last_models_plan(qtbot, start, endless_model, tmp_path):
     window = start(endless_model)
     monitor = window.inspector.monitor
-    wait_for(qtbot, monitor.cache_text.isVisible)
+    wait_for(qtbot, monitor.kv_cache_text.isVisible)
     window.open_model(tmp_path / "missing.gguf")
     wait_for(qtbot, lambda: window.session.state is State.FAILED)
     assert not monitor.memory_graphs[0].isVisible()

@@ -59,7 +59,7 @@ def _run(model: Path | None, single_instance: SingleInstance) -> int:
     from elbowroom.logs import start_logging
     from elbowroom.ui.background import Bug
     from elbowroom.ui.session_log import SessionLog
-    from elbowroom.ui.window_restore import restored_window
+    from elbowroom.ui.window_state import restored_window
 
     start_logging()
     application = create_application()

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from elbowroom.errors import UserError
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 
 Write = Callable[[], object]
 _DELAY_MS = 1000
@@ -25,10 +25,8 @@ class Autosave(QObject):
         self._prepare = prepare
         self._complained = False
         self._background = Background(self, "serial")
-        self._delay = QTimer(self, singleShot=True, interval=_DELAY_MS)
-        self._retry = QTimer(self, singleShot=True, interval=_RETRY_MS)
-        for timer in (self._delay, self._retry):
-            timer.timeout.connect(self._save)
+        self._delay = timer(self, _DELAY_MS, self._save)
+        self._retry = timer(self, _RETRY_MS, self._save)
 
     def soon(self) -> None:
         """Further changes do not put it off."""

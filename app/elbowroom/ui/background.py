@@ -1,4 +1,4 @@
-"""Run blocking work off the UI thread, and hear the outcome on it."""
+"""Run blocking work off the UI thread, and hear the outcome on it. Also timers."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from functools import partial
 from threading import Lock, Thread
 from typing import Literal, ParamSpec, TypeVar
 
-from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.progress import Cancel
@@ -151,3 +151,10 @@ def shut_down(root: QObject) -> None:
     deadline = time.monotonic() + _SHUTDOWN_WAIT_S
     for background in backgrounds:
         background.join(deadline)
+
+
+def timer(parent: QObject, ms: int, call: Callable[[], object], repeats: bool = False) -> QTimer:
+    """Makes the call this long after each `start`."""
+    made = QTimer(parent, singleShot=not repeats, interval=ms)
+    made.timeout.connect(call)
+    return made

@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Callable
 
-from PySide6.QtCore import QObject, QTimer
+from PySide6.QtCore import QObject
 
 from elbowroom.chat.events import Generated, Prompted
 from elbowroom.chat.messages import joined
 from elbowroom.runtime.model_pool import Event
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 
 _INTERVAL_MS = 125
 
@@ -22,8 +22,7 @@ class EventFeed(QObject):
         self._events: deque[Event] = deque()
         self._awaits_text = False
         self._background = Background(self)
-        self._clock = QTimer(self, interval=_INTERVAL_MS)
-        self._clock.timeout.connect(self.flush)
+        self._clock = timer(self, _INTERVAL_MS, self.flush, repeats=True)
 
     def start(self) -> None:
         self._clock.start()

@@ -7,8 +7,8 @@ from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
 from elbowroom.ui.check import open_check
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets.bullet_list import BulletList
 from elbowroom.ui.widgets.controls import (
+    BulletList,
     Label,
     Mark,
     Scroller,
@@ -27,8 +27,7 @@ class FailureCard(QWidget):
         super().__init__()
         self._session = session
         self._failure: UserError | None = None
-        mark = Mark(20)
-        mark.show_icon("warning-circle-fill", "danger")
+        mark = Mark(20, "warning-circle-fill", "danger")
         self.cause = Label(role="strong", wrap=True).selectable()
         self.advice = BulletList()
         self._rows = QFormLayout(horizontalSpacing=14, verticalSpacing=3)
@@ -51,9 +50,7 @@ class FailureCard(QWidget):
         )
         inside = row(column(mark, None), column(text, self._buttons), margin=12, spacing=10)
         inside.addWidget(self.dismiss_button, alignment=Qt.AlignmentFlag.AlignTop)
-        layout = column(frame("danger-card", inside))
-        layout.setContentsMargins(16, 12, 16, 0)
-        self.setLayout(layout)
+        self.setLayout(column(frame("danger-card", inside), margin=(16, 12, 16, 0)))
         self.setAccessibleName("Failure")
         self.hide()
         session.state_changed.connect(self._refresh)

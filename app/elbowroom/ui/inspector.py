@@ -1,11 +1,10 @@
-"""The right-hand panel: the fit above, and the graphs or the other settings below."""
+"""The right-hand panel: the fit above, and the graphs or the settings below."""
 
-from PySide6.QtCore import Qt
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QFrame, QStackedWidget, QTabBar
 
 from elbowroom.settings import ChatSettings, LoadSettings
-from elbowroom.ui.fit.forecast import Forecast
+from elbowroom.ui.fit.expected_speed import SpeedTimer
 from elbowroom.ui.fit.panel import FitPanel
 from elbowroom.ui.form.settings_form import Group, SettingsForm
 from elbowroom.ui.form.what_if import WhatIf
@@ -28,30 +27,24 @@ class Inspector(QFrame):
         self.setMinimumWidth(self.fontMetrics().horizontalAdvance("0") * 46)
         self._session = session
         self.what_if = WhatIf(session, self)
-        forecast = Forecast(session, self)
-        self.fit = FitPanel(session, self.what_if, forecast)
+        speed_timer = SpeedTimer(session, self)
+        self.fit = FitPanel(session, self.what_if, speed_timer)
         self.monitor = Monitor(session)
-        forecast.timed.connect(self.monitor.redraw_floor)
+        speed_timer.timed.connect(self.monitor.redraw_expected)
         self.form: SettingsForm | None = None
         self.tabs = QTabBar(expanding=False)
         self.tabs.setAccessibleName("Graphs or settings")
-        self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         for title in ("Graphs", *_GROUPS.values()):
             self.tabs.addTab(title)
-        self._pages = QStackedWidget()
+        self._pages = pages = QStackedWidget()
         self._pages.addWidget(Scroller(column(self.monitor, margin=_MARGIN)))
         self._form_column = column(margin=_MARGIN)
         self._pages.addWidget(Scroller(self._form_column))
-        above = column(self.fit)
-        above.setContentsMargins(_MARGIN, _MARGIN, _MARGIN, 6)
+        above = column(self.fit, margin=(_MARGIN, _MARGIN, _MARGIN, 6))
         self._above = Scroller(above, lambda: max(_LEAST_BELOW, self.height() - _LEAST_BELOW))
-        tab_row = row(self.tabs, None)
-        tab_row.setContentsMargins(_MARGIN, 0, _MARGIN, 0)
-        layout = column(self._above, tab_row, rule(), self._pages, spacing=0)
-        layout.setStretchFactor(self._pages, 1)
-        self.setLayout(layout)
+        tab_row = row(self.tabs, None, margin=(_MARGIN, 0, _MARGIN, 0))
+        self.setLayout(column(self._above, tab_row, rule(), pages, spacing=0, grow=pages))
         self.tabs.currentChanged.connect(self._turn_page)
-        self.what_if.changed.connect(self._refresh_form)
 
     def show_settings(self, group: Group = LoadSettings) -> None:
         self.show()
@@ -66,10 +59,5 @@ class Inspector(QFrame):
             if not self.form:
                 self.form = SettingsForm(self._session, self.what_if)
                 self._form_column.addWidget(self.form)
-                self._refresh_form()
             self.form.show_group(list(_GROUPS)[index - _SETTINGS])
         self._pages.setCurrentIndex(min(index, _SETTINGS))
-
-    def _refresh_form(self) -> None:
-        if self.form:
-            self.form.show_plan(self.what_if.plan)

@@ -105,6 +105,9 @@ class Session(QObject):
     def busy(self) -> bool:
         return bool(self._running)
 
+    def report(self, error: UserError) -> None:
+        self.notice.emit(str(error))
+
     def prepare(self) -> None:
         """Start the planning process before it is needed."""
         self._engine.start(lambda _: self.runtime.planner.prepare())

@@ -1,9 +1,9 @@
 """What the model is doing, in the header."""
 
-from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.progress import Progress
+from elbowroom.ui.background import timer
 from elbowroom.ui.session import Session, State
 from elbowroom.ui.style.icons import Tint
 from elbowroom.ui.widgets.controls import ElidedLabel, Mark, icon_button, row, tooltip
@@ -31,15 +31,14 @@ class ModelStatus(QWidget):
         self._session = session
         self._shown: State | None = None
         self._unshown: Progress | None = None
-        self._quiet = QTimer(self, singleShot=True, interval=_QUIET_MS)
-        self._quiet.timeout.connect(lambda: self._unshown and self._show_progress(self._unshown))
+        self._quiet = timer(
+            self, _QUIET_MS, lambda: self._unshown and self._show_progress(self._unshown)
+        )
         self._dot = Mark(10)
         self.label = ElidedLabel(role="muted")
-        self.label.setAlignment(Qt.AlignmentFlag.AlignVCenter)
         self.bar = ProgressBar("Progress")
         self.bar.setFixedWidth(56)
         self.cancel_button = icon_button("x", "Cancel", session.stop)
-        self.cancel_button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.setLayout(row(self._dot, self.label, self.bar, self.cancel_button, spacing=6))
         session.state_changed.connect(self._follow_state)
         session.serving_changed.connect(self._follow_server)

@@ -1,17 +1,34 @@
-"""What comes back at the next start."""
+"""Restore the window's model, settings and layout at the start, and save them as they change."""
 
 import os
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
+from PySide6.QtCore import QByteArray, QObject, QSize, Qt
+
 from elbowroom.errors import BadValue
 from elbowroom.paths import config_folder
-from elbowroom.storage import checking_values, locked_briefly, read_versioned, write_versioned
+from elbowroom.settings import DEFAULTS
+from elbowroom.storage import (
+    UnreadableFile,
+    checking_values,
+    locked_briefly,
+    read_versioned,
+    write_versioned,
+)
+from elbowroom.ui.autosave import Autosave, Write
+from elbowroom.ui.menus import add_menus
+from elbowroom.ui.session import Session
+from elbowroom.ui.style import theme
 from elbowroom.ui.style.theme import Mode
+from elbowroom.ui.window import MainWindow
 from elbowroom.validation import validated
 
 _VERSION = 1
+_FIRST_SIZE = QSize(1360, 840)
+_FRAME = QSize(16, 48)
 
 
 @dataclass(frozen=True)
@@ -28,13 +45,13 @@ class WindowState:
     inspector_shown: bool = True
 
 
-def remembered_path() -> Path:
+def window_state_path() -> Path:
     return config_folder() / "window.json"
 
 
-def read_remembered() -> WindowState:
+def read_window_state() -> WindowState:
     """Raises `UnreadableFile`."""
-    path = remembered_path()
+    path = window_state_path()
     stored = read_versioned(path, _VERSION) or {}
     types = get_type_hints(WindowState)
     known = {name: value for name, value in stored.items() if name in types}
@@ -46,14 +63,14 @@ def read_remembered() -> WindowState:
         return WindowState(**known)
 
 
-def write_remembered(now: WindowState, before: WindowState) -> None:
+def write_window_state(now: WindowState, before: WindowState) -> None:
     """Store only what has changed since `before`: another window may have changed the rest.
 
     Raises `UnreadableFile` rather than replace a file that cannot be used.
     """
-    path = remembered_path()
+    path = window_state_path()
     with locked_briefly(path):
-        stored = read_remembered() if os.path.exists(path) else before  # noqa: PTH110
+        stored = read_window_state() if os.path.exists(path) else before  # noqa: PTH110
         content = _merged(asdict(stored), asdict(before), asdict(now))
         content["values"] = _merged(stored.values, before.values, now.values)
         write_versioned(path, _VERSION, content)
@@ -71,3 +88,97 @@ def _is_a(value: object, kind: Any) -> bool:
     if kind is int:
         return isinstance(value, int) and 0 <= value < 2**31
     return isinstance(value, get_origin(kind) or kind)
+
+
+def restored_window(model: Path | None) -> MainWindow:
+    """The window as it was left. `model` takes the place of the last one."""
+    notices = []
+    try:
+        last, keep = read_window_state(), True
+    except UnreadableFile as error:
+        last, keep = WindowState(), False
+        notices.append(f"{error} Until then, settings are not kept.")
+    theme.current().set_mode(last.appearance)
+    # The session comes first, so that a model's default preset does not replace its settings.
+    session = Session()
+    session.set_values(last.values)
+    if os.path.exists(last.model):  # noqa: PTH110 (Path.exists raises for a folder it cannot enter)
+        session.choose_model(Path(last.model))
+    elif last.model and not model:
+        notices.append(f"The last model is no longer at {last.model}. Choose another.")
+    window = MainWindow(session)
+    add_menus(window)
+    _restore_layout(window, last)
+    if last.preset:
+        window.workspace.presets.restore(last.preset)
+    if last.chat:
+        window.workspace.pane.open_chat(last.chat)
+    if model:
+        session.choose_model(model.absolute())
+    window.workspace.show_chat()
+    for notice in notices:
+        session.notice.emit(notice)
+    if keep:
+        _StateSaver(window, last)
+    return window
+
+
+def _restore_layout(window: MainWindow, last: WindowState) -> None:
+    if not window.restoreGeometry(QByteArray.fromHex(last.geometry.encode(errors="replace"))):
+        # The title bar needs room too, and its height is not known until the window shows.
+        room = window.screen().availableSize()
+        window.resize(_FIRST_SIZE.boundedTo(room - _FRAME))
+        if window.height() < _FIRST_SIZE.height():
+            window.setWindowState(Qt.WindowState.WindowMaximized)
+    middle = max(1, window.width() - last.sidebar_width - last.inspector_width)
+    window.splitter.setSizes([last.sidebar_width, middle, last.inspector_width])
+    window.show_sidebar(last.sidebar_shown)
+    window.inspector.setHidden(not last.inspector_shown)
+
+
+class _StateSaver(QObject):
+    def __init__(self, window: MainWindow, last: WindowState) -> None:
+        super().__init__(window)
+        self._window = window
+        self._last = self._saved = last
+        self._autosave = Autosave(self._prepare, self)
+        self._autosave.failed.connect(window.session.notice)
+        for changed in (
+            window.session.model_changed,
+            window.session.values_changed,
+            window.workspace.pane.chat_changed,
+            window.splitter.splitterMoved,
+            theme.current().changed,
+        ):
+            changed.connect(self._autosave.soon)
+        window.closing.connect(self._autosave.close)
+        window.savers["your changes to the settings"] = self._save_values
+
+    def _save_values(self) -> None:
+        """The layout alone is not worth a question."""
+        if self._state().values != self._saved.values:
+            self._autosave.save_now()
+
+    def _prepare(self) -> Write:
+        return partial(self._write, self._state())
+
+    def _write(self, state: WindowState) -> None:
+        write_window_state(state, self._saved)
+        self._saved = state
+
+    def _state(self) -> WindowState:
+        window, session = self._window, self._window.session
+        sidebar, _, inspector = window.splitter.sizes()
+        self._last = WindowState(
+            model=str(session.model or ""),
+            values={n: value for n, value in session.values.items() if value != DEFAULTS[n]},
+            preset=window.workspace.presets.name,
+            chat=window.workspace.pane.chat_id or 0,
+            appearance=theme.current().mode,
+            geometry=window.saveGeometry().toHex().toStdString(),
+            sidebar_width=sidebar or self._last.sidebar_width,
+            sidebar_shown=window.wants_sidebar,
+            inspector_width=inspector or self._last.inspector_width,
+            inspector_shown=not window.inspector.isHidden(),
+        )
+        return self._last

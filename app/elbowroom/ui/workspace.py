@@ -38,10 +38,8 @@ class Workspace(QFrame):
         self.pane = ChatPane(session, history)
         self.welcome: Welcome | None = None
         self.library: LibraryPage | None = None
-        self._pages = QStackedWidget()
+        self._pages = pages = QStackedWidget()
         self._pages.addWidget(self.pane)
-        for button in (self.sidebar_button, self.inspector_button):
-            button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         header = row(
             self.sidebar_button,
             self.models,
@@ -51,9 +49,7 @@ class Workspace(QFrame):
             self.inspector_button,
             margin=8,
         )
-        layout = column(header, rule(), self.failure, self._pages, spacing=0)
-        layout.setStretch(3, 1)
-        self.setLayout(layout)
+        self.setLayout(column(header, rule(), self.failure, pages, spacing=0, grow=pages))
         self.notices = Notices(self)
         session.notice.connect(self.notices.post)
         session.model_changed.connect(self._leave_welcome)

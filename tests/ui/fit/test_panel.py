@@ -12,7 +12,7 @@ from elbowroom.ui.session import State
 from elbowroom.ui.status import ModelStatus
 from elbowroom.ui.style.colours import LIGHT
 from elbowroom.ui.widgets.controls import Mark
-from elbowroom.ui.window_state import read_remembered
+from elbowroom.ui.window_state import read_window_state
 from tests.support.numa import Node, detected
 from tests.support.window import click, enter, send, wait_for
 
@@ -118,7 +118,7 @@ def test_a_what_if_changes_no_real_load_setting(qtbot, start, endless_model):
     qtbot.keyClick(context.slider, Qt.Key.Key_Right)
     assert context.field.text() == "1,536"
     window.close()
-    assert read_remembered().values == {"context": 1024, "temperature": 0.25}
+    assert read_window_state().values == {"context": 1024, "temperature": 0.25}
 
 
 def test_a_real_change_shows_through_a_what_if(qtbot, start, endless_model):

@@ -102,7 +102,7 @@ def test_memory_pressure_is_said(qtbot, session, monkeypatch):
     monkeypatch.setattr(session, "sample", lambda: sample(1, 1, "The system is swapping."))
     session.state_changed.emit()
     assert monitor.warning.isVisible() and monitor.warning.text() == "The system is swapping."
-    assert monitor.cache_text.text() == "256 of 1,024 tokens"
+    assert monitor.kv_cache_text.text() == "256 of 1,024 tokens"
 
 
 @pytest.mark.parametrize("limit", [300 * MIB, 640 * MIB, 1700 * MIB, 2 * GIB, 500 * GIB])

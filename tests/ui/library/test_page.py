@@ -8,7 +8,7 @@ from elbowroom.models.hub import pulls
 from elbowroom.models.hub.access_token import saved_token
 from elbowroom.paths import models_folder
 from elbowroom.ui.library import background_planner
-from elbowroom.ui.library.dialogs import TokenDialog
+from elbowroom.ui.library.hub_browser import TokenDialog
 from elbowroom.ui.library.page import LibraryPage
 from elbowroom.ui.library.picker import ModelPicker
 from elbowroom.ui.session import Session

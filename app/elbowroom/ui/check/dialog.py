@@ -1,4 +1,4 @@
-"""Run the hardware check, and show what it finds as it goes."""
+"""Run the hardware check, and show what it finds on each device and on the model."""
 
 from pathlib import Path
 
@@ -7,14 +7,26 @@ from PySide6.QtWidgets import QComboBox, QDialog, QWidget
 
 from elbowroom.errors import UserError
 from elbowroom.hardware_check import summary
+from elbowroom.hardware_check.advice import advise
 from elbowroom.hardware_check.export import save_report
 from elbowroom.hardware_check.results import CheckResult, DeviceStatus
+from elbowroom.hardware_check.summary import sections
 from elbowroom.progress import Progress
 from elbowroom.ui.background import Background
-from elbowroom.ui.check.findings import ICONS, Findings
 from elbowroom.ui.check.heat_map import HeatMap
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets.controls import Label, Mark, button, column, row, rule
+from elbowroom.ui.style.icons import Tint
+from elbowroom.ui.widgets.controls import (
+    BulletList,
+    Label,
+    Mark,
+    Scroller,
+    button,
+    clear,
+    column,
+    row,
+    rule,
+)
 from elbowroom.ui.widgets.file_dialog import ask_where_to_save
 from elbowroom.ui.widgets.progress import ProgressBar
 
@@ -25,6 +37,11 @@ _LENGTHS = {
     "Quick: about 20 s": None,
     "Long: 10,000 iterations": 10_000,
     "Soak: 100,000 iterations": 100_000,
+}
+ICONS: dict[DeviceStatus, tuple[str, Tint]] = {
+    DeviceStatus.PASSED: ("check-circle-fill", "good"),
+    DeviceStatus.FAULTY: ("warning-circle-fill", "danger"),
+    DeviceStatus.UNTESTED: ("minus-circle", "warning"),
 }
 
 
@@ -145,3 +162,32 @@ class CheckDialog(QDialog):
         self.length.setEnabled(not self.busy)
         self.scope.setEnabled(not self.busy)
         self.scope.setVisible(self._session.model is not None)
+
+
+class Findings(Scroller):
+    def __init__(self) -> None:
+        self._parts = column(spacing=14)
+        super().__init__(column(self._parts, None))
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # to scroll by keyboard
+        self.setAccessibleName("Findings")
+
+    def show_result(self, result: CheckResult | None) -> None:
+        """Faults come first, with the advice just after them."""
+        clear(self._parts)
+        if result is None:
+            return
+        found = sections(result)
+        faulty = [section for section in found if section.status is DeviceStatus.FAULTY]
+        others = [section for section in found if section not in faulty]
+        for section in faulty or others:
+            self._add(ICONS[section.status], section.title, section.lines)
+        if advice := advise(result):
+            self._add(("lightbulb", "accent"), "What to do", tuple(advice))
+        for section in others if faulty else ():
+            self._add(ICONS[section.status], section.title, section.lines)
+
+    def _add(self, picture: tuple[str, Tint], title: str, lines: tuple[str, ...]) -> None:
+        mark, points = Mark(18, *picture), BulletList()
+        text = column(Label(title, "strong", wrap=True), points, spacing=3)
+        self._parts.addLayout(row(column(mark, None), text, spacing=10))
+        points.show_points(lines)

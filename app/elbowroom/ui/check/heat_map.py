@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, Qt
+from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 from PySide6.QtWidgets import (
     QHeaderView,
@@ -18,7 +18,7 @@ from elbowroom.diagnostics.hardware_findings import DeviceTest
 from elbowroom.hardware_check.results import DeviceResult, Tally
 from elbowroom.hardware_check.summary import PURPOSES
 from elbowroom.ui.style.theme import colours, set_role
-from elbowroom.ui.widgets.controls import tooltip
+from elbowroom.ui.widgets.controls import Index, tooltip
 
 _TALLY = Qt.ItemDataRole.UserRole
 _MOST_ROWS = 5  # in view
@@ -45,9 +45,9 @@ class HeatMap(QTableWidget):
         self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
         self.verticalHeader().setDefaultSectionSize(2 * self.fontMetrics().height() + 14)
-        for column, trial in enumerate(DeviceTest):
-            heading = QTableWidgetItem("\n".join(trial.rsplit(" ", 1)))
-            heading.setToolTip(tooltip(PURPOSES[trial]))
+        for column, test in enumerate(DeviceTest):
+            heading = QTableWidgetItem("\n".join(test.rsplit(" ", 1)))
+            heading.setToolTip(tooltip(PURPOSES[test]))
             self.setHorizontalHeaderItem(column, heading)
 
     def show_devices(self, devices: Sequence[DeviceResult]) -> None:
@@ -55,26 +55,21 @@ class HeatMap(QTableWidget):
         self.setRowCount(len(devices))
         self.setVerticalHeaderLabels([device.device for device in devices])
         for row, device in enumerate(devices):
-            for column, trial in enumerate(DeviceTest):
+            for column, test in enumerate(DeviceTest):
                 if not (item := self.item(row, column)):
                     self.setItem(row, column, item := QTableWidgetItem())
-                tally = device.tests.get(trial, Tally())
+                tally = device.tests.get(test, Tally())
                 found = f"{tally.failures:,} of {tally.runs:,} failed" if tally.runs else "not run"
-                words = f"{device.title}, {trial}: {found}"
+                words = f"{device.title}, {test}: {found}"
                 item.setData(_TALLY, tally)
                 item.setData(Qt.ItemDataRole.AccessibleTextRole, words)
-                item.setToolTip(tooltip(f"{words}\n{PURPOSES[trial]}"))
+                item.setToolTip(tooltip(f"{words}\n{PURPOSES[test]}"))
         rows = min(len(devices), _MOST_ROWS) * self.verticalHeader().defaultSectionSize()
         self.setFixedHeight(self.horizontalHeader().sizeHint().height() + rows)
 
 
 class _Cell(QStyledItemDelegate):
-    def paint(
-        self,
-        painter: QPainter,
-        option: QStyleOptionViewItem,
-        index: QModelIndex | QPersistentModelIndex,
-    ) -> None:
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
         tally: Tally = index.data(_TALLY) or Tally()
         box = QRectF(option.rect).adjusted(_GAP, _GAP, -_GAP, -_GAP)
         has_focus = option.state & QStyle.StateFlag.State_HasFocus

@@ -1,1 +1,1 @@
-"""The verdict, and the bars and controls around it."""
+"""The fit panel: whether the model fits in RAM and VRAM, and what to change if not."""

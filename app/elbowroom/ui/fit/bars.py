@@ -1,4 +1,4 @@
-"""A pool's planned buffers against its limit."""
+"""A bar of each memory pool's planned buffers against its limit, and the legend."""
 
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QPainter, QPainterPath, QPaintEvent, QPen

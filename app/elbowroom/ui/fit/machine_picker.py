@@ -7,7 +7,6 @@ from PySide6.QtWidgets import QComboBox
 
 from elbowroom.devices.machine import Machine
 from elbowroom.devices.machine_files import built_in_machines, read_machine
-from elbowroom.errors import UserError
 from elbowroom.ui.background import Background
 from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session
@@ -33,7 +32,7 @@ class MachinePicker(QComboBox):
 
     def list_built_in(self) -> None:
         """Reading them imports pydantic, which the opening window should not wait for."""
-        self._background.start(lambda _: built_in_machines(), self._add, self._report)
+        self._background.start(lambda _: built_in_machines(), self._add, self._session.report)
 
     def open_file(self, path: Path) -> None:
         def opened(machine: Machine) -> None:
@@ -42,7 +41,7 @@ class MachinePicker(QComboBox):
             self._what_if.imagine(machine)
 
         note = self._session.notice.emit
-        self._background.start(lambda _: read_machine(path, note), opened, self._report)
+        self._background.start(lambda _: read_machine(path, note), opened, self._session.report)
 
     def _add(self, machines: list[Machine]) -> None:
         for machine in machines:
@@ -60,6 +59,3 @@ class MachinePicker(QComboBox):
     def _show_choice(self) -> None:
         if self._what_if.machine in self._machines:
             self.setCurrentIndex(self._machines.index(self._what_if.machine))
-
-    def _report(self, error: UserError) -> None:
-        self._session.notice.emit(str(error))

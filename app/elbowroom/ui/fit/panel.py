@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QApplication, QSizePolicy, QWidget
 from elbowroom.planning.plan import Change, DoesNotFit, Plan
 from elbowroom.runtime.device_speeds import cached_expected_speed, stated_expected_speed
 from elbowroom.ui.fit.bars import Legend, PoolBar
-from elbowroom.ui.fit.forecast import Forecast
+from elbowroom.ui.fit.expected_speed import SpeedTimer
 from elbowroom.ui.fit.machine_picker import MachinePicker
 from elbowroom.ui.form.fields import LineField
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS, SettingSlider
@@ -16,17 +16,27 @@ from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session, State
 from elbowroom.ui.style.icons import Tint
 from elbowroom.ui.style.theme import set_role
-from elbowroom.ui.widgets.bullet_list import BulletList, with_whole_sizes
-from elbowroom.ui.widgets.controls import Label, Mark, button, clear, column, frame, row, tooltip
+from elbowroom.ui.widgets.controls import (
+    BulletList,
+    Label,
+    Mark,
+    button,
+    clear,
+    column,
+    frame,
+    row,
+    tooltip,
+    with_whole_sizes,
+)
 
 _IN_USE = (State.READY, State.GENERATING)
 _WHAT_IF = "A what-if: load settings that you change now are dropped when you go back."
 
 
 class FitPanel(QWidget):
-    def __init__(self, session: Session, what_if: WhatIf, forecast: Forecast) -> None:
+    def __init__(self, session: Session, what_if: WhatIf, speed_timer: SpeedTimer) -> None:
         super().__init__()
-        self._session, self._what_if, self._forecast = session, what_if, forecast
+        self._session, self._what_if, self._speed_timer = session, what_if, speed_timer
         self._was_in_use = False
         self._mark = Mark(20)
         self.verdict = Label(role="heading", wrap=True)
@@ -65,7 +75,7 @@ class FitPanel(QWidget):
         what_if.changed.connect(self._refresh)
         session.state_changed.connect(self._follow_state)
         what_if.changed.connect(self._show_speed)
-        forecast.timed.connect(self._show_speed)
+        speed_timer.timed.connect(self._show_speed)
         self._refresh()
         self._show_speed()
 
@@ -137,7 +147,7 @@ class FitPanel(QWidget):
             reason = f"In a short chat. {speed.basis}"
         elif not is_here:
             text, reason = "not known", "The machine file gives no speed for a device in use."
-        elif self._forecast.is_coming(plan):
+        elif self._speed_timer.is_coming(plan):
             text, reason = "not timed yet", "This machine is timed once, when nothing else runs."
         else:
             text, reason = "not known", "A device in use is remote, or could not be timed."
@@ -191,9 +201,6 @@ def _change_button(label: str, apply: partial[None]) -> QWidget:
     """A push button cannot wrap its own text."""
     made = button("", apply, "choice")
     made.setAccessibleName(label)
-    mark = Mark()
-    mark.show_icon("arrow-right", "accent")
-    holder = row(Label(label, wrap=True), mark, margin=7)
-    made.setLayout(holder)
+    made.setLayout(row(Label(label, wrap=True), Mark(16, "arrow-right", "accent"), margin=7))
     made.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Preferred)
     return made

@@ -1,4 +1,4 @@
-"""An editor for each form of setting. Each shows a value and writes it back."""
+"""An editor for each form of setting, which settings apply, and what "Auto" comes to."""
 
 import re
 from typing import Any
@@ -8,7 +8,10 @@ from PySide6.QtGui import QKeyEvent, QKeySequence, QWheelEvent
 from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 
 from elbowroom.errors import BadValue
-from elbowroom.settings import DEFAULTS, SETTINGS
+from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.planning.plan import Plan
+from elbowroom.planning.tier_placement import has_choice
+from elbowroom.settings import DEFAULTS, SETTINGS, LoadSettings, sampler_defaults
 from elbowroom.sizes import GIB, MIB
 from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session
@@ -154,3 +157,29 @@ def describe(widget: QWidget, name: str) -> None:
     widget.setAccessibleName(setting.label)
     widget.setAccessibleDescription(setting.help)
     widget.setToolTip(tooltip(setting.help))
+
+
+def applies(name: str, info: ModelInfo | None, plan: Plan | None) -> bool:
+    has_gpu = bool(plan and plan.machine.gpus)
+    match name:
+        case "gpu_layers":
+            return has_gpu
+        case "cpu_experts":
+            return has_gpu and bool(info and info.experts)
+        case "memory_tiers":
+            return bool(plan and has_choice(plan.machine))
+        case "reasoning":
+            return bool(info and info.can_switch_reasoning)
+    return True
+
+
+def resolved(name: str, info: ModelInfo | None, plan: Plan | None) -> object:
+    """None if it is not known."""
+    if name in LoadSettings.declared():
+        return getattr(plan.settings, name) if plan and getattr(plan.asked, name) is None else None
+    setting = SETTINGS[name]
+    value = sampler_defaults(info.sampling if info else ())[name]
+    if value is None:
+        return None
+    # Model files hold 32-bit floats, in which 0.7 reads 0.699999988.
+    return int(value) if setting.form == "integer" else round(value, 6)

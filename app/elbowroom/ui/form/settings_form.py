@@ -2,10 +2,9 @@
 
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.planning.plan import Plan
 from elbowroom.settings import DEFAULTS, SETTINGS, ChatSettings, LoadSettings
-from elbowroom.ui.form.fields import Field, LineField, TextField, as_text, field_for
-from elbowroom.ui.form.relevance import applies, resolved
+from elbowroom.ui.form.what_if import WhatIf
+from elbowroom.ui.form.fields import Field, LineField, TextField, applies, as_text, field_for, resolved
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS
 from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session, State
@@ -32,13 +31,15 @@ class SettingsForm(QWidget):
         self._enable_tuning()
         self._groups = {group: self._make_group(group) for group in _REMARKS}
         self.setLayout(column(*self._groups.values(), None))
+        what_if.changed.connect(self._refresh)
+        self._refresh()
 
     def show_group(self, shown: Group) -> None:
         for group, widget in self._groups.items():
             widget.setVisible(group is shown)
 
-    def show_plan(self, plan: Plan | None) -> None:
-        info = self._session.info
+    def _refresh(self) -> None:
+        info, plan = self._session.info, self._what_if.plan
         for name, field in self.fields.items():
             value = self._what_if.values[name]
             # A value that is set stays in view, so that it can be cleared.

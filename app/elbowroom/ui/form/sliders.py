@@ -1,4 +1,4 @@
-"""The two settings that decide most of a fit."""
+"""Sliders for the context length and the GPU layers, which decide most of a fit."""
 
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QSlider, QWidget
@@ -6,9 +6,8 @@ from PySide6.QtWidgets import QSlider, QWidget
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.plan import Plan
 from elbowroom.settings import SETTINGS
-from elbowroom.ui.form.fields import LineField, as_text, describe
-from elbowroom.ui.form.relevance import applies, resolved
 from elbowroom.ui.form.what_if import WhatIf
+from elbowroom.ui.form.fields import LineField, applies, as_text, describe, resolved
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
 from elbowroom.ui.widgets.controls import Label, ToolButton, column, row, tooltip

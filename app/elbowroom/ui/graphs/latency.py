@@ -3,8 +3,7 @@
 import numpy as np
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
-from elbowroom.ui.graphs.figures import Figures
-from elbowroom.ui.graphs.plot import Plot
+from elbowroom.ui.graphs.plot import Figures, Plot
 from elbowroom.ui.graphs.records import NOT_MEASURED, LatencyRecord, format_duration, round_up
 from elbowroom.ui.style import theme
 from elbowroom.ui.widgets.controls import Label, column, row
@@ -22,38 +21,40 @@ class LatencyGraph(QWidget):
         self.plot.setMinimumHeight(70)
         self.plot.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self.plot.setAccessibleName("Graph of latency for each token")
-        self.floor, self._median, self._p95, self.curve = (self.plot.add_curve() for _ in range(4))
-        self.floor_caption = Label(role="caption")
+        self.expected, self._median, self._p95, self.curve = (
+            self.plot.add_curve() for _ in range(4)
+        )
+        self.expected_caption = Label(role="caption")
         self._hint = self.plot.add_caption((0.5, 0.5))
         self._hint.setText("Each token of a reply is timed here")
         self.figures = Figures("Token latency", 2)
-        title = row(Label("Token latency", "strong"), None, self.floor_caption)
-        layout = column(title, self.plot, self.figures, spacing=2)
-        layout.setStretch(1, 1)
-        self.setLayout(layout)
+        title = row(Label("Token latency", "strong"), None, self.expected_caption)
+        self.setLayout(column(title, self.plot, self.figures, spacing=2, grow=self.plot))
         theme.current().changed.connect(self._recolour)
         self._recolour()
 
-    def draw(self, record: LatencyRecord, floor_ms: float | None = None) -> None:
+    def draw(self, record: LatencyRecord, expected_ms: float | None = None) -> None:
         self._record = record
         median, p95 = record.percentile(50), record.percentile(95)
         times = np.array(record.later)
         end = max(64, 1 << len(times).bit_length())
         highest = min(times.max(), _TALLEST_SPIKE * p95) if p95 else 0
-        highest = max(highest, (floor_ms or 0) * (1.1 if p95 else 1.8))
+        highest = max(highest, (expected_ms or 0) * (1.1 if p95 else 1.8))
         top = round_up(max(1, highest * 1.1)) if highest else 100
         across = [(0.0, "0"), (end / 2, f"{end // 2:,}"), (end, f"{end:,}")]
         up = [(0.0, ""), (top / 2, _short(top / 2)), (top, _short(top))]
         self.plot.set_axes(across, up if highest else up[:1], top)
-        self._hint.setPos(end / 2, top * (0.78 if floor_ms else 0.5))
+        self._hint.setPos(end / 2, top * (0.78 if expected_ms else 0.5))
         self._hint.setVisible(record.first is None)
         # Where tokens outnumber pixels, each point is the slowest of its neighbours.
         starts = np.arange(0, len(times), max(1, end // _MOST_POINTS))
         slowest = np.maximum.reduceat(times, starts).tolist()
         self.curve.show_points(zip((starts + _SECOND_TOKEN).tolist(), slowest, strict=True))
-        for line, level in ((self._median, median), (self._p95, p95), (self.floor, floor_ms)):
+        for line, level in ((self._median, median), (self._p95, p95), (self.expected, expected_ms)):
             line.show_points([(0, level), (end, level)] if level else [])
-        self.floor_caption.setText(f"expected {format_duration(floor_ms)}" if floor_ms else "")
+        self.expected_caption.setText(
+            f"expected {format_duration(expected_ms)}" if expected_ms else ""
+        )
         speed = f"{record.tokens_per_s:.1f} tok/s" if record.tokens_per_s else NOT_MEASURED
         durations = map(format_duration, (median, p95, record.first))
         self.figures.show_rows([["median", "p95", "first token", "speed"], [*durations, speed]])
@@ -77,8 +78,8 @@ class LatencyGraph(QWidget):
         self.curve.set_colour(colours.accent)
         self._median.set_colour(colours.muted)
         self._p95.set_colour(colours.muted, (2, 4))
-        self.floor.set_colour(colours.good, (4, 4))
-        self.floor_caption.setStyleSheet(f"color: {colours.good}")
+        self.expected.set_colour(colours.good, (4, 4))
+        self.expected_caption.setStyleSheet(f"color: {colours.good}")
         self._hint.setColor(colours.muted)
 
 

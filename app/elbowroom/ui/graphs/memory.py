@@ -9,8 +9,7 @@ from elbowroom.buffers import BufferKind, bytes_by_kind, shown_kinds
 from elbowroom.planning.plan import MemoryPool
 from elbowroom.sizes import GIB, MIB, format_size
 from elbowroom.ui.fit.bars import size_lines
-from elbowroom.ui.graphs.figures import Figures
-from elbowroom.ui.graphs.plot import Plot, Ticks
+from elbowroom.ui.graphs.plot import Figures, Plot, Ticks
 from elbowroom.ui.graphs.records import (
     FIRST_SPAN_S,
     NOT_MEASURED,
@@ -48,9 +47,8 @@ class MemoryGraph(QWidget):
         self._planned_caption = self.plot.add_caption((0, 1))
         self.limit_caption = self.plot.add_caption((1, 1))
         self.figures = Figures("Measured and planned", 3, [None, *KIND_COLOURS.values()])
-        layout = column(row(self._title, self._total), self.plot, self.figures, spacing=2)
-        layout.setStretch(1, 1)
-        self.setLayout(layout)
+        title = row(self._title, self._total)
+        self.setLayout(column(title, self.plot, self.figures, spacing=2, grow=self.plot))
         theme.current().changed.connect(self._recolour)
         self._recolour()
 

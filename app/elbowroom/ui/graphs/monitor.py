@@ -12,7 +12,7 @@ from elbowroom.devices.pressure import MemorySample
 from elbowroom.planning.plan import MemoryPool, Plan
 from elbowroom.runtime.device_speeds import cached_expected_speed
 from elbowroom.sizes import MIB
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 from elbowroom.ui.graphs.records import LatencyRecord, MemoryRecord
 from elbowroom.ui.session import Session, State
 from elbowroom.ui.widgets.controls import ElidedLabel, Label, Scroller, column, frame, row, tooltip
@@ -39,20 +39,20 @@ class Monitor(QWidget):
         self._plan: Plan | None = None  # the one that `memory` was measured under
         self._sample: MemorySample | None = None
         self._redraw_time = 0.0  # when a steady memory graph is next extended
-        self._floor_ms: float | None = None
+        self._expected_ms: float | None = None
         self._can_draw = False
         self._memory_is_stale = self._latency_is_stale = True
         self._placeholder = Label(
             "Memory and speed are measured here\nwhile a model runs.", "muted", wrap=True
         )
         self._placeholder.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.cache_text = ElidedLabel(role="caption")
-        self.cache_text.setAlignment(Qt.AlignmentFlag.AlignRight)
-        self._cache_meter = ProgressBar("KV cache used")
-        self._cache = frame(
-            "", row(Label("KV cache", "caption"), self._cache_meter, self.cache_text)
+        self.kv_cache_text = ElidedLabel(role="caption")
+        self.kv_cache_text.setAlignment(Qt.AlignmentFlag.AlignRight)
+        self._kv_cache_meter = ProgressBar("KV cache used")
+        self._kv_cache = frame(
+            "", row(Label("KV cache", "caption"), self._kv_cache_meter, self.kv_cache_text)
         )
-        self._cache.setToolTip(tooltip("Tokens in the KV cache, of those that it can hold now"))
+        self._kv_cache.setToolTip(tooltip("Tokens in the KV cache, of those that it can hold now"))
         self.warning = Label(role="warning", wrap=True)
         self._warning_card = frame("warning-card", column(self.warning, margin=8))
         # However many pools there are, the latency graph stays in view.
@@ -64,15 +64,14 @@ class Monitor(QWidget):
         # Beside wrapped text, such as the warning, Qt would give each graph its preferred height.
         self._pools.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self._layout = column(
-            self._placeholder, self._pools, self._cache, self._warning_card, spacing=10
+            self._placeholder, self._pools, self._kv_cache, self._warning_card, spacing=10
         )
         self._layout.setStretchFactor(self._pools, 3)
         self.setLayout(self._layout)
         self._pools.hide()
-        self._cache.hide()
+        self._kv_cache.hide()
         self._warning_card.hide()
-        self._clock = QTimer(self, interval=_INTERVAL_MS)
-        self._clock.timeout.connect(self._tick)
+        self._clock = timer(self, _INTERVAL_MS, self._tick, repeats=True)
         session.load_began.connect(self._start_memory)
         session.prompted.connect(self._start_latency)
         session.text.connect(self._add_latencies)
@@ -94,8 +93,8 @@ class Monitor(QWidget):
             lambda error: self._placeholder.setText(str(error)),
         )
 
-    def redraw_floor(self) -> None:
-        self._find_floor()
+    def redraw_expected(self) -> None:
+        self._find_expected()
         self._draw()
 
     def showEvent(self, _: QShowEvent) -> None:
@@ -104,11 +103,11 @@ class Monitor(QWidget):
     def _start_memory(self, plan: Plan) -> None:
         self._plan, self.memory = plan, MemoryRecord()
         self._memory_is_stale = True
-        self._find_floor()
+        self._find_expected()
 
-    def _find_floor(self) -> None:
+    def _find_expected(self) -> None:
         speed = cached_expected_speed(self._plan) if self._plan and self._plan.is_usable else None
-        self._floor_ms = 1000 * speed.token_s if speed else None
+        self._expected_ms = 1000 * speed.token_s if speed else None
         self._latency_is_stale = True
 
     def _start_latency(self) -> None:
@@ -140,7 +139,7 @@ class Monitor(QWidget):
     def _forget(self) -> None:
         self._plan = None
         self._start_latency()
-        for part in filter(None, (self._pools, self._cache, self.latency_graph)):
+        for part in filter(None, (self._pools, self._kv_cache, self.latency_graph)):
             part.hide()
         self._placeholder.show()
 
@@ -184,19 +183,19 @@ class Monitor(QWidget):
                 if index < len(pools):
                     graph.draw(pools[index], self.memory, self._sample is not None)
         if self._latency_is_stale and self.latency_graph:
-            self.latency_graph.draw(self.latency, self._floor_ms)
+            self.latency_graph.draw(self.latency, self._expected_ms)
             self.latency_graph.show()
         self._placeholder.hide()
         self._pools.show()
-        self._cache.show()
+        self._kv_cache.show()
         self._memory_is_stale = self._latency_is_stale = False
 
     def _show_readings(self) -> None:
         sample = self._sample
         used = sample.kv_tokens_used if sample else 0
         reserved = sample.kv_tokens_reserved if sample else 0
-        self._cache_meter.setValue(min(100, round(100 * used / reserved)) if reserved else 0)
-        self.cache_text.setText(f"{used:,} of {reserved:,} tokens" if reserved else "empty")
+        self._kv_cache_meter.setValue(min(100, round(100 * used / reserved)) if reserved else 0)
+        self.kv_cache_text.setText(f"{used:,} of {reserved:,} tokens" if reserved else "empty")
         self.warning.setText(sample.warning if sample else "")
         self._warning_card.setVisible(bool(self.warning.text()))
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from PySide6.QtCore import QObject, QTimer
+from PySide6.QtCore import QObject
 
 from elbowroom.errors import UserError
 from elbowroom.progress import Cancel
 from elbowroom.runtime.planner import Planner
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 
 T = TypeVar("T")
 
@@ -21,8 +21,7 @@ class BackgroundPlanner(Background):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self._planner: Planner | None = None
-        self._idle = QTimer(self, interval=_IDLE_MS)
-        self._idle.timeout.connect(self._release_if_idle)
+        self._idle = timer(self, _IDLE_MS, self._release_if_idle, repeats=True)
 
     def use(
         self,

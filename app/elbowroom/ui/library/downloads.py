@@ -1,4 +1,4 @@
-"""The window's downloads: running, paused, failed, or left over from an earlier run."""
+"""The window's downloads (running, paused, failed or left over), and a card for each."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QFrame, QWidget
 
 from elbowroom.errors import UserError
 from elbowroom.models.gguf.file_names import model_stem
@@ -20,12 +21,16 @@ from elbowroom.sizes import format_size
 from elbowroom.ui.background import Background
 from elbowroom.ui.library.background_planner import BackgroundPlanner
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets.progress import Rate
+from elbowroom.ui.style.theme import set_role
+from elbowroom.ui.widgets.controls import ElidedLabel, Label, button, column, row
+from elbowroom.ui.widgets.progress import ProgressBar, Rate
 
 if TYPE_CHECKING:
     from elbowroom.models.hub.repository_models import HubModel
 
+
 # The HTTP client is imported inside each job: on the UI thread it would be felt.
+_STEPS = 1000
 
 
 @dataclass
@@ -64,9 +69,9 @@ class Downloads(QObject):
     changed = Signal()
     finished = Signal()
 
-    def __init__(self, session: Session, spare: BackgroundPlanner) -> None:
-        super().__init__(spare)
-        self._session, self._spare = session, spare
+    def __init__(self, session: Session, planner: BackgroundPlanner) -> None:
+        super().__init__(planner)
+        self._session, self._planner = session, planner
         self._jobs = Background(self)
         self._restored = False
         self.transfers: dict[str, Transfer] = {}
@@ -124,7 +129,7 @@ class Downloads(QObject):
 
         if self._begin(transfer):
             stopped = partial(self._stopped, transfer)
-            transfer.cancel = self._spare.use(work, checked, stopped, stopped)
+            transfer.cancel = self._planner.use(work, checked, stopped, stopped)
             self.changed.emit()
 
     def pause(self, transfer: Transfer) -> None:
@@ -143,7 +148,7 @@ class Downloads(QObject):
                 pulls.discard_starter(lambda _: None, cancel)
 
         del self.transfers[transfer.key]
-        self._jobs.start(work, failed=lambda error: self._session.notice.emit(str(error)))
+        self._jobs.start(work, failed=self._session.report)
         self.changed.emit()
 
     def _transfer_of(self, offer: "HubModel") -> Transfer:
@@ -186,3 +191,58 @@ class Downloads(QObject):
             self._session.notice.emit(f"{transfer.title} is downloaded, and in your models.")
         else:
             self._session.choose_model(path)
+
+
+class DownloadList(QWidget):
+    def __init__(self, downloads: Downloads, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._downloads = downloads
+        self.cards: dict[str, DownloadCard] = {}
+        self._column = column()
+        self.setLayout(self._column)
+        downloads.changed.connect(self._update)
+        self._update()
+
+    def _update(self) -> None:
+        transfers = self._downloads.transfers
+        for key in self.cards.keys() - transfers.keys():
+            card = self.cards.pop(key)
+            card.hide()
+            card.deleteLater()
+        for key, transfer in transfers.items():
+            if key not in self.cards:
+                self.cards[key] = DownloadCard(self._downloads, transfer)
+                self._column.addWidget(self.cards[key])
+            self.cards[key].show_transfer(transfer)
+        self.setVisible(bool(transfers))
+
+
+class DownloadCard(QFrame):
+    def __init__(self, downloads: Downloads, transfer: Transfer) -> None:
+        super().__init__()
+        set_role(self, "card")
+        self._downloads, self._transfer = downloads, transfer
+        self.status = Label(wrap=True)
+        self._bar = ProgressBar(f"Download of {transfer.title}")
+        self.toggle = button("", self._toggle)
+        self.discard = button("Discard", lambda: downloads.discard(self._transfer), "quiet")
+        self.discard.setToolTip("Delete what has arrived")
+        texts = column(ElidedLabel(transfer.title, "strong"), self._bar, self.status, spacing=6)
+        self.setLayout(row(texts, self.discard, self.toggle, spacing=12, margin=12, grow=texts))
+
+    def show_transfer(self, transfer: Transfer) -> None:
+        self._transfer = transfer
+        running, progress = transfer.cancel is not None, transfer.progress
+        self.status.setText(transfer.status)
+        set_role(self.status, "danger" if transfer.error else "caption")
+        self._bar.setMaximum(0 if running and not progress.total else _STEPS)
+        self._bar.setValue(round(progress.fraction * _STEPS))
+        self._bar.setVisible(not transfer.error)
+        self.toggle.setText("Cancel" if running else "Try again" if transfer.error else "Resume")
+        self.discard.setVisible(not running)
+
+    def _toggle(self) -> None:
+        if self._transfer.cancel:
+            self._downloads.pause(self._transfer)
+        else:
+            self._transfer.resume()

@@ -5,23 +5,24 @@ from functools import partial
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QLineEdit, QWidget
 
 from elbowroom.devices.machine import Machine
 from elbowroom.errors import UserError
+from elbowroom.models.hub.access_token import hub_endpoint, save_token
 from elbowroom.models.hub.catalogue import CatalogueEntry, catalogue
 from elbowroom.models.hub.reference import Reference, parse_reference
 from elbowroom.planning.recommend import best_entry
 from elbowroom.progress import Cancel
 from elbowroom.sizes import format_size
 from elbowroom.ui.background import Background
-from elbowroom.ui.library.dialogs import TokenDialog
-from elbowroom.ui.library.model_rows import SearchField
+from elbowroom.ui.library.model_list import SearchField
 from elbowroom.ui.library.repository import RepositoryView
 from elbowroom.ui.library.rows import Row, RowList
 from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets.controls import Label, button, column, row
+from elbowroom.ui.widgets.controls import Label, button, column, frame, row
+from elbowroom.ui.widgets.dialogs import NameDialog
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,7 @@ class HubBrowser(QWidget):
             button("Search", self._search),
             button("Access token…", self._ask_for_token, "quiet", "key"),
         )
-        self._finder = QWidget()
-        self._finder.setLayout(column(tools, self._caption, self.results, spacing=10))
+        self._finder = frame("", column(tools, self._caption, self.results, spacing=10))
         self.repository = RepositoryView(session)
         self.setLayout(column(self._finder, self.repository))
         self.repository.hide()
@@ -160,3 +160,23 @@ def _search_hub(words: str, cancel: Cancel) -> list[SearchResult]:
         row = Row(name, owner, f"{repository.downloads:,} downloads", hint=repository.name)
         results.append(SearchResult(Reference(repository.name), row))
     return results
+
+
+class TokenDialog(NameDialog):
+    def __init__(self, parent: QWidget) -> None:
+        about = (
+            f"Gated and private models need a read token from {hub_endpoint()}/settings/tokens. "
+            "It is kept in a file that only you can read, and sent to that site alone. "
+            "HF_TOKEN, if set, comes first."
+        )
+        super().__init__(parent, "Access token", about, "Save", "", save_token)
+        self.field.setEchoMode(QLineEdit.EchoMode.Password)
+        self.field.setAccessibleName("Access token")
+        self.field.setPlaceholderText("hf_…")
+        self.confirm.setEnabled(False)
+        self.field.textChanged.connect(lambda text: self.confirm.setEnabled(bool(text.strip())))
+        self.buttons.insertWidget(0, button("Forget the saved token", self._forget, "quiet"))
+
+    def _forget(self) -> None:
+        self.field.clear()
+        self.attempt()

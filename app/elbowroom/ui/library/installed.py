@@ -11,9 +11,8 @@ from elbowroom.models.library import collection
 from elbowroom.models.library.collection import LibraryModel
 from elbowroom.models.library.folders import SourceApp
 from elbowroom.sizes import format_size
-from elbowroom.ui.library.dialogs import ask_for_model
-from elbowroom.ui.library.model_rows import SearchField, model_row, narrowed
-from elbowroom.ui.library.rows import RowList
+from elbowroom.ui.library.model_list import ModelList, SearchField
+from elbowroom.ui.library.picker import ask_for_model
 from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
 from elbowroom.ui.widgets.controls import (
@@ -45,7 +44,7 @@ class Installed(QWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session, self._library = session, library_of(session)
-        self.rows = RowList("Models on this machine", partial(model_row, self._library, session))
+        self.rows = ModelList("Models on this machine", session)
         self.search = SearchField("Search your models", self.rows)
         self.order = QComboBox()
         self.order.setAccessibleName("Order")
@@ -55,19 +54,18 @@ class Installed(QWidget):
         self.verdict = Label(wrap=True)
         self._path = ElidedLabel(role="caption", elide=Qt.TextElideMode.ElideMiddle)
         self.remove = button("Delete…", self._remove, "danger")
-        self.use = button("Use this model", self._choose, "primary")
+        self.use = button("Use this model", self.rows.choose, "primary")
         self._lay_out()
         self.search.textChanged.connect(self._list)
-        self.search.returnPressed.connect(self._choose)
+        self.search.returnPressed.connect(self.rows.choose)
         self.order.currentIndexChanged.connect(self._list)
         self.rows.moved.connect(self._show_current)
-        self.rows.entered_row.connect(self._choose)
+        self.rows.chosen.connect(self.model_chosen)
         self.folders.aboutToShow.connect(self._fill_folders)
         self._library.listed.connect(self._list)
         self._library.learned.connect(self._show_current)
-        delete = QShortcut(QKeySequence.StandardKey.Delete, self.rows)
-        delete.setContext(Qt.ShortcutContext.WidgetShortcut)
-        delete.activated.connect(self._remove)
+        within = Qt.ShortcutContext.WidgetShortcut
+        QShortcut(QKeySequence.StandardKey.Delete, self.rows, self._remove, within)
         self.setFocusProxy(self.search)
         self._list()
 
@@ -84,21 +82,15 @@ class Installed(QWidget):
 
     def _list(self) -> None:
         library, before = self._library, self.rows.current
-        models = narrowed(library, library.models, self.search.text())
+        models = self.rows.matching(self.search.text())
         models.sort(key=_ORDERS[self.order.currentText()])
         self.problems.show_text("\n".join(library.listing.problems) if library.listing else "")
-        self.rows.placeholder = (
-            "No model matches."
-            if library.models
-            else _NOTHING_YET
-            if library.listing
-            else "Looking…"
-        )
+        nothing = _NOTHING_YET if library.listing else "Looking…"
+        self.rows.placeholder = "No model matches." if library.models else nothing
         path = before.path if before else self._session.model
         self.rows.show_items(models, next((m for m in models if m.path == path), None))
 
     def _show_current(self) -> None:
-        self.rows.redraw()
         model = self.rows.current
         self._footer.setVisible(model is not None)
         if model:
@@ -107,11 +99,6 @@ class Installed(QWidget):
             self._path.setText(str(model.path))
             self.remove.setText("Delete…" if model.source == SourceApp.OWN else "Take off the list")
             self.remove.setVisible(model.source in (SourceApp.OWN, SourceApp.OPENED))
-
-    def _choose(self) -> None:
-        if model := self.rows.current:
-            self._session.choose_model(model.path)
-            self.model_chosen.emit()
 
     def _reveal(self) -> None:
         if model := self.rows.current:

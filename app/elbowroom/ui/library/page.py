@@ -2,11 +2,11 @@
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFrame, QStackedWidget, QTabBar, QWidget
+from PySide6.QtWidgets import QFrame, QStackedWidget, QTabBar
 
 from elbowroom.plain_text import counted
 from elbowroom.sizes import format_size
-from elbowroom.ui.library.download_list import DownloadList
+from elbowroom.ui.library.downloads import DownloadList
 from elbowroom.ui.library.hub_browser import HubBrowser
 from elbowroom.ui.library.installed import Installed
 from elbowroom.ui.library.state import library_of
@@ -27,19 +27,15 @@ class LibraryPage(QFrame):
         self.installed, self.hub = Installed(session), HubBrowser(session)
         self.downloads = DownloadList(self._library.downloads, self)
         self._total = Label(role="muted")
-        self._tabs, self._pages = QTabBar(), QStackedWidget()
+        self._tabs, self._pages = QTabBar(expanding=False), QStackedWidget()
         self._tabs.setAccessibleName("Models")
-        self._tabs.setExpanding(False)
         for title, page in (("On this machine", self.installed), ("Get models", self.hub)):
             self._tabs.addTab(title)
             self._pages.addWidget(page)
             page.model_chosen.connect(self.model_chosen)
         tabs = column(row(self._tabs, None, self._total), rule(), spacing=0)
-        body = column(Label("Models", "title"), tabs, self._pages, self.downloads, spacing=12)
-        body.setStretch(2, 1)
-        content = QWidget()
-        content.setLayout(body)
-        self.setLayout(centred(content, _WIDEST, margin=22))
+        parts = Label("Models", "title"), tabs, self._pages, self.downloads
+        self.setLayout(centred(column(*parts, spacing=12, grow=self._pages), _WIDEST, margin=22))
         self.setFocusProxy(self.installed)
         self._tabs.currentChanged.connect(self._turn_to)
         self._library.listed.connect(self._show_total)

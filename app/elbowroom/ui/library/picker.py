@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QRect, QSize, Qt, Signal
 from PySide6.QtGui import QPainter, QPaintEvent
-from PySide6.QtWidgets import QPushButton, QSizePolicy
+from PySide6.QtWidgets import QPushButton, QSizePolicy, QWidget
 
 from elbowroom.models.library.scan import is_ollama_blob, title_of
 from elbowroom.ui.library.titles import shown_title
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.icons import icon
 from elbowroom.ui.widgets.controls import tooltip
+from elbowroom.ui.widgets.file_dialog import ask_for_file
 
 if TYPE_CHECKING:
     from elbowroom.ui.library.picker_popup import ModelPopup
@@ -46,7 +47,6 @@ class ModelPicker(QPushButton):
         self.popup.drop_down()
 
     def open_file(self) -> None:
-        from elbowroom.ui.library.dialogs import ask_for_model
 
         ask_for_model(self, self._session)
 
@@ -89,3 +89,7 @@ class ModelPicker(QPushButton):
         self.setToolTip(tooltip(str(path or "")))
         self.updateGeometry()
         self.update()
+
+
+def ask_for_model(parent: QWidget, session: Session) -> None:
+    ask_for_file(parent, "Open a GGUF file", session.choose_model, "GGUF models (*.gguf)")

@@ -1,13 +1,11 @@
 """The list that drops down from the model chooser."""
 
 from collections.abc import Callable
-from functools import partial
 
 from PySide6.QtCore import QPoint, Qt, Signal
 from PySide6.QtWidgets import QFrame, QPushButton, QWidget
 
-from elbowroom.ui.library.model_rows import SearchField, model_row, narrowed
-from elbowroom.ui.library.rows import RowList
+from elbowroom.ui.library.model_list import ModelList, SearchField
 from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
@@ -26,7 +24,7 @@ class ModelPopup(QFrame):
         self.setAttribute(Qt.WidgetAttribute.WA_NoMouseReplay)
         self._picker, self._session, self._library = picker, session, library_of(session)
         set_role(self, "card")
-        self.rows = RowList("Models", partial(model_row, self._library, session, brief=True))
+        self.rows = ModelList("Models", session, brief=True)
         self.search = SearchField("Search your models", self.rows)
         actions = row(
             self._action("Open a GGUF file…", "folder-open", self.open_requested.emit),
@@ -35,11 +33,10 @@ class ModelPopup(QFrame):
         )
         self.setLayout(column(self.search, self.rows, rule(), actions, spacing=6, margin=8))
         self.search.textChanged.connect(self._list)
-        self.search.returnPressed.connect(self._choose)
-        self.rows.entered_row.connect(self._choose)
-        self.rows.clicked.connect(self._choose)
+        self.search.returnPressed.connect(self.rows.choose)
+        self.rows.clicked.connect(self.rows.choose)
         self._library.listed.connect(self._list)
-        self._library.learned.connect(self.rows.redraw)
+        self.rows.chosen.connect(self.hide)
 
     def drop_down(self) -> None:
         self.search.clear()
@@ -65,13 +62,8 @@ class ModelPopup(QFrame):
         self.rows.placeholder = (
             "No model matches." if library.models else "No models yet." if library.listing else ""
         )
-        self.rows.show_items(narrowed(library, library.models, typed), self.rows.current or in_use)
+        self.rows.show_items(self.rows.matching(typed), self.rows.current or in_use)
         self.rows.setFixedHeight(
             self.rows.row_height * min(max(len(library.models), 1), _POPUP_ROWS)
         )
         self.setFixedSize(_POPUP_WIDTH, self.sizeHint().height())
-
-    def _choose(self) -> None:
-        if model := self.rows.current:
-            self.hide()
-            self._session.choose_model(model.path)

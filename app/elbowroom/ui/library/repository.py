@@ -19,7 +19,7 @@ from elbowroom.progress import Cancel
 from elbowroom.runtime.planner import Planner
 from elbowroom.sizes import format_size
 from elbowroom.ui.library.downloads import transfer_key
-from elbowroom.ui.library.model_rows import tone_of
+from elbowroom.ui.library.model_list import tone_of
 from elbowroom.ui.library.rows import Row, RowList
 from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
@@ -71,8 +71,7 @@ class RepositoryView(QWidget):
         self.verdict = Label(wrap=True)
         self.action = button("", self._act, "primary")
         self._token = button("Access token…", self.token_requested.emit, "", "key")
-        footer = row(self.verdict, self._token, self.action, margin=12)
-        footer.setStretch(0, 1)
+        footer = row(self.verdict, self._token, self.action, margin=12, grow=self.verdict)
         self._footer = frame("card", footer)
         heading = row(icon_button("arrow-left", "Back to the search", self._leave), self.title)
         self.setLayout(column(heading, self.offers, self._footer, spacing=10))
@@ -81,9 +80,8 @@ class RepositoryView(QWidget):
         self.offers.entered_row.connect(self.action.click)
         self._library.listed.connect(self._update)
         self._library.downloads.changed.connect(self._update)
-        back = QShortcut(QKeySequence.StandardKey.Back, self)
-        back.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
-        back.activated.connect(self._leave)
+        within = Qt.ShortcutContext.WidgetWithChildrenShortcut
+        QShortcut(QKeySequence.StandardKey.Back, self, self._leave, within)
 
     def open(self, reference: Reference) -> None:
         self._reference = reference
@@ -119,7 +117,7 @@ class RepositoryView(QWidget):
                 self._job = None
                 then(outcome)
 
-        job = self._job = self._library.spare.use(
+        job = self._job = self._library.planner.use(
             work, partial(finish, done), partial(finish, self._failed)
         )
 
@@ -129,7 +127,7 @@ class RepositoryView(QWidget):
         def work(planner: Planner, cancel: Cancel) -> HubModel | None:
             def fit_of(offer: HubModel) -> Fit:
                 fit = preview.fit(offer, planner, cancel)
-                self._library.spare.post(self._update)
+                self._library.planner.post(self._update)
                 return fit
 
             fit_of(usual)

@@ -2,26 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
-from PySide6.QtCore import (
-    QAbstractListModel,
-    QModelIndex,
-    QPersistentModelIndex,
-    QRect,
-    QSize,
-    Qt,
-    Signal,
-)
+from PySide6.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QFont, QFontMetrics, QKeyEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
+from elbowroom.ui.style.icons import Tint
 from elbowroom.ui.style.theme import colours, set_role
-from elbowroom.ui.widgets.controls import tooltip
+from elbowroom.ui.widgets.controls import Index, tooltip
 
 T = TypeVar("T")
-Index = QModelIndex | QPersistentModelIndex
-Tone = Literal["good", "warning", "danger", "muted", "accent"]
 
 _PAD = 12
 _LINE = Qt.AlignmentFlag.AlignVCenter | Qt.TextFlag.TextSingleLine
@@ -33,7 +24,7 @@ class Row:
     title: str
     detail: str
     tag: str = ""  # at the far end
-    tone: Tone = "muted"
+    tone: Tint = "muted"
     badge: str = ""  # after the title
     hint: str = ""
 
@@ -180,7 +171,7 @@ def _paint_background(painter: QPainter, option: QStyleOptionViewItem) -> None:
         painter.drawRoundedRect(option.rect.toRectF().adjusted(0.5, 1.5, -0.5, -1.5), 8, 8)
 
 
-def _paint_pill(painter: QPainter, area: QRect, text: str, tone: Tone) -> None:
+def _paint_pill(painter: QPainter, area: QRect, text: str, tone: Tint) -> None:
     height = painter.fontMetrics().height() + 4
     pill = QRect(area.left(), area.center().y() - height // 2 + 1, area.width(), height)
     ink = QColor(getattr(colours(), tone))

@@ -9,6 +9,7 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 
 from elbowroom.errors import UserError
+from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.models.library import collection
 from elbowroom.models.library.collection import LibraryModel, ModelListing
 from elbowroom.models.library.header_cache import DetailsCache, ModelDetails
@@ -35,8 +36,8 @@ class LibraryState(QObject):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._session = session
-        self.spare = BackgroundPlanner(self)
-        self.downloads = Downloads(session, self.spare)
+        self.planner = BackgroundPlanner(self)
+        self.downloads = Downloads(session, self.planner)
         self.listing: ModelListing | None = None
         self.models: list[LibraryModel] = []
         self.details: dict[Path, ModelDetails] = {}
@@ -57,16 +58,18 @@ class LibraryState(QObject):
     def fit_settings(self) -> LoadSettings:
         return LoadSettings(memory_limit=self._session.load_settings.memory_limit)
 
+    def info(self, model: LibraryModel) -> ModelInfo | None:
+        return details.info if (details := self.details.get(model.path)) else None
+
     def title(self, model: LibraryModel) -> str:
-        details = self.details.get(model.path)
-        return shown_title(model.title, model.path, details.info if details else None)
+        return shown_title(model.title, model.path, self.info(model))
 
     def refresh(self) -> None:
         def work(_: Cancel) -> tuple[ModelListing, DetailsCache]:
             listing = collection.list_models()
             return listing, DetailsCache(listing.models)
 
-        self._scans.start(work, lambda found: self._scanned(*found), self._report)
+        self._scans.start(work, lambda found: self._scanned(*found), self._session.report)
 
     def change(self, work: Callable[[], object], then: Callable[[], object] = lambda: None) -> None:
         """Alter the library off the UI thread, then list it again."""
@@ -75,7 +78,7 @@ class LibraryState(QObject):
             self.refresh()
             then()
 
-        self._changes.start(lambda _: work(), done, self._report)
+        self._changes.start(lambda _: work(), done, self._session.report)
 
     def fit(self, model: LibraryModel) -> Fit | None:
         """None for now: ask again after `learned`. Only what is on screen is thus planned."""
@@ -85,7 +88,7 @@ class LibraryState(QObject):
         if details and model not in self._fits and not (self._fitting or self._reading):
             self._fitting = True
             fitted = partial(self._fitted, self._fits, model)
-            self.spare.use(
+            self.planner.use(
                 partial(self._plan, model, self.fit_settings),
                 fitted,
                 lambda error: fitted(Fit("unusable", str(error))),
@@ -114,7 +117,7 @@ class LibraryState(QObject):
             self._fits, self._fits_since = {}, time.monotonic()
         self.listing, self.details, self._reading = listing, dict(cache.known), None
         if unread := [model for model in listing.models if model.path not in self.details]:
-            self._reading = self.spare.use(
+            self._reading = self.planner.use(
                 partial(self._read, cache, unread),
                 lambda _: self._have_read(listing),
                 lambda error: self._have_read(listing, error),
@@ -134,7 +137,7 @@ class LibraryState(QObject):
                 cancel.check()
                 batch[model.path] = details
                 if time.monotonic() > due or model is models[-1]:
-                    self.spare.post(partial(self._learn, batch))
+                    self.planner.post(partial(self._learn, batch))
                     batch, due = {}, time.monotonic() + _BATCH_S
 
     def _learn(self, batch: dict[Path, ModelDetails]) -> None:
@@ -149,7 +152,7 @@ class LibraryState(QObject):
             self._reading = None
             self.learned.emit()
         if error:
-            self._report(error)
+            self._session.report(error)
 
     def _list(self) -> None:
         self.models = [
@@ -169,9 +172,6 @@ class LibraryState(QObject):
     def _show(self, path: Path) -> None:
         if self.listing and all(model.path != path for model in self.listing.models):
             self.refresh()
-
-    def _report(self, error: UserError) -> None:
-        self._session.notice.emit(str(error))
 
 
 def library_of(session: Session) -> LibraryState:

@@ -1,11 +1,10 @@
 """What stands in for the chat until a model is chosen. It makes no use of the network unasked."""
 
 from collections.abc import Callable
-from functools import partial
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
+from PySide6.QtWidgets import QFrame
 
 from elbowroom.devices.machine import Machine
 from elbowroom.models.hub.catalogue import CatalogueEntry, catalogue
@@ -14,32 +13,38 @@ from elbowroom.models.library.collection import LibraryModel
 from elbowroom.planning.recommend import best_entry
 from elbowroom.sizes import format_size
 from elbowroom.ui.background import Background
-from elbowroom.ui.library.dialogs import ask_for_model
-from elbowroom.ui.library.download_list import DownloadList
-from elbowroom.ui.library.downloads import transfer_key
-from elbowroom.ui.library.model_rows import model_row
-from elbowroom.ui.library.rows import RowList
+from elbowroom.ui.library.downloads import DownloadList, transfer_key
+from elbowroom.ui.library.model_list import ModelList
+from elbowroom.ui.library.picker import ask_for_model
 from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
-from elbowroom.ui.widgets.controls import Label, button, centred, column, frame, row, tooltip
+from elbowroom.ui.widgets.controls import (
+    Label,
+    Scroller,
+    button,
+    centred,
+    column,
+    frame,
+    row,
+    tooltip,
+)
 
 _WIDEST = 560
 _ROWS = 4
 
 
-class Welcome(QScrollArea):
+class Welcome(Scroller):
     browse_requested = Signal()
 
     def __init__(self, session: Session) -> None:
-        super().__init__()
+        self._page = column()
+        super().__init__(self._page)
         self._session, self._library = session, library_of(session)
         self._background = Background(self, "latest")
         self._entry: CatalogueEntry | None = None
         self._lead = Label("Choose a model to start.", "muted", wrap=True)
-        self.found = RowList(
-            "Models on this machine", partial(model_row, self._library, session, brief=True)
-        )
+        self.found = ModelList("Models on this machine", session, brief=True)
         self._found_card = frame("card", column(self.found, margin=5))
         self.recommended = Suggestion("Best for this machine", self._get_recommended)
         self.starter = Suggestion(
@@ -54,8 +59,7 @@ class Welcome(QScrollArea):
             "Open a GGUF file…", lambda: ask_for_model(self, session), "", "folder-open"
         )
         self._lay_out()
-        self.found.clicked.connect(self._choose)
-        self.found.entered_row.connect(self._choose)
+        self.found.clicked.connect(self.found.choose)
         self._library.listed.connect(self._listed)
         self._library.learned.connect(self._listed)
         self._library.downloads.changed.connect(self._show_choices)
@@ -76,12 +80,8 @@ class Welcome(QScrollArea):
             row(self.open_button, browse, None),
             Label("You can also drop a GGUF file on this window.", "caption", wrap=True),
         )
-        content = QWidget()
-        content.setLayout(column(None, heading, choices, others, None, spacing=18))
-        self.setWidget(frame("page", centred(content, _WIDEST, margin=20)))
-        self.setWidgetResizable(True)
-        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        content = column(None, heading, choices, others, None, spacing=18)
+        self._page.addWidget(frame("page", centred(content, _WIDEST, margin=20)))
 
     def _look_around(self) -> None:
         if self.isVisible() and not self._session.model:
@@ -135,10 +135,6 @@ class Welcome(QScrollArea):
         if self._entry:
             self._library.downloads.get_entry(self._entry, self._library.fit_settings)
 
-    def _choose(self) -> None:
-        if model := self.found.current:
-            self._session.choose_model(model.path)
-
 
 class Suggestion(QFrame):
     def __init__(self, reason: str, take: Callable[[], object]) -> None:
@@ -148,9 +144,7 @@ class Suggestion(QFrame):
         self._about = Label(role="muted", wrap=True)
         self.button = button("", take, "primary")
         texts = column(Label(reason, "caption"), self.title, self._about, spacing=3)
-        layout = row(texts, self.button, spacing=16, margin=14)
-        layout.setStretch(0, 1)
-        self.setLayout(layout)
+        self.setLayout(row(texts, self.button, spacing=16, margin=14, grow=texts))
 
     def describe(self, title: str, about: str, size: int) -> None:
         self.title.setText(title)

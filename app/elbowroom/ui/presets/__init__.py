@@ -1,0 +1,1 @@
+"""Choosing, saving, importing and exporting presets."""

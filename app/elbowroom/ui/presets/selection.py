@@ -40,7 +40,7 @@ class Selection(QObject):
         try:
             preset = self._presets.find(name)
         except UserError as error:
-            self._session.notice.emit(str(error))
+            self._session.report(error)
             preset = None
         self.mark(preset or self._presets.get(DEFAULT_PRESET))
 
@@ -87,7 +87,7 @@ class Selection(QObject):
         try:
             default = self._presets.default_for(model)
         except UserError as error:
-            self._session.notice.emit(str(error))
+            self._session.report(error)
             return
         if default is None and belonged_to_last_model:
             default = self._presets.get(DEFAULT_PRESET)

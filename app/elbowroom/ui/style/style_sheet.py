@@ -20,7 +20,6 @@ QLabel[role="heading"] { font-size: ${heading}pt; font-weight: 600; }
 QLabel[role="strong"] { font-weight: 600; }
 QLabel[role="muted"] { color: $muted; }
 QLabel[role="caption"] { color: $muted; font-size: ${caption}pt; }
-QLabel[role="good"] { color: $good; }
 QLabel[role="warning"] { color: $warning; }
 QLabel[role="danger"] { color: $danger; }
 
@@ -57,14 +56,12 @@ QPushButton[role="primary"]:disabled, QToolButton[role="primary"]:disabled {
 QDialogButtonBox { dialogbuttonbox-buttons-have-icons: 0; }
 QDialogButtonBox QPushButton { min-width: 52px; }
 
-QLineEdit, QPlainTextEdit, QComboBox, QAbstractSpinBox {
+QLineEdit, QPlainTextEdit, QComboBox {
     background: $raised; border: 1px solid $border; border-radius: 7px; padding: 4px 7px;
     placeholder-text-color: $muted;
 }
-QLineEdit:focus, QPlainTextEdit:focus, QComboBox:focus, QAbstractSpinBox:focus {
-    border-color: $accent;
-}
-QLineEdit[role="invalid"], QPlainTextEdit[role="invalid"] { border-color: $danger; }
+QLineEdit:focus, QPlainTextEdit:focus, QComboBox:focus { border-color: $accent; }
+QLineEdit[role="invalid"] { border-color: $danger; }
 QLineEdit[role="bare"], QPlainTextEdit[role="bare"], QTextEdit[role="bare"],
 QAbstractItemView[role="bare"], QScrollArea { background: transparent; border: none; }
 QComboBox { padding: 5px 9px; combobox-popup: 0; }
@@ -103,7 +100,6 @@ QScrollBar::add-line, QScrollBar::sub-line { width: 0; height: 0; }
 QScrollBar::add-page, QScrollBar::sub-page { background: none; }
 QSplitter::handle { background: $border; }
 
-QTabWidget::pane { border: none; }
 QTabBar { qproperty-drawBase: 0; outline: none; }
 QTabBar::tab {
     color: $muted; padding: 7px 2px; margin-right: 18px; border-bottom: 2px solid transparent;

@@ -26,7 +26,6 @@ Role = Literal[
     "strong",
     "muted",
     "caption",
-    "good",
     "warning",
     "danger",
     # Buttons; "danger" also works
@@ -53,7 +52,7 @@ class Theme(QObject):
 
     changed = Signal()
 
-    def __init__(self, application: QApplication, mode: Mode = "system") -> None:
+    def __init__(self, application: QApplication) -> None:
         super().__init__(application)
         self._application = application
         self.colours = LIGHT
@@ -67,7 +66,7 @@ class Theme(QObject):
         font.setFeature(QFont.Tag("calt"), 0)
         font.setPointSizeF(max(font.pointSizeF(), 10))
         application.setFont(font)
-        self.set_mode(mode)
+        self.set_mode("system")
         application.styleHints().colorSchemeChanged.connect(self._restyle)
 
     def set_mode(self, mode: Mode) -> None:

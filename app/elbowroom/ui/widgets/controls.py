@@ -1,10 +1,12 @@
-"""Small widgets that keep text from users, models and files as plain text."""
+"""Small widgets and layouts. Text from users, models and files stays plain text."""
 
 import html
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
-from PySide6.QtCore import QEvent, QSize, Qt
+from PySide6.QtCore import QEvent, QModelIndex, QPersistentModelIndex, QSize, Qt
 from PySide6.QtGui import QIcon, QKeyEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -19,6 +21,8 @@ from PySide6.QtWidgets import (
 
 from elbowroom.ui.style.icons import Tint, icon
 from elbowroom.ui.style.theme import Role, set_role
+
+Index = QModelIndex | QPersistentModelIndex
 
 
 def tooltip(text: str) -> str:
@@ -121,10 +125,9 @@ class Scroller(QScrollArea):
 class Mark(QWidget):
     """An icon beside a text."""
 
-    def __init__(self, size: int = 16) -> None:
+    def __init__(self, size: int = 16, name: str = "", tint: Tint = "muted") -> None:
         super().__init__()
-        self._icon = QIcon()
-        self._shown: tuple[str, Tint] | None = None
+        self._shown, self._icon = (name, tint), icon(name, tint) if name else QIcon()
         self.setFixedSize(size, size)
 
     def show_icon(self, name: str, tint: Tint) -> None:
@@ -185,18 +188,34 @@ def rule() -> QFrame:
     return made
 
 
-def row(*items: QWidget | QLayout | None, spacing: int = 8, margin: int = 0) -> QBoxLayout:
-    """None is a stretch."""
-    return _box(QBoxLayout.Direction.LeftToRight, items, spacing, margin)
+def _box(
+    direction: QBoxLayout.Direction,
+    *items: QWidget | QLayout | None,
+    spacing: int = 8,
+    margin: int | tuple[int, int, int, int] = 0,
+    grow: QWidget | QLayout | None = None,
+) -> QBoxLayout:
+    """None is a stretch. `grow` takes the spare room. Margins go left, top, right, bottom."""
+    box = QBoxLayout(direction)
+    box.setSpacing(spacing)
+    box.setContentsMargins(*(margin,) * 4 if isinstance(margin, int) else margin)
+    for item in items:
+        if item is None:
+            box.addStretch(1)
+        elif isinstance(item, QLayout):
+            box.addLayout(item, int(item is grow))
+        else:
+            box.addWidget(item, int(item is grow))
+    return box
 
 
-def column(*items: QWidget | QLayout | None, spacing: int = 8, margin: int = 0) -> QBoxLayout:
-    """None is a stretch."""
-    return _box(QBoxLayout.Direction.TopToBottom, items, spacing, margin)
+row = partial(_box, QBoxLayout.Direction.LeftToRight)
+column = partial(_box, QBoxLayout.Direction.TopToBottom)
 
 
-def centred(widget: QWidget, widest: int, margin: int = 0) -> QBoxLayout:
+def centred(content: QLayout, widest: int, margin: int = 0) -> QBoxLayout:
     """It takes all the width up to `widest`, and the rest is shared by its two sides."""
+    widget = frame("", content)
     widget.setMaximumWidth(widest)
     layout = row(None, widget, None, spacing=0, margin=margin)
     layout.setStretchFactor(widget, 1000)
@@ -212,20 +231,31 @@ def clear(layout: QLayout) -> None:
             clear(inner)
 
 
-def _box(
-    direction: QBoxLayout.Direction,
-    items: tuple[QWidget | QLayout | None, ...],
-    spacing: int,
-    margin: int,
-) -> QBoxLayout:
-    box = QBoxLayout(direction)
-    box.setSpacing(spacing)
-    box.setContentsMargins(margin, margin, margin, margin)
-    for item in items:
-        if item is None:
-            box.addStretch(1)
-        elif isinstance(item, QLayout):
-            box.addLayout(item)
-        else:
-            box.addWidget(item)
-    return box
+def with_whole_sizes(text: str) -> str:
+    """No line breaks between a number and its unit."""
+    return re.sub(r"(?<=\d) (?=[KMGT]iB)", "\N{NO-BREAK SPACE}", text)
+
+
+class BulletList(QWidget):
+    """Bullets appear once there are two. It takes no room while there are none."""
+
+    def __init__(self, role: Role = "") -> None:
+        super().__init__()
+        self.points: list[str] = []
+        self._role: Role = role
+        self._layout = column(spacing=2)
+        self.setLayout(self._layout)
+
+    def show_points(self, points: Sequence[str]) -> None:
+        said = list(filter(None, points))
+        self.setVisible(bool(said))
+        if said == self.points:
+            return
+        self.points = said
+        clear(self._layout)
+        for point in said:
+            line = row(spacing=6)
+            if len(said) > 1:
+                line.addWidget(Label("•", self._role), alignment=Qt.AlignmentFlag.AlignTop)
+            line.addWidget(Label(with_whole_sizes(point), self._role, wrap=True), 1)
+            self._layout.addLayout(line)

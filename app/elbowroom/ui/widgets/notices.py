@@ -1,8 +1,9 @@
 """Short messages that float over a page and then go."""
 
-from PySide6.QtCore import QEvent, QObject, QTimer
+from PySide6.QtCore import QEvent, QObject
 from PySide6.QtWidgets import QFrame, QWidget
 
+from elbowroom.ui.background import timer
 from elbowroom.ui.style.theme import set_role
 from elbowroom.ui.widgets.controls import Label, column, icon_button, row
 
@@ -20,12 +21,10 @@ class Notices(QFrame):
         self.texts: list[str] = []
         set_role(self, "notice")
         self._label = Label(wrap=True).selectable()
-        layout = row(self._label, column(icon_button("x", "Dismiss", self._dismiss), None))
-        layout.setContentsMargins(14, 6, 6, 6)
-        self.setLayout(layout)
+        dismiss = column(icon_button("x", "Dismiss", self._dismiss), None)
+        self.setLayout(row(self._label, dismiss, margin=(14, 6, 6, 6)))
         self.setAccessibleName("Notice")
-        self._timer = QTimer(self, singleShot=True)
-        self._timer.timeout.connect(self._expire)
+        self._timer = timer(self, 0, self._expire)
         self.hide()
 
     def post(self, text: str) -> None:

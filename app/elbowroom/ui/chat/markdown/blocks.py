@@ -29,6 +29,11 @@ class BlockKind(IntEnum):
     MARK = auto()
 
 
+CODE_KINDS = (BlockKind.CODE, BlockKind.CODE_TITLE)
+BUBBLE_KINDS = (BlockKind.BUBBLE, BlockKind.SHORT_BUBBLE)
+CARD_KINDS = CODE_KINDS + BUBBLE_KINDS  # those with a rounded card behind them
+
+
 class Style(IntFlag):
     PLAIN = 0
     BOLD = auto()

@@ -118,9 +118,9 @@ class _Walk:
     def _context(self, line: int) -> tuple[str, ...]:
         # An empty heading stands for each item's content: nothing can run on from one.
         firsts = dict.fromkeys(first for first in self._items if first < line)
-        return tuple(self._stand_in(first, "#") for first in firsts)
+        return tuple(self._placeholder_line(first, "#") for first in firsts)
 
-    def _stand_in(self, line: int, content: str) -> str:
+    def _placeholder_line(self, line: int, content: str) -> str:
         marks = _CONTAINER_MARKS.match(self._lines[line])
         assert marks
         return marks[0] + (" " if marks[0][-1:].strip() else "") + content
@@ -154,7 +154,9 @@ class _Walk:
             if JOINED in self._lines[number]:
                 block = self._block(BlockKind.TEXT, runs, 0)._replace(joined=True)
             may_restart = divisible and (length > _PARAGRAPH_CHARACTERS or block.joined)
-            context = (*self._context(line), self._stand_in(line, "x")) if may_restart else None
+            context = (
+                (*self._context(line), self._placeholder_line(line, "x")) if may_restart else None
+            )
             yield Placed(block, number, context)
 
     def _paragraph(self, runs: Runs, gap: int) -> Block:
@@ -184,7 +186,7 @@ class _Walk:
             )
         yield Placed(title, line, context)
         is_fenced = token.type == "fence"
-        context = (*context, self._lines[line] if is_fenced else self._stand_in(line, "x"))
+        context = (*context, self._lines[line] if is_fenced else self._placeholder_line(line, "x"))
         texts = token.content.removesuffix("\n").split("\n") if token.content else []
         for number, text in enumerate(texts, line + is_fenced):
             _, joined, text = text.rpartition(JOINED)

@@ -5,33 +5,22 @@ from typing import NamedTuple
 
 from pygments.lexer import Lexer
 from pygments.lexers import LEXERS, get_lexer_by_name
-from pygments.token import Token, _TokenType
+from pygments.token import _TokenType, string_to_tokentype
 
 # Some lexers take quadratic time on a long line.
 _LONGEST_LINE = 400
 _ALIASES = {"jsonc": "json", "yml": "yaml", "shell-script": "bash"}
 # On a light background, and on a dark one.
-_COLOURS = {
-    Token.Comment: ("#646c7a", "#939bab"),
-    Token.Comment.Preproc: ("#8a30b8", "#d2a0f5"),
-    Token.Keyword: ("#8a30b8", "#d2a0f5"),
-    Token.Operator.Word: ("#8a30b8", "#d2a0f5"),
-    Token.Keyword.Type: ("#096b7d", "#6fd0e0"),
-    Token.Name.Builtin: ("#096b7d", "#6fd0e0"),
-    Token.Name.Class: ("#096b7d", "#6fd0e0"),
-    Token.Name.Function: ("#2a52c9", "#8fb4ff"),
-    Token.Name.Tag: ("#2a52c9", "#8fb4ff"),
-    Token.Generic.Heading: ("#2a52c9", "#8fb4ff"),
-    Token.Generic.Subheading: ("#2a52c9", "#8fb4ff"),
-    Token.Name.Decorator: ("#a04a00", "#f2b273"),
-    Token.Name.Attribute: ("#a04a00", "#f2b273"),
-    Token.Name.Variable: ("#a04a00", "#f2b273"),
-    Token.Keyword.Constant: ("#a04a00", "#f2b273"),
-    Token.Number: ("#a04a00", "#f2b273"),
-    Token.String: ("#1a7038", "#93d49a"),
-    Token.Generic.Inserted: ("#1a7038", "#93d49a"),
-    Token.Generic.Deleted: ("#bd2c2c", "#f79090"),
+_PALETTE = {
+    ("#646c7a", "#939bab"): "Comment",
+    ("#8a30b8", "#d2a0f5"): "Comment.Preproc Keyword Operator.Word",
+    ("#096b7d", "#6fd0e0"): "Keyword.Type Name.Builtin Name.Class",
+    ("#2a52c9", "#8fb4ff"): "Name.Function Name.Tag Generic.Heading Generic.Subheading",
+    ("#a04a00", "#f2b273"): "Name.Decorator Name.Attribute Name.Variable Keyword.Constant Number",
+    ("#1a7038", "#93d49a"): "String Generic.Inserted",
+    ("#bd2c2c", "#f79090"): "Generic.Deleted",
 }
+_COLOURS = {string_to_tokentype(n): pair for pair, names in _PALETTE.items() for n in names.split()}
 
 
 class Line(NamedTuple):

@@ -2,7 +2,7 @@
 
 from datetime import date, datetime
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPoint, QRect, QSize, Qt, Signal
+from PySide6.QtCore import QPoint, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QContextMenuEvent, QFont, QKeyEvent, QMouseEvent, QPainter
 from PySide6.QtWidgets import (
     QAbstractItemView,
@@ -17,9 +17,8 @@ from PySide6.QtWidgets import (
 from elbowroom.chat.history import Chat, SearchHit
 from elbowroom.ui.style import theme
 from elbowroom.ui.style.icons import icon
-from elbowroom.ui.widgets.controls import tooltip
+from elbowroom.ui.widgets.controls import Index, tooltip
 
-_Index = QModelIndex | QPersistentModelIndex
 _MENU_BUTTON_WIDTH = 28
 
 
@@ -122,20 +121,18 @@ class _Row(QStyledItemDelegate):
         self._view = view
         self._dots = icon("dots-three-bold")
 
-    def sizeHint(self, _: QStyleOptionViewItem, index: _Index) -> QSize:
+    def sizeHint(self, _: QStyleOptionViewItem, index: Index) -> QSize:
         hit, line = self._view.hit_at(index.row()), self._view.fontMetrics().height()
         return QSize(1, line * (2 if hit and hit.excerpt else 1) + 15)
 
-    def setModelData(self, editor: QWidget, _: object, index: _Index) -> None:
+    def setModelData(self, editor: QWidget, _: object, index: Index) -> None:
         if hit := self._view.hit_at(index.row()):
             self._view.renamed.emit(hit.chat, editor.property("text"))
 
-    def updateEditorGeometry(
-        self, editor: QWidget, option: QStyleOptionViewItem, _: _Index
-    ) -> None:
+    def updateEditorGeometry(self, editor: QWidget, option: QStyleOptionViewItem, _: Index) -> None:
         editor.setGeometry(option.rect)
 
-    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: _Index) -> None:
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
         colours, hit, rect = theme.colours(), self._view.hit_at(index.row()), option.rect
         line = option.fontMetrics.height()
         text = QRect(rect.left() + 10, rect.top() + 7, rect.width() - 18, line)

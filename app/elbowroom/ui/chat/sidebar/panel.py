@@ -7,14 +7,14 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from PySide6.QtCore import QPoint, Qt, QTimer
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QLineEdit, QMenu, QWidget
 
 from elbowroom.chat.history import UNDO_SECONDS, Chat, History, SearchHit
 from elbowroom.errors import UserError
 from elbowroom.storage import save_export
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 from elbowroom.ui.chat.pane import ChatPane
 from elbowroom.ui.chat.sidebar.chat_list import ChatList, heading_for
 from elbowroom.ui.style.icons import icon
@@ -32,8 +32,7 @@ class Sidebar(QWidget):
         self._deleted: list[tuple[Chat, bool]] = []  # and whether it was open
         self._listing = Background(self, "latest")
         self._background = Background(self, "serial")
-        self._undo_timer = QTimer(self, singleShot=True, interval=UNDO_SECONDS * 1000)
-        self._undo_timer.timeout.connect(self._erase)
+        self._undo_timer = timer(self, UNDO_SECONDS * 1000, self._erase)
 
         self.search = QLineEdit(placeholderText="Search chats", clearButtonEnabled=True)
         self.search.setAccessibleName("Search chats")
@@ -42,11 +41,9 @@ class Sidebar(QWidget):
         self.remark = Label(role="caption", wrap=True)
         self.remark.setMargin(10)
         self.remark.hide()
-        self._deleted_label = ElidedLabel()
+        self._deleted_label = label = ElidedLabel()
         self.undo = button("Undo", self._undo, "quiet")
-        undo_row = row(self._deleted_label, self.undo, spacing=2)
-        undo_row.setContentsMargins(10, 3, 3, 3)
-        undo_row.setStretchFactor(self._deleted_label, 1)
+        undo_row = row(label, self.undo, spacing=2, margin=(10, 3, 3, 3), grow=label)
         self._undo_bar = frame("card", undo_row)
         self._undo_bar.hide()
         new = button("New chat", pane.new_chat, "choice", "plus")
@@ -57,7 +54,7 @@ class Sidebar(QWidget):
         self.chats.opened.connect(self._open)
         self.chats.renamed.connect(lambda chat, name: self._change(history.rename, chat.id, name))
         self.chats.deletion_requested.connect(self.delete)
-        self.chats.menu_requested.connect(self._show_menu)
+        self.chats.menu_requested.connect(lambda chat, place: self.menu_for(chat).popup(place))
         self.chats.itemDelegate().closeEditor.connect(self.refresh)
         self.chats.verticalScrollBar().valueChanged.connect(self._scrolled)
         pane.history_changed.connect(self.refresh)
@@ -143,9 +140,6 @@ class Sidebar(QWidget):
         if hit := self.chats.hit_at(0):
             self._open(hit)
 
-    def _show_menu(self, chat: Chat, place: QPoint) -> None:
-        self.menu_for(chat).popup(place)
-
     def _rename(self, chat: Chat) -> None:
         if item := self.chats.item(self.chats.row_of(chat.id)):
             self.chats.editItem(item)
@@ -187,7 +181,7 @@ class Sidebar(QWidget):
         try:
             change(*arguments)
         except UserError as error:
-            self._pane.session.notice.emit(str(error))
+            self._pane.session.report(error)
             return False
         self._pane.refresh()
         return True

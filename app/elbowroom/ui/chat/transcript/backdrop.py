@@ -7,7 +7,7 @@ from typing import NamedTuple
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QTextBlock, QTextBlockFormat
 
-from elbowroom.ui.chat.markdown.blocks import BlockKind
+from elbowroom.ui.chat.markdown.blocks import CARD_KINDS, CODE_KINDS, BlockKind
 from elbowroom.ui.chat.transcript.formats import (
     BUBBLE_INSET,
     END_PADDING,
@@ -44,7 +44,7 @@ def paint_backdrop(
         elif top.kind == BlockKind.SHORT_BUBBLE:
             width = top.block.layout().lineAt(0).naturalTextWidth()
             rect.setLeft(page.right() - width - 2 * SIDE_PADDING)
-        is_code = top.kind in (BlockKind.CODE, BlockKind.CODE_TITLE)
+        is_code = top.kind in CODE_KINDS
         painter.setPen(Qt.PenStyle.NoPen)
         painter.setBrush(QColor(colours.sunken if is_code else colours.accent_soft))
         painter.drawRoundedRect(rect, *(8, 8) if is_code else (14, 14))
@@ -94,18 +94,10 @@ def _cards(seen: list[_Seen]) -> list[list[_Seen]]:
     cards: list[list[_Seen]] = []
     above = 0
     for item in seen:
-        continues = item.kind == above or (item.kind, above) == (
-            BlockKind.CODE,
-            BlockKind.CODE_TITLE,
-        )
-        if item.kind in (BlockKind.CODE, BlockKind.BUBBLE) and continues:
+        more_code = item.kind == BlockKind.CODE and above in CODE_KINDS
+        if more_code or item.kind == above == BlockKind.BUBBLE:
             cards[-1].append(item)
-        elif item.kind in (
-            BlockKind.CODE,
-            BlockKind.CODE_TITLE,
-            BlockKind.BUBBLE,
-            BlockKind.SHORT_BUBBLE,
-        ):
+        elif item.kind in CARD_KINDS:
             cards.append([item])
         above = item.kind
     return cards

@@ -3,7 +3,15 @@
 from elbowroom.chat.history import StoredMessage
 from elbowroom.chat.history.records import ENDINGS
 from elbowroom.plain_text import counted
-from elbowroom.ui.chat.markdown.blocks import Action, Block, BlockKind, Run, Style, displayable
+from elbowroom.ui.chat.markdown.blocks import (
+    CARD_KINDS,
+    Action,
+    Block,
+    BlockKind,
+    Run,
+    Style,
+    displayable,
+)
 from elbowroom.ui.chat.transcript.formats import END_PADDING
 
 _CAPTION = Style.SMALL | Style.MUTED
@@ -71,13 +79,7 @@ def footer(message: StoredMessage, versions: list[int], above: BlockKind | None)
         runs += [_button(Action.PREVIOUS, actions), place, _button(Action.NEXT, actions), _SPACE]
     for action in (Action.COPY, Action.SOURCE, Action.EDIT, Action.REGENERATE, Action.CONTINUE):
         runs += [_button(action, actions), _SPACE] if action in actions else []
-    is_padded = above in (
-        BlockKind.CODE,
-        BlockKind.CODE_TITLE,
-        BlockKind.BUBBLE,
-        BlockKind.SHORT_BUBBLE,
-    )
-    gap = 8 + (END_PADDING if is_padded else 0)
+    gap = 8 + (END_PADDING if above in CARD_KINDS else 0)
     if not message.ending:
         return [Block(BlockKind.TRAILING_LABEL, tuple(runs[:-1]), gap - 2)]
     style = _CAPTION | _ENDING_STYLES.get(message.ending, Style.PLAIN)

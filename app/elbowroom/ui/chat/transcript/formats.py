@@ -17,6 +17,9 @@ from PySide6.QtGui import (
 
 from elbowroom.ui.chat.markdown.blocks import (
     ACTION_NAMES,
+    BUBBLE_KINDS,
+    CARD_KINDS,
+    CODE_KINDS,
     LINE_BREAK,
     TASK_ICONS,
     Action,
@@ -79,7 +82,7 @@ class Formats:
 
     def block(self, block: Block, above: BlockKind | None) -> QTextBlockFormat:
         gap = block.gap
-        if above in (BlockKind.CODE, BlockKind.CODE_TITLE):
+        if above in CODE_KINDS:
             gap += 4 if block.kind == BlockKind.CODE and above == BlockKind.CODE_TITLE else 0
             gap += END_PADDING + 4 if block.kind != BlockKind.CODE else 0
         key = block.kind, gap, block.indent, block.quote, block.joined, block.language
@@ -175,9 +178,8 @@ def _block_format(block: Block, gap: int) -> QTextBlockFormat:
     made.setTopMargin(gap + (END_PADDING if kind == BlockKind.CODE_TITLE else 0))
     if kind not in (BlockKind.CODE, BlockKind.CODE_TITLE, BlockKind.SHORT_BUBBLE):
         made.setLineHeight(3, QTextBlockFormat.LineHeightTypes.LineDistanceHeight.value)
-    if kind in (BlockKind.CODE, BlockKind.CODE_TITLE, BlockKind.BUBBLE, BlockKind.SHORT_BUBBLE):
-        is_bubble = kind in (BlockKind.BUBBLE, BlockKind.SHORT_BUBBLE)
-        made.setLeftMargin(SIDE_PADDING + (BUBBLE_INSET if is_bubble else 0))
+    if kind in CARD_KINDS:
+        made.setLeftMargin(SIDE_PADDING + (BUBBLE_INSET if kind in BUBBLE_KINDS else 0))
         made.setRightMargin(SIDE_PADDING)
     if kind in (BlockKind.CODE, BlockKind.FORMULA) or kind >= BlockKind.CODE_TITLE:
         made.setLayoutDirection(Qt.LayoutDirection.LeftToRight)

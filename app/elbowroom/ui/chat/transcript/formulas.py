@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from PySide6.QtCore import QObject, QRect, QRectF, QSizeF, QTimer, Signal
+from PySide6.QtCore import QObject, QRect, QRectF, QSizeF, Signal
 from PySide6.QtGui import (
     QFontMetrics,
     QFontMetricsF,
@@ -19,7 +19,7 @@ from PySide6.QtGui import (
 )
 
 from elbowroom.ipc import launch
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 from elbowroom.ui.style import theme
 
 if TYPE_CHECKING:
@@ -52,8 +52,7 @@ class Typesetter(Background):
         self.drawings: dict[str, Drawing | None] = {}  # None for what cannot be drawn
         self._wanted: dict[str, None] = {}
         self._process: subprocess.Popen[bytes] | None = None
-        self._idle = QTimer(self, singleShot=True, interval=_IDLE_MS)
-        self._idle.timeout.connect(lambda: self.start(lambda _: self._stop(), self._next))
+        self._idle = timer(self, _IDLE_MS, lambda: self.start(lambda _: self._stop(), self._next))
 
     def ask(self, source: str) -> None:
         self._wanted[source] = None

@@ -1,14 +1,13 @@
 """Colours the code that is in sight, a few times a second at most."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QObject, QPoint, QTimer
+from PySide6.QtCore import QObject, QPoint
 from PySide6.QtGui import QColor, QTextBlock, QTextCharFormat, QTextCursor, QTextLayout
 from PySide6.QtWidgets import QTextEdit
 
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 from elbowroom.ui.chat.markdown.blocks import BlockKind
 from elbowroom.ui.chat.transcript.formats import LANGUAGE, kind_of
 from elbowroom.ui.style import theme
@@ -27,8 +26,7 @@ class Highlighter(QObject):
         super().__init__(view)
         self._view = view
         self._background = Background(self, "serial")
-        self._timer = QTimer(self, singleShot=True)
-        self._timer.timeout.connect(self._look)
+        self._timer = timer(self, 0, self._look)
         self._look_again = False
 
     @property
@@ -67,7 +65,13 @@ class Highlighter(QObject):
             lines.append(last.text())
         place = QTextCursor(first)
         place.setKeepPositionOnInsert(True)
-        work = _lexing(language, lines, theme.colours().dark)
+        dark = theme.colours().dark
+
+        def work(_: object) -> "list[Line]":
+            from elbowroom.ui.chat.markdown.syntax import coloured
+
+            return coloured(language, lines, dark)
+
         self._background.start(work, lambda result: self._apply(place, lines, result))
         return last
 
@@ -92,15 +96,6 @@ class Highlighter(QObject):
             self._view.document().markContentsDirty(start, end - start)
         if self._look_again:
             self.look_in(250)
-
-
-def _lexing(language: str, lines: list[str], dark: bool) -> Callable[[object], "list[Line]"]:
-    def work(_: object) -> "list[Line]":
-        from elbowroom.ui.chat.markdown.syntax import coloured
-
-        return coloured(language, lines, dark)
-
-    return work
 
 
 def _range(start: int, length: int, colour: str) -> QTextLayout.FormatRange:

@@ -37,7 +37,7 @@ class MessageView:
         return replace(self._message, text="".join(self._texts), reasoning="".join(self._thoughts))
 
     @property
-    def is_being_written(self) -> bool:
+    def is_generating(self) -> bool:
         return self._message.ending == "writing"
 
     @property
@@ -140,12 +140,12 @@ class MessageView:
     def _heading(self) -> list[Block]:
         blocks = captions.heading(self._message, self._is_first_seen)
         if self._has_thoughts():
-            is_thinking = self.is_being_written and not self._texts
+            is_thinking = self.is_generating and not self._texts
             is_open = self._thought_stream is not None
             blocks.append(captions.reasoning_switch(self._message, is_open, is_thinking))
         return blocks
 
     def _footer(self) -> list[Block]:
-        if self.is_being_written:
+        if self.is_generating:
             return [] if self._texts or self._has_thoughts() else [captions.waiting(self._awaited)]
         return captions.footer(self.message, self.versions, self._body.last_kind)

@@ -15,7 +15,7 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QFrame, QTextBrowser
 
-from elbowroom.ui.chat.markdown.blocks import BlockKind
+from elbowroom.ui.chat.markdown.blocks import BUBBLE_KINDS
 from elbowroom.ui.chat.transcript.backdrop import paint_backdrop
 from elbowroom.ui.chat.transcript.copying import selected_text
 from elbowroom.ui.chat.transcript.formats import END_PADDING, INDENT, Formats, kind_of
@@ -25,7 +25,6 @@ from elbowroom.ui.style import theme
 
 COLUMN_WIDTH = 780
 MARGIN = 16
-_BUBBLES = (BlockKind.BUBBLE, BlockKind.SHORT_BUBBLE)
 
 
 class ReadingView(QTextBrowser):
@@ -141,7 +140,7 @@ class ReadingView(QTextBrowser):
             painter.setFont(self._title_font)
             paint_backdrop(painter, first, scrolled + area.bottom(), page, colours)
             if self.outlined:
-                is_bubble = kind_of(self.document().findBlock(self.outlined[0])) in _BUBBLES
+                is_bubble = kind_of(self.document().findBlock(self.outlined[0])) in BUBBLE_KINDS
                 page.setTop(self.top_of(self.outlined[0]) - (END_PADDING if is_bubble else 0))
                 page.setBottom(self.bottom_of(self.outlined[1]))
                 painter.setPen(QColor(colours.accent))

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from PySide6.QtCore import QTimer
 from PySide6.QtGui import QFontMetricsF
 
 from elbowroom.chat.history import StoredMessage
+from elbowroom.ui.background import timer
 from elbowroom.ui.chat.transcript.message_view import MessageView
 from elbowroom.ui.chat.transcript.reading_view import ReadingView
 from elbowroom.ui.chat.transcript.section import remove
@@ -36,8 +36,7 @@ class Transcript(ReadingView):
         self._first_seen: int | None = None
         self._unfolded: set[int] = set()  # messages whose reasoning is shown
         self._as_source: set[int] = set()
-        self._timer = QTimer(self, singleShot=True, interval=0)
-        self._timer.timeout.connect(self._work)
+        self._timer = timer(self, 0, self._work)
         self.moved.connect(self._timer.start)
         self.typesetter.answered.connect(self._timer.start)
         theme.current().changed.connect(self._restyle)
@@ -48,7 +47,7 @@ class Transcript(ReadingView):
 
     @property
     def awaits_text(self) -> bool:
-        return any(entry.is_being_written for entry in self.entries)
+        return any(entry.is_generating for entry in self.entries)
 
     def show_branch(self, chat: int | None, path: list[int], first_seen: int | None) -> None:
         """Messages that are shown already stay where they are."""
@@ -89,7 +88,7 @@ class Transcript(ReadingView):
     def toggle_reasoning(self, entry: MessageView) -> None:
         entry.toggle_reasoning()
         self._unfolded ^= {entry.id}
-        if not entry.is_being_written:
+        if not entry.is_generating:
             self.set_following(False)
         self._work()
 

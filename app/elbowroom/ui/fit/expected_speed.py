@@ -1,20 +1,20 @@
-"""The speed to expect, with the machine timed when nothing else is going on."""
+"""Time the devices for the expected speed, when nothing else is running."""
 
 from functools import partial
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from elbowroom.planning.plan import Plan
 from elbowroom.runtime.device_speeds import due_timings
 from elbowroom.runtime.speed_cache import Timing
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 from elbowroom.ui.session import Session
 
 _CALM_MS = 1500  # after the window's own start, and after the last move of a slider
 _RETRY_MS = 300_000
 
 
-class Forecast(QObject):
+class SpeedTimer(QObject):
     timed = Signal()
 
     def __init__(self, session: Session, parent: QObject) -> None:
@@ -22,10 +22,8 @@ class Forecast(QObject):
         self._session = session
         self._background = Background(self, "latest")
         self._tried: set[Timing] = set()  # lately, and perhaps in vain
-        self._calm = QTimer(self, singleShot=True, interval=_CALM_MS)
-        self._calm.timeout.connect(self._time)
-        self._retry = QTimer(self, singleShot=True, interval=_RETRY_MS)
-        self._retry.timeout.connect(self._tried.clear)
+        self._calm = timer(self, _CALM_MS, self._time)
+        self._retry = timer(self, _RETRY_MS, self._tried.clear)
         session.state_changed.connect(self._follow)
         session.serving_changed.connect(self._follow)
         session.closing.connect(self._calm.stop)

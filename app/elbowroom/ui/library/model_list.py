@@ -1,0 +1,86 @@
+"""A list of the library's models, and the search field that narrows one down."""
+
+from typing import Any
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QLineEdit
+
+from elbowroom.models.library.collection import LibraryModel
+from elbowroom.models.library.header_cache import format_parameters
+from elbowroom.planning.recommend import Fit
+from elbowroom.sizes import format_size
+from elbowroom.ui.library.rows import Row, RowList
+from elbowroom.ui.library.state import library_of
+from elbowroom.ui.session import Session
+from elbowroom.ui.style.icons import Tint, icon
+
+_STEPS: dict[int, int] = {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}
+
+
+def tone_of(fit: Fit | None) -> Tint:
+    if fit is None or fit.kind == "unknown":
+        return "muted"
+    return "danger" if fit.is_refusal else "good" if fit.kind in ("gpu", "cpu") else "warning"
+
+
+class ModelList(RowList[LibraryModel]):
+    """Enter or a double click chooses the current model."""
+
+    chosen = Signal()
+
+    def __init__(self, name: str, session: Session, brief: bool = False) -> None:
+        super().__init__(name, self._describe)
+        self._session, self._library, self._brief = session, library_of(session), brief
+        self.entered_row.connect(self.choose)
+        self._library.learned.connect(self.redraw)
+
+    def choose(self) -> None:
+        if model := self.current:
+            self._session.choose_model(model.path)
+            self.chosen.emit()
+
+    def matching(self, text: str) -> list[LibraryModel]:
+        """The models whose name, source or quantisation holds every word."""
+        library, words = self._library, text.casefold().split()
+
+        def words_of(model: LibraryModel) -> str:
+            info = library.info(model)
+            quantisation = info.quantisation if info else ""
+            return f"{library.title(model)} {model.name} {model.source} {quantisation}".casefold()
+
+        return [m for m in library.models if all(word in words_of(m) for word in words)]
+
+    def _describe(self, model: LibraryModel) -> Row:
+        fit, facts = self._library.fit(model), [format_size(model.size)]
+        if info := self._library.info(model):
+            facts.append(info.quantisation)
+            if not self._brief:
+                facts.append(f"{format_parameters(info.parameters)} parameters")
+                facts.append(f"{info.trained_context:,} context" if info.trained_context else "")
+            facts.append("" if info.can_chat else "cannot chat")
+        return Row(
+            self._library.title(model),
+            " · ".join(filter(None, [*facts, model.source])),
+            fit.label if fit else "Checking…",
+            tone_of(fit),
+            badge="In use" if model.path == self._session.model else "",
+            hint=f"{model.path}\n{fit.explanation}" if fit else str(model.path),
+        )
+
+
+class SearchField(QLineEdit):
+    """The arrow keys move through its list while the typing stays here."""
+
+    def __init__(self, prompt: str, rows: RowList[Any]) -> None:
+        super().__init__()
+        self._rows = rows
+        self.setPlaceholderText(prompt)
+        self.setAccessibleName(prompt)
+        self.addAction(icon("magnifying-glass"), QLineEdit.ActionPosition.LeadingPosition)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in _STEPS:
+            self._rows.step(_STEPS[event.key()])
+        else:
+            super().keyPressEvent(event)
