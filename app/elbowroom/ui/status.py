@@ -31,9 +31,7 @@ class ModelStatus(QWidget):
         self._session = session
         self._shown: State | None = None
         self._unshown: Progress | None = None
-        self._quiet = timer(
-            self, _QUIET_MS, lambda: self._unshown and self._show_progress(self._unshown)
-        )
+        self._quiet = timer(self, _QUIET_MS, self._end_quiet)
         self._dot = Mark(10)
         self.label = ElidedLabel(role="muted")
         self.bar = ProgressBar("Progress")
@@ -72,6 +70,10 @@ class ModelStatus(QWidget):
         self.bar.setValue(0)
         self.bar.setVisible(state is State.LOADING)
         self.cancel_button.setVisible(state is State.LOADING)
+
+    def _end_quiet(self) -> None:
+        if self._unshown:
+            self._show_progress(self._unshown)
 
     def _show_progress(self, progress: Progress) -> None:
         if self._quiet.isActive():

@@ -38,7 +38,7 @@ class MainWindow(QMainWindow):
         # What quitting would lose, by name, with what saves it or raises `UserError`.
         self.savers: dict[str, Callable[[], None]] = {
             "the latest reply": pane.replies.save_now,
-            "your unsent messages": pane.save_drafts,
+            "your unsent messages": pane.save_unsent,
         }
         self._may_lose_work = False
         self.sidebar = Sidebar(pane, self._history)

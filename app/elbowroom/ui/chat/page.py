@@ -10,7 +10,7 @@ from elbowroom.ui.chat.system_bar import SystemBar
 from elbowroom.ui.chat.transcript.controls import InteractiveTranscript
 from elbowroom.ui.chat.transcript.reading_view import COLUMN_WIDTH, MARGIN
 from elbowroom.ui.style.theme import set_role
-from elbowroom.ui.widgets.controls import Label, centred, column, icon_button
+from elbowroom.ui.widgets.controls import Label, centred, column, frame, icon_button
 
 _SCROLL_BAR_WIDTH = 10
 
@@ -21,18 +21,15 @@ class ChatPage(QWidget):
         set_role(self, "page")
         self.transcript, self.composer, self.system_bar = transcript, composer, SystemBar()
         self._greeting = _greeting()
-        self._stack = QStackedWidget()
+        self._stack = stack = QStackedWidget()
         self._stack.addWidget(self._greeting)
         self._stack.addWidget(transcript)
         self._to_end = icon_button("arrow-down", "Go to the end", transcript.go_to_end, "")
         self._to_end.setParent(transcript)
         self._to_end.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self._to_end.hide()
-        layout = column(_centred(self.system_bar), self._stack, _centred(composer), spacing=0)
-        layout.setStretch(1, 1)
-        layout.insertSpacing(2, 6)
-        layout.setContentsMargins(0, 0, 0, 14)
-        self.setLayout(layout)
+        below = column(_centred(composer), margin=(0, 6, 0, 14))
+        self.setLayout(column(_centred(self.system_bar), stack, below, spacing=0, grow=stack))
         self.setFocusProxy(composer.box)
         self.setAcceptDrops(True)
         transcript.following_changed.connect(self._place_button)
@@ -74,9 +71,7 @@ class ChatPage(QWidget):
 
 
 def _centred(widget: QWidget) -> QBoxLayout:
-    layout = centred(widget, COLUMN_WIDTH - 2 * MARGIN)
-    layout.setContentsMargins(MARGIN, 0, MARGIN + _SCROLL_BAR_WIDTH, 0)
-    return layout
+    return centred(widget, COLUMN_WIDTH - 2 * MARGIN, (MARGIN, 0, MARGIN + _SCROLL_BAR_WIDTH, 0))
 
 
 def _greeting() -> QWidget:
@@ -86,6 +81,4 @@ def _greeting() -> QWidget:
     )
     for line in lines:
         line.setAlignment(Qt.AlignmentFlag.AlignHCenter)
-    made = QWidget()
-    made.setLayout(column(None, *lines, None, margin=24))
-    return made
+    return frame("", column(None, *lines, None, margin=24))

@@ -15,7 +15,7 @@ from elbowroom.chat.history.database import HistoryUnavailable
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
 from elbowroom.settings import ChatSettings
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 from elbowroom.ui.chat.composer.context_meter import ChatTokens
 from elbowroom.ui.chat.composer.panel import Composer
 from elbowroom.ui.chat.composer.prefill import TypingPrefill
@@ -25,7 +25,6 @@ from elbowroom.ui.chat.page import ChatPage
 from elbowroom.ui.chat.replies import Replies
 from elbowroom.ui.chat.transcript.controls import InteractiveTranscript
 from elbowroom.ui.chat.transcript.view import Fetched
-from elbowroom.ui.chat.transcript.waiting import Waiting
 from elbowroom.ui.session import Session
 
 _POLL_MS = 1000
@@ -48,8 +47,7 @@ class ChatPane(ChatPage):
         self._revision: int | None = None
         self._metered_at = 0.0
         self._background = Background(self)
-        self._poll = QTimer(self, interval=_POLL_MS)
-        self._poll.timeout.connect(self._look_for_changes)
+        self._poll = timer(self, _POLL_MS, self._look_for_changes, repeats=True)
         self._poll.start()
         QTimer.singleShot(_POLL_MS, self, lambda: self._background.start(_warm_up))
 
@@ -59,18 +57,16 @@ class ChatPane(ChatPage):
         self.replies.ended.connect(self._ended)
         self.replies.not_saved.connect(self.composer.show_problem)
         # Not at once: the rest of the window has yet to hear that the last reply has ended.
-        self._next_turn = QTimer(self, singleShot=True, interval=0)
-        self._next_turn.timeout.connect(self._send_next)
-        self._waiting = Waiting(session, self)
-        self._waiting.changed.connect(self._show_wait)
+        self._next_turn = timer(self, 0, self._send_next)
+        self.replies.waiting.connect(self.transcript.show_wait)
         self.composer.submitted.connect(self._submit)
         self.composer.box.left_upward.connect(self._enter_transcript)
         self.transcript.requested.connect(self._perform)
         self.transcript.left.connect(self.composer.setFocus)
         self.transcript.copied.connect(lambda: session.notice.emit("Copied"))
-        self._unsent.store.failed.connect(session.notice)
+        self._unsent.failed.connect(session.notice)
         for changed in (self.chat_changed, self.history_changed):
-            changed.connect(self._unsent.store.autosave.soon)
+            changed.connect(self._unsent.autosave.soon)
         self.prefill = TypingPrefill(session, self.conversation, lambda: self.composer.unsent, self)
         for changed in (self.composer.box.textChanged, self.composer.files.changed):
             changed.connect(self.prefill.soon)
@@ -80,7 +76,7 @@ class ChatPane(ChatPage):
         session.values_changed.connect(self._show_system)
         self._tokens = ChatTokens(session, self.conversation, self)
         self._tokens.counted.connect(self.composer.set_chat_tokens)
-        self.composer.draft_replaced.connect(self._count_tokens)
+        self.composer.unsent_replaced.connect(self._count_tokens)
         for changed in (session.model_changed, session.values_changed, session.plan_changed):
             changed.connect(self._count_tokens)
 
@@ -125,9 +121,9 @@ class ChatPane(ChatPage):
                 self._revision = revision
                 self.history_changed.emit()
 
-    def save_drafts(self) -> None:
+    def save_unsent(self) -> None:
         """Raises `UserError`."""
-        self._unsent.store.autosave.save_now()
+        self._unsent.autosave.save_now()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.text().strip() and event.text().isprintable():
@@ -148,7 +144,7 @@ class ChatPane(ChatPage):
         self._next_turn.stop()
         self.prefill.background.close()
         self.replies.close()
-        self._unsent.store.autosave.close()
+        self._unsent.autosave.close()
         super().closeEvent(event)
 
     def _switch_to(self, chat: int | None) -> None:
@@ -194,7 +190,6 @@ class ChatPane(ChatPage):
 
     def _ask(self, begin: Callable[[str, ChatSettings], Recorder]) -> Recorder:
         recorder = self.replies.start(begin)
-        self._waiting.begin()
         self.composer.set_replying(True)
         return recorder
 
@@ -230,10 +225,6 @@ class ChatPane(ChatPage):
             editing = self.composer.unsent.editing  # which takes the place of all that follows it
             last = self.conversation.message(editing.parent or 0) if editing else self._leaf
             self._tokens.count(last, system, self.composer.context())
-
-    def _show_wait(self, words: str) -> None:
-        if recorder := self.replies.running:
-            self.transcript.show_wait(recorder.reply_id, words)
 
     def _grew(self, reply: int, text: Generated) -> None:
         self.transcript.extend(reply, text.text, text.reasoning)

@@ -10,16 +10,20 @@ from elbowroom.chat.conversation import Conversation
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.history import Recorder
 from elbowroom.errors import UserError
+from elbowroom.progress import Progress
 from elbowroom.settings import ChatSettings
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 from elbowroom.ui.session import Session
+from elbowroom.ui.widgets.progress import Rate
 
 # Indexing more than this for the search would hold up the window.
 _LONG_REPLY_CHARACTERS = 40_000
 _CLOSING_WAIT_S = 15
+_QUIET_MS = 700  # a shorter wait needs no explanation
 
 
 class Replies(QObject):
+    waiting = Signal(int, str)  # the reply's number, and the load or prefill that it waits for
     accepted = Signal()
     grew = Signal(int, object)  # the reply's number, Generated
     ended = Signal(object, object)  # Recorder, and the UserError if it failed
@@ -29,6 +33,9 @@ class Replies(QObject):
         super().__init__(parent)
         self._session, self._conversation = session, conversation
         self._saving = Background(self)
+        self._rate, self._awaited = Rate(), ""
+        self._quiet = timer(self, _QUIET_MS, self._tell_wait)
+        session.progress.connect(self._advance)
         session.prompted.connect(self._heard)
         session.text.connect(self._heard)
         session.done.connect(self._end)
@@ -46,6 +53,8 @@ class Replies(QObject):
         name = session.info.name if session.info else session.model.stem
         recorder = begin(name, session.chat_settings)
         session.ask(recorder.request)
+        self._rate, self._awaited = Rate(), ""
+        self._quiet.start()
         return recorder
 
     def save_now(self) -> None:
@@ -68,6 +77,16 @@ class Replies(QObject):
                 recorder.abandon()
         with suppress(UserError):
             self._conversation.save_unsaved()
+
+    def _advance(self, progress: Progress) -> None:
+        self._rate.add(progress)
+        parts = (progress.label, f"{progress.fraction:.0%}", self._rate.time_left)
+        self._awaited = " · ".join(filter(None, parts))
+        self._tell_wait()
+
+    def _tell_wait(self) -> None:
+        if self.running and not self._quiet.isActive():
+            self.waiting.emit(self.running.reply_id, self._awaited)
 
     def _heard(self, event: Prompted | Generated) -> None:
         if not (recorder := self.running):

@@ -19,10 +19,8 @@ class SystemBar(QWidget):
         self.label = ElidedLabel(role="caption")
         self.adopt = button("Use the one in the settings", self._adopt)
         edit = icon_button("pencil-simple", "Edit this chat's system prompt", self._edit)
-        layout = row(self.label, self.adopt, edit, spacing=4)
-        layout.setStretchFactor(self.label, 1)
-        layout.setContentsMargins(0, 4, 0, 2)
-        self.setLayout(layout)
+        parts = self.label, self.adopt, edit
+        self.setLayout(row(*parts, spacing=4, margin=(0, 4, 0, 2), grow=self.label))
         self.hide()
 
     def show_prompts(self, own: str | None, in_settings: str) -> None:

@@ -12,7 +12,7 @@ from elbowroom.ui.library.installed import Installed
 from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
-from elbowroom.ui.widgets.controls import Label, centred, column, row, rule
+from elbowroom.ui.widgets.controls import Label, centred, column, frame, row, rule
 
 _WIDEST = 920
 
@@ -35,7 +35,8 @@ class LibraryPage(QFrame):
             page.model_chosen.connect(self.model_chosen)
         tabs = column(row(self._tabs, None, self._total), rule(), spacing=0)
         parts = Label("Models", "title"), tabs, self._pages, self.downloads
-        self.setLayout(centred(column(*parts, spacing=12, grow=self._pages), _WIDEST, margin=22))
+        content = frame("", column(*parts, spacing=12, grow=self._pages))
+        self.setLayout(centred(content, _WIDEST, margin=22))
         self.setFocusProxy(self.installed)
         self._tabs.currentChanged.connect(self._turn_to)
         self._library.listed.connect(self._show_total)

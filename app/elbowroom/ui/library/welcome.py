@@ -80,7 +80,7 @@ class Welcome(Scroller):
             row(self.open_button, browse, None),
             Label("You can also drop a GGUF file on this window.", "caption", wrap=True),
         )
-        content = column(None, heading, choices, others, None, spacing=18)
+        content = frame("", column(None, heading, choices, others, None, spacing=18))
         self._page.addWidget(frame("page", centred(content, _WIDEST, margin=20)))
 
     def _look_around(self) -> None:

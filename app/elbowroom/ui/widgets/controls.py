@@ -23,6 +23,7 @@ from elbowroom.ui.style.icons import Tint, icon
 from elbowroom.ui.style.theme import Role, set_role
 
 Index = QModelIndex | QPersistentModelIndex
+Margin = int | tuple[int, int, int, int]  # left, top, right, bottom
 
 
 def tooltip(text: str) -> str:
@@ -192,10 +193,10 @@ def _box(
     direction: QBoxLayout.Direction,
     *items: QWidget | QLayout | None,
     spacing: int = 8,
-    margin: int | tuple[int, int, int, int] = 0,
+    margin: Margin = 0,
     grow: QWidget | QLayout | None = None,
 ) -> QBoxLayout:
-    """None is a stretch. `grow` takes the spare room. Margins go left, top, right, bottom."""
+    """None is a stretch. `grow` takes the spare room."""
     box = QBoxLayout(direction)
     box.setSpacing(spacing)
     box.setContentsMargins(*(margin,) * 4 if isinstance(margin, int) else margin)
@@ -213,9 +214,8 @@ row = partial(_box, QBoxLayout.Direction.LeftToRight)
 column = partial(_box, QBoxLayout.Direction.TopToBottom)
 
 
-def centred(content: QLayout, widest: int, margin: int = 0) -> QBoxLayout:
+def centred(widget: QWidget, widest: int, margin: Margin = 0) -> QBoxLayout:
     """It takes all the width up to `widest`, and the rest is shared by its two sides."""
-    widget = frame("", content)
     widget.setMaximumWidth(widest)
     layout = row(None, widget, None, spacing=0, margin=margin)
     layout.setStretchFactor(widget, 1000)

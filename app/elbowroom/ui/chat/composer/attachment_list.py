@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QLabel, QWidget
+from PySide6.QtWidgets import QWidget
 
 from elbowroom.chat.attachments import (
     PASTED,
@@ -21,8 +21,7 @@ from elbowroom.errors import UserError
 from elbowroom.plain_text import counted
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session
-from elbowroom.ui.style.icons import icon
-from elbowroom.ui.widgets.controls import ElidedLabel, Label, clear, column, icon_button, row
+from elbowroom.ui.widgets.controls import ElidedLabel, Label, Mark, clear, column, icon_button, row
 
 MOST_FILES = 10
 
@@ -74,7 +73,7 @@ class AttachmentList(QWidget):
             slot = Slot(path.name)
             self.slots.append(slot)
             self._background.start(
-                partial(_read, path), partial(self._was_read, slot), partial(self._unread, slot)
+                partial(_read, path), partial(self._was_read, slot), partial(self._refused, slot)
             )
         self._refresh()
 
@@ -112,7 +111,7 @@ class AttachmentList(QWidget):
         slot.attachment = attachment
         self._refresh()
 
-    def _unread(self, slot: Slot, error: UserError) -> None:
+    def _refused(self, slot: Slot, error: UserError) -> None:
         slot.failed = True
         self._refresh()
         self._refusals.append(str(error))
@@ -139,17 +138,15 @@ class AttachmentList(QWidget):
         for slot in self.slots:
             if slot.attachment and model and slot.counted_for != model:
                 self._count(slot, slot.attachment, model)
-            picture = QLabel()
-            picture.setPixmap(icon("file-text", "accent").pixmap(16, 16))
+            picture = Mark(16, "file-text", "accent")
             remove = icon_button("x", f"Remove {slot.name}", partial(self._remove, slot))
             cost = Label(_cost(slot), "caption")
-            line = row(picture, ElidedLabel(slot.name), cost, None, remove)
+            line = row(picture, ElidedLabel(slot.name), cost, None, remove, margin=(10, 0, 0, 0))
             if slot.attachment and slot.name.startswith(PASTED):  # No file holds it.
                 copy = partial(
                     QGuiApplication.clipboard().setText, (slot.uncut or slot.attachment).text
                 )
                 line.insertWidget(line.count() - 1, icon_button("copy", f"Copy {slot.name}", copy))
-            line.setContentsMargins(10, 0, 0, 0)
             self._rows.addLayout(line)
         self.setVisible(bool(self.slots))
         self.changed.emit()

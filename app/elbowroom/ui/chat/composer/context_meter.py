@@ -60,7 +60,7 @@ class ContextMeter(QWidget):
 
 
 class ChatTokens(QObject):
-    """A reply that was written in this window has its own figures. Other chats are tokenised."""
+    """A reply that was generated in this window has its own figures. Other chats are tokenised."""
 
     counted = Signal(int)
 
@@ -70,7 +70,7 @@ class ChatTokens(QObject):
         self._counting = Background(self, "latest")
         self._asked: object = None
         self._last: int | None = None
-        self._written_with: dict[int, tuple[Path | None, str]] = {}  # model and system, by reply
+        self._generated_with: dict[int, tuple[Path | None, str]] = {}  # model and system, by reply
 
     def count(self, last: StoredMessage | None, system: str, context: int) -> None:
         """The chat up to and including `last`, which is None if it has no message."""
@@ -82,7 +82,7 @@ class ChatTokens(QObject):
         known = last.details.prompt_tokens + last.details.reply_tokens if last else 0
         before, self._last = self._last, last.id if last else None
         if last and last.ending == "writing":
-            self._written_with.setdefault(last.id, (model, system))
+            self._generated_with.setdefault(last.id, (model, system))
             if known:
                 self.counted.emit(known)
             return
@@ -104,5 +104,5 @@ class ChatTokens(QObject):
 
     def _has_figures(self, last: StoredMessage, system: str) -> bool:
         """They no longer hold with another system prompt, or another model's tokenizer."""
-        is_unchanged = self._written_with.get(last.id) == (self._session.model, system)
+        is_unchanged = self._generated_with.get(last.id) == (self._session.model, system)
         return is_unchanged and bool(last.details.prompt_tokens and last.details.reply_tokens)

@@ -8,14 +8,14 @@ from PySide6.QtWidgets import QFrame
 
 from elbowroom.chat.context_limits import Lack, Need
 from elbowroom.planning.plan import Plan
-from elbowroom.settings import LoadSettings, ModelSpec
+from elbowroom.settings import LoadSettings
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
 from elbowroom.ui.widgets.controls import Label, button, icon_button, row
 
 _WORDS: dict[Lack, str] = {
-    "message": "This message is longer than the context.",
+    "message": "This message exceeds the context length.",
     "follow-up": "This message nearly fills the context, so a second question may push it out.",
     "crowded": "The context is too full for the next reply to see the start of this chat.",
     "cut": "This chat has outgrown the context, so the model no longer sees its start.",
@@ -40,10 +40,8 @@ class ContextWarning(QFrame):
         self.shorten_button = button("Keep what fits", self._shorten)
         self.shorten_button.setToolTip("Attach only the start. The file itself is not changed.")
         self.dismiss_button = icon_button("x", "Dismiss", self._dismiss)
-        layout = row(self.label, self.raise_button, self.shorten_button, self.dismiss_button)
-        layout.setContentsMargins(12, 6, 6, 6)
-        layout.setStretch(0, 1)
-        self.setLayout(layout)
+        buttons = self.raise_button, self.shorten_button, self.dismiss_button
+        self.setLayout(row(self.label, *buttons, margin=(12, 6, 6, 6), grow=self.label))
         self.setAccessibleName("Context")
         self.hide()
 
@@ -70,20 +68,18 @@ class ContextWarning(QFrame):
         self._checked, self._obstacle = session.load_settings, ""
         self._checking.cancel()
         self.raise_button.hide()
-        if need.larger and (model := session.model):
-            plan = partial(
-                session.plan_for, ModelSpec(model, replace(self._checked, context=need.larger))
-            )
-            self._checking.start(lambda _: plan(), partial(self._offer, need))
+        if need.larger and (spec := session.spec):
+            larger = replace(spec, settings=replace(spec.settings, context=need.larger))
+            self._checking.start(lambda _: session.plan_for(larger), partial(self._offer, need))
         elif session.info:
-            self._obstacle = f"This model reads {session.info.trained_context:,} tokens at most."
+            self._obstacle = f"This model takes {session.info.trained_context:,} tokens at most."
 
     def _offer(self, need: Need, plan: Plan) -> None:
         self.raise_button.setText(f"Raise it to {need.larger:,}")
-        self.raise_button.setAccessibleName(f"Raise the context to {need.larger:,}")
+        self.raise_button.setAccessibleName(f"Raise the context length to {need.larger:,}")
         self.raise_button.setVisible(plan.fits)
         if not plan.fits:
-            self._obstacle = f"A context of {need.larger:,} would not fit in memory."
+            self._obstacle = f"A context length of {need.larger:,} would not fit in memory."
             self._refresh()
 
     def _refresh(self) -> None:

@@ -1,20 +1,21 @@
 """The message box with its attachments, switches, context meter and Send button."""
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from dataclasses import replace
+
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.chat.attachments import is_editable
 from elbowroom.chat.context_limits import can_shorten, need_for, room_for_files
 from elbowroom.chat.history import StoredMessage
 from elbowroom.errors import UserError
-from elbowroom.ui.background import Background
+from elbowroom.ui.background import Background, timer
 from elbowroom.ui.chat.composer.attachment_list import AttachmentList, Slot, with_text
 from elbowroom.ui.chat.composer.context_meter import ContextMeter
 from elbowroom.ui.chat.composer.context_warning import ContextWarning
 from elbowroom.ui.chat.composer.message_box import MessageBox
 from elbowroom.ui.chat.composer.problem_card import ProblemCard
-from elbowroom.ui.chat.composer.queue_bar import QueueBar
-from elbowroom.ui.chat.composer.unsent_store import UnsentMessage
+from elbowroom.ui.chat.composer.unsent_message import QueueBar, UnsentMessage
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.icons import icon
 from elbowroom.ui.widgets.controls import Label, button, column, frame, icon_button, row, tooltip
@@ -29,7 +30,7 @@ class _StillReading(UserError):
 
 class Composer(QWidget):
     submitted = Signal()
-    draft_replaced = Signal()
+    unsent_replaced = Signal()
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -39,17 +40,15 @@ class Composer(QWidget):
         self._chat_tokens = self._typed_tokens = 0
         self._cut_at = 0  # the context that the latest reply found too small
         self._counting = Background(self, "latest")
-        self._count_timer = QTimer(self, singleShot=True, interval=_COUNT_AFTER_MS)
-        self._count_timer.timeout.connect(self._count)
+        self._count_timer = timer(self, _COUNT_AFTER_MS, self._count)
 
         self.problem = ProblemCard(session)
-        self.room = ContextWarning(session)
+        self.context_warning = ContextWarning(session)
         self.queue = QueueBar()
-        self._editing_bar = QWidget()
         hint = Label("Editing a message. The original is kept as another version.", "caption")
         hint.setMinimumWidth(1)
         hint.setIndent(10)
-        self._editing_bar.setLayout(row(hint, None, button("Cancel", self.cancel_edit, "quiet")))
+        self._editing_bar = frame("", row(hint, None, button("Cancel", self.cancel_edit, "quiet")))
         self._editing_bar.hide()
         self.files = AttachmentList(session)
         self.box = MessageBox()
@@ -59,37 +58,36 @@ class Composer(QWidget):
         self.think.setToolTip("Let the model reason before it replies")
         self.meter = ContextMeter()
         self.send = icon_button("arrow-up", "Send", self._press, "primary")
-        self.send.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         controls = row(self.attach, self.think, None, self.meter, self.send, spacing=6)
         inside = column(self._editing_bar, self.files, self.box, controls, spacing=2, margin=7)
-        self.setLayout(column(self.room, self.problem, self.queue, frame("card", inside)))
+        self.setLayout(
+            column(self.context_warning, self.problem, self.queue, frame("card", inside))
+        )
         self.setFocusProxy(self.box)
 
         self.box.submitted.connect(self._submit)
-        self.box.textChanged.connect(self._draft_changed)
+        self.box.textChanged.connect(self._unsent_changed)
         self.box.files_pasted.connect(self.files.add)
         self.box.long_text_pasted.connect(self.files.add_paste)
         self.box.refused.connect(lambda cause: self.show_problem(UserError(cause)))
-        self.files.changed.connect(self._draft_changed)
+        self.files.changed.connect(self._unsent_changed)
         self.files.failed.connect(self.show_problem)
-        session.model_changed.connect(self._draft_changed)
+        session.model_changed.connect(self._unsent_changed)
         session.model_changed.connect(self._show_reasoning)
         session.values_changed.connect(self._show_reasoning)
         session.values_changed.connect(self._show_use)
         session.plan_changed.connect(self._show_use)
-        self.room.shortening_asked.connect(self._shorten)
-        for answered in (self.problem.answered, self.room.answered, self.files.removed):
+        self.context_warning.shortening_asked.connect(self._shorten)
+        for answered in (self.problem.answered, self.context_warning.answered, self.files.removed):
             answered.connect(self.box.setFocus)
         self._show_reasoning()
-        self._draft_changed()
+        self._unsent_changed()
 
     @property
     def unsent(self) -> UnsentMessage:
-        return UnsentMessage(
-            self.box.text, self.files.slots, self._edit.editing, self._edit.set_aside
-        )
+        return replace(self._edit, text=self.box.text, slots=self.files.slots)
 
-    def set_draft(self, unsent: UnsentMessage) -> None:
+    def set_unsent(self, unsent: UnsentMessage) -> None:
         self._edit = unsent
         self._editing_bar.setVisible(unsent.editing is not None)
         self.box.can_attach = not unsent.editing or unsent.editing.role == "user"
@@ -99,15 +97,15 @@ class Composer(QWidget):
             text, slots = "", with_text(slots, text)
         self.files.set_slots(slots)
         self.box.set_text(text)
-        self.draft_replaced.emit()
+        self.unsent_replaced.emit()
 
     def edit(self, message: StoredMessage) -> None:
         slots = [Slot(file.name, file) for file in message.attachments]
-        self.set_draft(UnsentMessage(message.text, slots, message, self.unsent))
+        self.set_unsent(UnsentMessage(message.text, slots, message, self.unsent))
         self.box.setFocus()
 
     def cancel_edit(self) -> None:
-        self.set_draft(self._edit.set_aside or UnsentMessage())
+        self.set_unsent(self._edit.set_aside or UnsentMessage())
         self.box.setFocus()
 
     def set_replying(self, replying: bool) -> None:
@@ -116,7 +114,7 @@ class Composer(QWidget):
         self.send.setIcon(icon("stop-fill" if replying else "arrow-up", "on_accent"))
         self.send.setAccessibleName(name)
         self.send.setToolTip(tooltip(f"{name} ({'Esc' if replying else 'Enter'})"))
-        self._draft_changed()
+        self._unsent_changed()
 
     def set_chat_tokens(self, tokens: int) -> None:
         self._chat_tokens = tokens
@@ -147,15 +145,19 @@ class Composer(QWidget):
                 _StillReading(f"{unread.name} is still being read.", "Send it after that.")
             )
         elif self._is_known_too_long():
-            self.room.refuse()  # without the wait for a load
+            self.context_warning.refuse()  # without the wait for a load
         elif not self.unsent.is_empty:
             self.submitted.emit()
 
     def _is_known_too_long(self) -> bool:
         is_counted = not (self._count_timer.isActive() or self._counting.busy)
-        return is_counted and self.room.need is not None and self.room.need.lack == "message"
+        return (
+            is_counted
+            and self.context_warning.need is not None
+            and self.context_warning.need.lack == "message"
+        )
 
-    def _draft_changed(self) -> None:
+    def _unsent_changed(self) -> None:
         if not self.files.unread:
             self.problem.retract(_StillReading)
         has_text = not self.box.is_empty
@@ -193,7 +195,9 @@ class Composer(QWidget):
         if editing:  # It takes the place of a part of the chat, and a reply's is not sent.
             chat, unsent = 0, unsent if editing.role == "user" else 0
         need = need_for(chat, unsent, is_cut, context, trained, self._session.values["max_tokens"])
-        self.room.show_need(need, can_shorten(context, self._typed_tokens, self.files.tokens))
+        self.context_warning.show_need(
+            need, can_shorten(context, self._typed_tokens, self.files.tokens)
+        )
 
     def _shorten(self) -> None:
         self.files.shorten(room_for_files(self.context(), self._typed_tokens))

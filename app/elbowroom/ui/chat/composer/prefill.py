@@ -1,15 +1,14 @@
-"""Have the model read the open chat, and the message being written, before it is sent."""
+"""Prefill the open chat and the message being typed, so that the reply starts sooner."""
 
 import re
 from collections.abc import Callable
 
-from PySide6.QtCore import QObject, QTimer
+from PySide6.QtCore import QObject
 
 from elbowroom.chat.conversation import Conversation
 from elbowroom.progress import Cancel
-from elbowroom.settings import ModelSpec
-from elbowroom.ui.background import Background
-from elbowroom.ui.chat.composer.unsent_store import UnsentMessage
+from elbowroom.ui.background import Background, timer
+from elbowroom.ui.chat.composer.unsent_message import UnsentMessage
 from elbowroom.ui.session import Session, State
 
 _PAUSE_MS = 300
@@ -28,13 +27,12 @@ class TypingPrefill(QObject):
         self._session, self._conversation, self._unsent = session, conversation, unsent
         self.background = Background(self, "latest")
         self._asked: tuple[object, str] | None = None
-        self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
-        self._pause.timeout.connect(self._read)
+        self._pause = timer(self, _PAUSE_MS, self._prefill)
         session.state_changed.connect(self.start_afresh)
         session.values_changed.connect(self.start_afresh)
 
     def soon(self) -> None:
-        """Typing does not put it off, or a steady typist would never be read."""
+        """Typing does not put it off, or a steady typist would get no prefill."""
         if not self._pause.isActive():
             self._pause.start()
 
@@ -42,11 +40,11 @@ class TypingPrefill(QObject):
         self._asked = None
         self.soon()
 
-    def _read(self) -> None:
+    def _prefill(self) -> None:
         session, conversation, unsent = self._session, self._conversation, self._unsent()
-        model, load, settings = session.model, session.load_settings, session.chat_settings
+        spec, settings = session.spec, session.chat_settings
         is_reply = unsent.editing and unsent.editing.role == "assistant"
-        if session.state is not State.READY or not model or is_reply:
+        if session.state is not State.READY or not spec or is_reply:
             return
         # As it will be sent, without the word that may be half typed.
         text = unsent.text.strip("\n")
@@ -62,6 +60,6 @@ class TypingPrefill(QObject):
 
         def work(cancel: Cancel) -> None:
             request = conversation.prefill_request(settled, settings, *about[1:])
-            session.prefill(ModelSpec(model, load), request, cancel)
+            session.prefill(spec, request, cancel)
 
         self.background.start(work)

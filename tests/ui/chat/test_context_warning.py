@@ -48,12 +48,12 @@ def test_a_long_file_is_refused_without_a_load_and_one_click_makes_room(
     session.set_values({"context": 256, "max_tokens": 2})
     (tmp_path / "long.txt").write_text("One more line to read.\n" * 50)
     composer.files.add([tmp_path / "long.txt"])
-    wait_for(qtbot, composer.room.raise_button.isVisible)
+    wait_for(qtbot, composer.context_warning.raise_button.isVisible)
     composer.box.submitted.emit()
-    assert composer.room.label.text().startswith("Not sent.")
+    assert composer.context_warning.label.text().startswith("Not sent.")
     assert (session.busy, len(composer.files.slots)) == (False, 1)
-    click(composer.room.raise_button)
-    assert (session.values["context"], composer.room.isVisible()) == (2048, False)
+    click(composer.context_warning.raise_button)
+    assert (session.values["context"], composer.context_warning.isVisible()) == (2048, False)
     with qtbot.waitSignal(session.done, timeout=60_000) as done:
         composer.box.submitted.emit()
     assert done.args[0].prompt_tokens > 256
@@ -64,7 +64,7 @@ def test_a_full_context_is_said_and_a_larger_one_is_offered_only_if_it_fits(
 ):
     window = start(chat_model)
     session, pane = window.session, window.workspace.pane
-    room = pane.composer.room
+    room = pane.composer.context_warning
     session.set_values({"context": 256, "max_tokens": 2})
     for _ in range(2):
         assert not room.isVisible()
@@ -90,16 +90,16 @@ def test_an_offer_is_checked_again_and_without_one_the_start_of_a_file_is_kept(
     text = "".join(f"Line {number}\n" for number in range(400))
     (tmp_path / "long.txt").write_text(text)
     composer.files.add([tmp_path / "long.txt"])
-    wait_for(qtbot, composer.room.raise_button.isVisible)
-    assert not composer.room.shorten_button.isVisible()
+    wait_for(qtbot, composer.context_warning.raise_button.isVisible)
+    assert not composer.context_warning.shorten_button.isVisible()
     session.set_values({"memory_limit": 2**20})
-    wait_for(qtbot, composer.room.shorten_button.isVisible)
-    assert not composer.room.raise_button.isVisible()
-    click(composer.room.shorten_button)
+    wait_for(qtbot, composer.context_warning.shorten_button.isVisible)
+    assert not composer.context_warning.raise_button.isVisible()
+    click(composer.context_warning.shorten_button)
     wait_for(qtbot, lambda: 450 < composer.files.tokens <= 512)
     (kept,) = composer.unsent.attachments
     assert text.startswith(f"{kept.text}\n") and kept.name.startswith("long.txt (first 1")
-    assert not composer.room.isVisible()
+    assert not composer.context_warning.isVisible()
 
 
 def test_a_file_that_leaves_no_room_for_a_second_question_can_be_shortened(
@@ -108,12 +108,12 @@ def test_a_file_that_leaves_no_room_for_a_second_question_can_be_shortened(
     composer = start(chat_model).workspace.pane.composer
     (tmp_path / "long.txt").write_text("One more line to read.\n" * 1050)
     composer.files.add([tmp_path / "long.txt"])
-    wait_for(qtbot, composer.room.shorten_button.isVisible)
+    wait_for(qtbot, composer.context_warning.shorten_button.isVisible)
     assert composer.files.tokens < composer.meter.context == 8192
-    assert "a second question" in composer.room.label.text()
-    click(composer.room.shorten_button)
+    assert "a second question" in composer.context_warning.label.text()
+    click(composer.context_warning.shorten_button)
     wait_for(qtbot, lambda: 4000 < composer.files.tokens < 5000)
-    assert not composer.room.isVisible()
+    assert not composer.context_warning.isVisible()
 
 
 def test_a_model_that_does_not_fit_has_no_context_to_fill(qtbot, start, chat_model):
@@ -122,4 +122,4 @@ def test_a_model_that_does_not_fit_has_no_context_to_fill(qtbot, start, chat_mod
     composer.set_chat_tokens(2000)
     session.set_values({"memory_limit": 2**20})
     wait_for(qtbot, lambda: session.state is State.REFUSED)
-    assert (composer.meter.context, composer.room.isVisible()) == (0, False)
+    assert (composer.meter.context, composer.context_warning.isVisible()) == (0, False)
