@@ -141,16 +141,16 @@ def test_a_bad_machine_file_changes_nothing(qtbot, start, tmp_path):
     assert "memory_bytes" in notice.args[0] and window.inspector.what_if.machine is None
 
 
-def test_the_expected_speed_arrives_and_is_the_latency_graphs_floor(qtbot, start, endless_model):
+def test_the_expected_speed_arrives_and_is_the_latency_graphs_line(qtbot, start, endless_model):
     window = start(endless_model)
     session, panel, monitor = window.session, window.inspector.fit, window.inspector.monitor
     wait_for(qtbot, lambda: session.plan)
     assert panel.speed.isVisible() and panel.speed.text() == "not timed yet"
-    wait_for(qtbot, lambda: monitor.latency_graph and monitor.latency_graph.floor.points)
+    wait_for(qtbot, lambda: monitor.latency_graph and monitor.latency_graph.expected.points)
     expected = cached_expected_speed(session.plan)
     assert panel.speed.text().startswith(f"about {expected.rate} tok/s")
-    assert {y for _, y in monitor.latency_graph.floor.points} == {1000 * expected.token_s}
-    assert monitor.latency_graph.floor_caption.text().startswith("expected ")
+    assert {y for _, y in monitor.latency_graph.expected.points} == {1000 * expected.token_s}
+    assert monitor.latency_graph.expected_caption.text().startswith("expected ")
 
 
 def test_each_tier_has_a_bar_and_a_refusal_can_spill(qtbot, start, large_model, tmp_path):

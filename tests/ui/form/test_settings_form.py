@@ -16,8 +16,6 @@ from tests.support.window import enter, wait_for
 def form(qtbot, session):
     form = SettingsForm(session, WhatIf(session, session))
     qtbot.addWidget(form)
-    session.values_changed.connect(lambda: form.show_plan(session.plan))
-    form.show_plan(None)
     form.show()
     return form
 
@@ -48,7 +46,6 @@ def test_editing_stop_strings_keeps_those_with_line_breaks(qtbot, form, session)
 def test_what_does_not_apply_is_hidden_unless_it_is_set(qtbot, form, session, endless_model):
     session.choose_model(endless_model)
     wait_for(qtbot, lambda: session.plan)
-    form.show_plan(session.plan)
     assert not form.fields["cpu_experts"].isVisible() and not form.fields["reasoning"].isVisible()
     assert form.fields["kv_type"].currentText() == "Auto (f16)"
     session.set_values({"cpu_experts": 2})

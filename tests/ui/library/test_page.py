@@ -77,7 +77,7 @@ def test_fits_follow_the_memory_limit(qtbot, shown, session, chat_model):
     assert fitted(qtbot, page.installed.rows, 1)[0].tag == "Too large"
 
 
-def test_the_second_runner_ends_when_idle(qtbot, shown, session, tiny_model, monkeypatch):
+def test_the_second_planner_ends_when_idle(qtbot, shown, session, tiny_model, monkeypatch):
     monkeypatch.setattr(background_planner, "_IDLE_MS", 100)
     session.runtime.planner.machine()
     before = psutil.Process().children()
