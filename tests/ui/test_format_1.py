@@ -16,7 +16,7 @@ from tests.support.other_apps import put
 SAMPLES = Path(__file__).parents[1] / "formats" / "1"
 
 
-def test_the_window_and_its_drafts_open_whole(start, endless_model):
+def test_the_window_and_its_unsent_messages_open_whole(start, endless_model):
     with History() as history:
         asked = exchange(history, "old", "Q", "A").asked
     text = (SAMPLES / "window.json").read_text("utf-8")
@@ -40,15 +40,15 @@ def test_the_window_and_its_drafts_open_whole(start, endless_model):
     assert (window.workspace.presets.name, theme.current().mode) == ("Precise", "dark")
     assert window.left.isHidden() and window.inspector.isVisible()
     pane = window.workspace.pane
-    draft = pane.composer.draft
-    assert (draft.text, draft.editing.id, draft.set_aside.text) == (
+    unsent = pane.composer.unsent
+    assert (unsent.text, unsent.editing.id, unsent.set_aside.text) == (
         "Q, edited",
         asked.id,
         "Set aside",
     )
     pane.new_chat()
-    draft = pane.composer.draft
-    assert (draft.text, draft.attachments) == (
+    unsent = pane.composer.unsent
+    assert (unsent.text, unsent.attachments) == (
         "Une idée",
         (Attachment("notes.txt", "trains only"),),
     )

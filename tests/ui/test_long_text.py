@@ -40,7 +40,7 @@ def drop(pane, text):
 
 
 def attached(composer):
-    return [(file.name, len(file.text)) for file in composer.draft.attachments]
+    return [(file.name, len(file.text)) for file in composer.unsent.attachments]
 
 
 def named(parent, kind, name):
@@ -82,10 +82,10 @@ def test_short_pastes_cannot_add_up_to_a_line_that_is_too_long(window):
 def test_a_paste_over_the_limit_for_files_is_refused(window):
     composer = window.workspace.pane.composer
     paste(composer.box, "été\n" * 800_000)
-    assert composer.draft.is_empty and "The limit is 4" in composer.problem.label.text()
+    assert composer.unsent.is_empty and "The limit is 4" in composer.problem.label.text()
 
 
-def test_a_huge_stored_draft_opens_whole_as_an_attachment(start):
+def test_a_huge_stored_unsent_message_opens_whole_as_an_attachment(start):
     text = "a line\n" * 1_000_000
     draft = {"chat": None, "text": text, "files": [], "editing": None, "set_aside": None}
     put(data_folder() / "drafts.json", json.dumps({"version": 1, "drafts": [draft]}).encode())
@@ -108,7 +108,7 @@ def test_editing_a_long_message_or_reply_loses_nothing(window):
     assert (composer.box.text, attached(composer)) == ("Short", [])
     assert "Not pasted" in composer.problem.label.text()
     pane.transcript.requested.emit(Action.EDIT, long_reply)
-    assert composer.box.document().isEmpty() and composer.draft.text == LINE
+    assert composer.box.document().isEmpty() and composer.unsent.text == LINE
 
 
 def test_the_settings_refuse_a_long_paste_and_keep_a_long_value(qtbot, window):

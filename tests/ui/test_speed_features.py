@@ -19,12 +19,14 @@ def loaded_window(qtbot, start, model):
     return window
 
 
-def test_an_attachment_and_the_draft_are_read_before_send(qtbot, start, tiny_model, tmp_path):
+def test_an_attachment_and_the_unsent_message_are_prefilled_before_send(
+    qtbot, start, tiny_model, tmp_path
+):
     window = loaded_window(qtbot, start, tiny_model)
     pane = window.workspace.pane
     (file := tmp_path / "notes.txt").write_text("A line of notes.\n" * 50)
     pane.composer.files.add([file])
-    wait_for(qtbot, lambda: pane.composer.draft.attachments)
+    wait_for(qtbot, lambda: pane.composer.unsent.attachments)
     pane.composer.box.setPlainText("What do these notes say")
     qtbot.wait(700)
     wait_for(qtbot, lambda: not pane.prefill.background.busy)

@@ -234,7 +234,7 @@ def test_progress_is_named_in_one_word(start):
     window = start()
     window.session.progress.emit(Progress("Processing the prompt", 1, 4))
     status = window.workspace.status
-    assert (status.label.text(), status.bar.value()) == ("Reading", 25)
+    assert (status.label.text(), status.bar.value()) == ("Processing", 25)
     assert "Processing the prompt" in status.bar.toolTip()
 
 

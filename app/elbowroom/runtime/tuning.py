@@ -84,7 +84,8 @@ def tune(runtime: Runtime, spec: ModelSpec, on_progress: OnProgress, cancel: Can
 
 def in_words(values: dict[str, Any]) -> str:
     named = ((SETTINGS[name], value) for name, value in values.items())
-    return ", ".join(f"{each.label.lower()} {each.in_words(value)}" for each, value in named)
+    words = (f"{each.label} {each.in_words(value)}" for each, value in named)
+    return ", ".join(each if each[:2].isupper() else each.lower() for each in words)  # not "cpu"
 
 
 def _choices(plan: Plan) -> dict[str, list[Any]]:

@@ -3,8 +3,15 @@
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.settings import DEFAULTS, SETTINGS, ChatSettings, LoadSettings
-from elbowroom.ui.form.what_if import WhatIf
-from elbowroom.ui.form.fields import Field, LineField, TextField, applies, as_text, field_for, resolved
+from elbowroom.ui.form.fields import (
+    Field,
+    LineField,
+    TextField,
+    applies,
+    as_text,
+    field_for,
+    resolved,
+)
 from elbowroom.ui.form.sliders import SLIDER_SETTINGS
 from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session, State

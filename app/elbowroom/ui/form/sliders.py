@@ -6,8 +6,8 @@ from PySide6.QtWidgets import QSlider, QWidget
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.plan import Plan
 from elbowroom.settings import SETTINGS
-from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.form.fields import LineField, applies, as_text, describe, resolved
+from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
 from elbowroom.ui.widgets.controls import Label, ToolButton, column, row, tooltip
