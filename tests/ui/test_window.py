@@ -83,13 +83,13 @@ def test_a_worker_killed_in_a_load(qtbot, start, endless_model, monkeypatch):
     session = window.session
     session.set_values({"max_tokens": 3})
 
-    def acquire(spec, on_event, *arguments):
+    def acquire(spec, on_event, *arguments, **named):
         def at_the_first_event(event):
             kill_workers()
             on_event(event)
 
         monkeypatch.delattr(pool, "acquire")
-        return ModelPool.acquire(pool, spec, at_the_first_event, *arguments)
+        return ModelPool.acquire(pool, spec, at_the_first_event, *arguments, **named)
 
     pool = session.runtime.pool
     monkeypatch.setattr(pool, "acquire", acquire)
