@@ -1,1 +1,1 @@
-"""Processor code that is described in Python, and compiled by LLVM into `resources/kernels`."""
+"""CPU kernels that are described in Python, and compiled by LLVM into `resources/kernels`."""

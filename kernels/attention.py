@@ -12,9 +12,9 @@ from operator import add
 from elbowroom.llamacpp.kernels import abi
 from elbowroom.llamacpp.kernels.abi import BLOCK, LINE, TILE, Level
 from elbowroom.llamacpp.structures import Tensor
-from kernels.lanes import folded, joined, power_of_two, totals
 from kernels.operation import Operand, Operation
 from kernels.program import FLOAT, HALF, INT, INT16, INT32, Value, Variable, vector
+from kernels.simd import folded, joined, power_of_two, totals
 
 _LOG2_E = math.log2(math.e)  # scores are kept as powers of two
 _NO_SCORE = -1e30  # finite, so that a row with nothing in view yields no NaN

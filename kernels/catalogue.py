@@ -2,10 +2,10 @@
 
 from elbowroom.llamacpp.kernels.abi import LEVELS, Level, kernel_path
 from kernels.attention import Attention
+from kernels.matmul import Matmul
 from kernels.operation import Operation
-from kernels.products import Products
 
-KERNELS: dict[str, type[Operation]] = {"attention": Attention, "products": Products}
+KERNELS: dict[str, type[Operation]] = {"attention": Attention, "matmul": Matmul}
 
 
 def machine_code(name: str, level: Level) -> bytes:

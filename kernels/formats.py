@@ -7,8 +7,8 @@ from functools import partial
 from operator import or_
 
 from elbowroom.llamacpp.kernels.abi import Format
-from kernels.lanes import field, joined, transposed
 from kernels.program import BYTE, FLOAT, HALF, INT16, INT32, Value, vector
+from kernels.simd import field, joined, transposed
 
 INTERLEAVED = 8  # rows
 

@@ -166,14 +166,14 @@ class Program:
         builder.branch(test)
         builder.position_at_end(after)
 
-    def machine_code(self, processor: str, features: str) -> bytes:
+    def machine_code(self, cpu: str, features: str) -> bytes:
         """Starts with the function, and runs at any address that is a multiple of 64."""
         self._builder.ret_void()
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         binding.initialize_native_asmparser()
         machine = binding.Target.from_triple(_TRIPLE).create_target_machine(
-            processor, features, opt=3, reloc="pic", codemodel="small"
+            cpu, features, opt=3, reloc="pic", codemodel="small"
         )
         module = binding.parse_assembly(str(self._module))
         module.verify()

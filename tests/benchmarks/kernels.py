@@ -20,43 +20,47 @@ from elbowroom.llamacpp.memory.host_buffers import huge_pages
 from elbowroom.llamacpp.model import Model
 from elbowroom.planning.footprint import LoadConfig
 from elbowroom.progress import Cancel
-from elbowroom.worker.inference import kv_cache as sequences
+from elbowroom.worker.inference import kv_cache as kv_cache_module
 from elbowroom.worker.status import StatusReporter
 from tests.support import shapes
 
 LOG = EngineLog()
 PROMPT = [300] * 128
-LAYOUT = LoadConfig(256, "f16", (), 0, None, len(PROMPT), usable_cores(), drafts=True)
+CONFIG = LoadConfig(256, "f16", (), 0, None, len(PROMPT), usable_cores(), drafts=True)
 SIZES = (1, 2, 4, 8, 16, len(PROMPT))
 ROUNDS = 7
 
 
-def new_sequence(model, level):
-    with patch.object(sequences, "kernels_here", lambda threads: level and Kernels(level, threads)):
-        return sequences.KvCache(model, LAYOUT, False, StatusReporter((), (), LOG, lambda _: None))
+def new_kv_cache(model, level):
+    with patch.object(
+        kv_cache_module, "kernels_here", lambda threads: level and Kernels(level, threads)
+    ):
+        return kv_cache_module.KvCache(
+            model, CONFIG, False, StatusReporter((), (), LOG, lambda _: None)
+        )
 
 
-def milliseconds(sequence, size):
+def milliseconds(kv_cache, size):
     started = time.perf_counter()
     if size <= MOST_OUTPUTS:
-        sequence.extend(PROMPT[:size])
+        kv_cache.extend(PROMPT[:size])
     else:
-        sequence.prefill(PROMPT, lambda _: None, Cancel())
+        kv_cache.prefill(PROMPT, lambda _: None, Cancel())
     taken = time.perf_counter() - started
-    sequence.take_back(size)
+    kv_cache.take_back(size)
     return 1000 * taken
 
 
 def compare(model, label):
     """The quickest of interleaved rounds."""
     levels = {"engine": None} | {level.name: level for level in usable_levels()}
-    by_name = {name: new_sequence(model, level) for name, level in levels.items()}
+    by_name = {name: new_kv_cache(model, level) for name, level in levels.items()}
     times = defaultdict(list)
     for size, _, name in product(SIZES, range(ROUNDS), by_name):
         times[name, size].append(milliseconds(by_name[name], size))
-    for name, sequence in by_name.items():
+    for name, kv_cache in by_name.items():
         print(f"{label} {name:8}", *(f"{min(times[name, size]):8.1f}" for size in SIZES))
-        sequence.context.close()
+        kv_cache.context.close()
 
 
 def main():

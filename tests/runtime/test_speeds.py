@@ -13,7 +13,7 @@ from elbowroom.buffers import CPU
 from elbowroom.devices import system
 from elbowroom.devices.machine import Machine, Speed
 from elbowroom.errors import Cancelled
-from elbowroom.llamacpp.graphs.timing import products
+from elbowroom.llamacpp.graphs.timing import matmuls
 from elbowroom.progress import Cancel
 from elbowroom.runtime.device_speeds import (
     cached_expected_speed,
@@ -166,4 +166,4 @@ def test_the_command_line_and_a_machine_file(tiny_model, tmp_path):
 
 def test_the_newest_type_of_weights_can_be_timed():
     """The bindings' GGML_TYPE_COUNT leaves it out."""
-    assert products("f8_e4m3", 2**20, 1).bytes > 0
+    assert matmuls("f8_e4m3", 2**20, 1).bytes > 0

@@ -36,7 +36,7 @@ def test_a_sound_program_passes(package):
     assert "acdfghijknpqstuvxyz" in (package.parent / "trial.log").read_text()
 
 
-@pytest.mark.parametrize("kernel", ["attention", "products"])
+@pytest.mark.parametrize("kernel", ["attention", "matmul"])
 def test_a_kernel_that_does_nothing_fails(package, kernel):
     backends.start()
     if not usable_levels():

@@ -61,7 +61,7 @@ def test_the_tune_button(qtbot, start, tiny_model, monkeypatch, seconds, notice,
 def test_kernels_that_cannot_be_used_are_noted_in_the_fit_panel(
     qtbot, start, tiny_model, tmp_path, monkeypatch
 ):
-    engines.with_idle_kernel("products", tmp_path, monkeypatch)
+    engines.with_idle_kernel("matmul", tmp_path, monkeypatch)
     window = loaded_window(qtbot, start, tiny_model)
     wait_for(
         qtbot,

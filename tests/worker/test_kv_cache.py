@@ -1,4 +1,4 @@
-"""After an edit, a regenerate, a stop or growth, the logits are those of a fresh read."""
+"""After an edit, a regenerate, a stop or growth, the logits are those of a fresh prefill."""
 
 import random
 
@@ -16,16 +16,16 @@ from elbowroom.worker.inference.kv_cache import KvCache
 from elbowroom.worker.status import StatusReporter
 from tests.support import shapes
 
-LAYOUT = LoadConfig(4096, "f16", (), 0, None, batch_size=64, threads=1, drafts=True)
+CONFIG = LoadConfig(4096, "f16", (), 0, None, batch_size=64, threads=1, drafts=True)
 LOG = EngineLog()
 
 
 @pytest.fixture(params=shapes.TINY)
-def new_sequence(request, tmp_path, monkeypatch):
+def new_kv_cache(request, tmp_path, monkeypatch):
     monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path / "scratch"))
     model = Model(shapes.tiny(tmp_path / "m.gguf", request.param), (), 0, LOG, lambda _: None)
     return lambda grow=True: KvCache(
-        model, LAYOUT, grow, StatusReporter((), (), LOG, lambda _: None)
+        model, CONFIG, grow, StatusReporter((), (), LOG, lambda _: None)
     )
 
 
@@ -33,72 +33,72 @@ def tokens(count, seed):
     return random.Random(seed).choices(range(5, 260), k=count)
 
 
-def read(sequence, prompt, cancel=None):
-    sequence.rewind_for(prompt)
-    cached = sequence.make_room_for(prompt)
-    sequence.prefill(prompt, lambda _: None, cancel or Cancel())
+def prefill(kv_cache, prompt, cancel=None):
+    kv_cache.rewind_for(prompt)
+    cached = kv_cache.make_room_for(prompt)
+    kv_cache.prefill(prompt, lambda _: None, cancel or Cancel())
     return cached
 
 
-def assert_as_fresh(sequence, new_sequence):
-    fresh = new_sequence(grow=False)
-    read(fresh, list(sequence.tokens))
+def assert_as_fresh(kv_cache, new_kv_cache):
+    fresh = new_kv_cache(grow=False)
+    prefill(fresh, list(kv_cache.tokens))
     expected = np.array(fresh.logits()[:262])
     assert expected.std() > 0.1
-    np.testing.assert_allclose(sequence.logits()[:262], expected, atol=0.02)
+    np.testing.assert_allclose(kv_cache.logits()[:262], expected, atol=0.02)
 
 
 @pytest.mark.parametrize("kept", [0, 10, 300, 690, 699, 705, 990])
-def test_an_edit_anywhere(new_sequence, kept):
-    sequence, chat = new_sequence(), tokens(1000, 1)
-    read(sequence, chat[:700])
+def test_an_edit_anywhere(new_kv_cache, kept):
+    kv_cache, chat = new_kv_cache(), tokens(1000, 1)
+    prefill(kv_cache, chat[:700])
     for token in chat[700:]:
-        sequence.extend([token])
+        kv_cache.extend([token])
     edited = chat[:kept] + tokens(3, 2)
-    read(sequence, edited)
-    assert sequence.tokens == edited
-    assert_as_fresh(sequence, new_sequence)
+    prefill(kv_cache, edited)
+    assert kv_cache.tokens == edited
+    assert_as_fresh(kv_cache, new_kv_cache)
 
 
-def test_a_regenerate_reads_almost_nothing_again(new_sequence):
-    sequence, prompt = new_sequence(), tokens(600, 1)
-    read(sequence, prompt)
+def test_a_regenerate_prefills_almost_nothing_again(new_kv_cache):
+    kv_cache, prompt = new_kv_cache(), tokens(600, 1)
+    prefill(kv_cache, prompt)
     for seed in (2, 3):
         for token in tokens(500, seed):
-            sequence.extend([token])
-        assert read(sequence, prompt) >= len(prompt) - 16
-        assert_as_fresh(sequence, new_sequence)
+            kv_cache.extend([token])
+        assert prefill(kv_cache, prompt) >= len(prompt) - 16
+        assert_as_fresh(kv_cache, new_kv_cache)
 
 
-def test_rejected_drafts_leave_no_trace(new_sequence):
-    sequence, dice = new_sequence(), random.Random(1)
-    sequence.warm_up()
-    read(sequence, tokens(700, 1))
-    for seed in range(100 * sequence.can_take_back):
-        sequence.extend(tokens(16, seed))
-        sequence.take_back(dice.randrange(16))
-    sequence.extend([7])
-    assert_as_fresh(sequence, new_sequence)
+def test_rejected_drafts_leave_no_trace(new_kv_cache):
+    kv_cache, dice = new_kv_cache(), random.Random(1)
+    kv_cache.warm_up()
+    prefill(kv_cache, tokens(700, 1))
+    for seed in range(100 * kv_cache.can_take_back):
+        kv_cache.extend(tokens(16, seed))
+        kv_cache.take_back(dice.randrange(16))
+    kv_cache.extend([7])
+    assert_as_fresh(kv_cache, new_kv_cache)
 
 
-def test_growth_keeps_the_state(new_sequence, tmp_path):
-    sequence, chat = new_sequence(), tokens(2500, 1)
-    read(sequence, chat[:700])
+def test_growth_keeps_the_state(new_kv_cache, tmp_path):
+    kv_cache, chat = new_kv_cache(), tokens(2500, 1)
+    prefill(kv_cache, chat[:700])
     for token in chat[700:1100]:
-        sequence.extend([token])
-    assert read(sequence, chat) == 1100
-    assert_as_fresh(sequence, new_sequence)
+        kv_cache.extend([token])
+    assert prefill(kv_cache, chat) == 1100
+    assert_as_fresh(kv_cache, new_kv_cache)
     assert not list(tmp_path.glob("scratch/*"))
 
 
-def test_growth_with_no_disk_reads_the_chat_again(new_sequence, tmp_path):
+def test_growth_with_no_disk_prefills_the_chat_again(new_kv_cache, tmp_path):
     (tmp_path / "scratch").write_text("a file is in the way")
-    sequence, chat = new_sequence(), tokens(1200, 1)
-    read(sequence, chat[:700])
-    can_grow = sequence._model.has_kv_cache
-    assert read(sequence, chat) == (0 if can_grow else 700)
-    assert sequence.tokens == chat
-    assert_as_fresh(sequence, new_sequence)
+    kv_cache, chat = new_kv_cache(), tokens(1200, 1)
+    prefill(kv_cache, chat[:700])
+    can_grow = kv_cache._model.has_kv_cache
+    assert prefill(kv_cache, chat) == (0 if can_grow else 700)
+    assert kv_cache.tokens == chat
+    assert_as_fresh(kv_cache, new_kv_cache)
 
 
 class CancelInsideABatch(Cancel):
@@ -109,61 +109,61 @@ class CancelInsideABatch(Cancel):
         return self.calls > 30
 
 
-def test_a_stop_inside_a_batch(new_sequence):
-    sequence, chat = new_sequence(), tokens(420, 1)
-    read(sequence, chat[:400])
+def test_a_stop_inside_a_batch(new_kv_cache):
+    kv_cache, chat = new_kv_cache(), tokens(420, 1)
+    prefill(kv_cache, chat[:400])
     with pytest.raises(Cancelled):
-        read(sequence, chat + tokens(100, 2), CancelInsideABatch())
-    read(sequence, chat[:403])
-    assert_as_fresh(sequence, new_sequence)
+        prefill(kv_cache, chat + tokens(100, 2), CancelInsideABatch())
+    prefill(kv_cache, chat[:403])
+    assert_as_fresh(kv_cache, new_kv_cache)
 
 
-@pytest.mark.parametrize("new_sequence", ["attention", "window", "hybrid"], indirect=True)
+@pytest.mark.parametrize("new_kv_cache", ["attention", "window", "hybrid"], indirect=True)
 @pytest.mark.parametrize("is_stopped", [False, True])
-def test_a_reply_that_outgrows_the_cache_with_no_disk(new_sequence, tmp_path, is_stopped):
+def test_a_reply_that_outgrows_the_kv_cache_with_no_disk(new_kv_cache, tmp_path, is_stopped):
     (tmp_path / "scratch").write_text("a file is in the way")
-    sequence, chat = new_sequence(), tokens(1032, 1)
-    read(sequence, chat[:712])
+    kv_cache, chat = new_kv_cache(), tokens(1032, 1)
+    prefill(kv_cache, chat[:712])
     for start in range(712, 1016, 16):
-        sequence.extend(chat[start : start + 16])
+        kv_cache.extend(chat[start : start + 16])
     if is_stopped:
         with pytest.raises(Cancelled):
-            sequence.extend(chat[1016:], CancelInsideABatch())
-        assert len(sequence.tokens) < 1016
-        read(sequence, chat)
+            kv_cache.extend(chat[1016:], CancelInsideABatch())
+        assert len(kv_cache.tokens) < 1016
+        prefill(kv_cache, chat)
     else:
-        sequence.extend(chat[1016:])
-    assert sequence.tokens == chat
-    assert_as_fresh(sequence, new_sequence)
+        kv_cache.extend(chat[1016:])
+    assert kv_cache.tokens == chat
+    assert_as_fresh(kv_cache, new_kv_cache)
 
 
 @pytest.mark.parametrize("length", [1100, 2500])
-def test_a_private_state_grows_without_the_disk(new_sequence, tmp_path, length):
-    sequence, chat = new_sequence(), tokens(length, 1)
-    sequence.is_private = True
-    read(sequence, chat[:700])
-    read(sequence, chat)
+def test_a_private_state_grows_without_the_disk(new_kv_cache, tmp_path, length):
+    kv_cache, chat = new_kv_cache(), tokens(length, 1)
+    kv_cache.is_private = True
+    prefill(kv_cache, chat[:700])
+    prefill(kv_cache, chat)
     assert not (tmp_path / "scratch").exists()
-    assert sequence.tokens == chat
-    assert_as_fresh(sequence, new_sequence)
+    assert kv_cache.tokens == chat
+    assert_as_fresh(kv_cache, new_kv_cache)
 
 
-def test_a_restored_state_gives_the_same_logits(new_sequence, tmp_path):
-    saved, restored, chat = new_sequence(), new_sequence(), tokens(200, 1)
-    read(saved, chat)
+def test_a_restored_state_gives_the_same_logits(new_kv_cache, tmp_path):
+    saved, restored, chat = new_kv_cache(), new_kv_cache(), tokens(200, 1)
+    prefill(saved, chat)
     assert saved.save(tmp_path / "state")
     assert restored.restore(tmp_path / "state", len(chat))
-    assert read(restored, [*chat, 7]) == read(saved, [*chat, 7]) == len(chat)
+    assert prefill(restored, [*chat, 7]) == prefill(saved, [*chat, 7]) == len(chat)
     # A window's cells come back in other places, so they are added up in another order.
     rounding = 1e-5 * bool(saved._model.window)
     np.testing.assert_allclose(restored.logits()[:262], saved.logits()[:262], 0, rounding)
-    assert read(restored, chat[:190] + tokens(5, 3)) >= 184
-    assert_as_fresh(restored, new_sequence)
+    assert prefill(restored, chat[:190] + tokens(5, 3)) >= 184
+    assert_as_fresh(restored, new_kv_cache)
 
 
 @pytest.mark.parametrize("spoiled", ["nan", "inf", "-inf"])
-def test_one_logit_that_is_no_number_is_a_fault(new_sequence, spoiled):
-    read(sequence := new_sequence(), tokens(3, 1))
-    sequence.logits()[261] = float(spoiled)
+def test_one_logit_that_is_no_number_is_a_fault(new_kv_cache, spoiled):
+    prefill(kv_cache := new_kv_cache(), tokens(3, 1))
+    kv_cache.logits()[261] = float(spoiled)
     with pytest.raises(EngineFault, match=NOT_NUMBERS):
-        sequence.logits()
+        kv_cache.logits()

@@ -16,7 +16,7 @@ def module(folder: Path, name: str) -> Path | None:
     return path if path.exists() else None
 
 
-def processor_variants(folder: Path) -> list[Path]:
+def cpu_variants(folder: Path) -> list[Path]:
     """None in an engine that was built for one CPU."""
     return sorted(folder.glob(_PATTERN.format("cpu-*")))
 

@@ -22,7 +22,7 @@ from llama_cpp import llama_cpp  # noqa: E402
 
 llama: Any = llama_cpp
 FOLDER = Path(llama._base_path).absolute()
-_variants = backend_libraries.processor_variants(FOLDER)
+_variants = backend_libraries.cpu_variants(FOLDER)
 VARIANT = backend_libraries.best_variant(_variants) if _variants else None
 
 _beside = [VARIANT, backend_libraries.module(FOLDER, "rpc")] if VARIANT else []

@@ -12,7 +12,7 @@ from elbowroom.llamacpp.model import Model
 from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.planning.footprint import LoadConfig
 from elbowroom.progress import Cancel
-from elbowroom.worker.inference import kv_cache as sequences
+from elbowroom.worker.inference import kv_cache as kv_cache_module
 from elbowroom.worker.status import StatusReporter
 from kernels.catalogue import KERNELS, machine_code
 from tests.benchmarks.prompts import PROSE
@@ -27,17 +27,17 @@ def test_logits_change_no_more_than_by_the_engines_own_rounding(level, monkeypat
     prompt = Tokenizer(model.vocabulary).encode(PROSE)
 
     def logits(kernels, flash_attention):
-        monkeypatch.setattr(sequences, "kernels_here", lambda _: kernels)
+        monkeypatch.setattr(kv_cache_module, "kernels_here", lambda _: kernels)
         config = LoadConfig(
             512, "f16", (), 0, flash_attention, batch_size=128, threads=2, drafts=True
         )
-        sequence = sequences.KvCache(
+        kv_cache = kv_cache_module.KvCache(
             model, config, False, StatusReporter((), (), LOG, lambda _: None)
         )
-        sequence.prefill(prompt[:-16], lambda _: None, Cancel())
-        sequence.extend(prompt[-16:])
-        rows = np.array([sequence.logits(index)[:49152] for index in range(16)])
-        sequence.context.close()
+        kv_cache.prefill(prompt[:-16], lambda _: None, Cancel())
+        kv_cache.extend(prompt[-16:])
+        rows = np.array([kv_cache.logits(index)[:49152] for index in range(16)])
+        kv_cache.context.close()
         return rows
 
     plain = logits(None, False)

@@ -1,4 +1,4 @@
-"""The kernel for products gives what NumPy gives, for any bits that the weights may hold."""
+"""The matmul kernel gives what NumPy gives, for any bits that the weights may hold."""
 
 import random
 from contextlib import contextmanager

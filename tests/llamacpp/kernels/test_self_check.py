@@ -5,7 +5,7 @@ import pytest
 from elbowroom.llamacpp.graphs import self_check
 from elbowroom.llamacpp.kernels.abi import Format
 from elbowroom.llamacpp.kernels.graph_patch import Kernels
-from elbowroom.llamacpp.kernels.matmul import MatmulKernel
+from elbowroom.llamacpp.kernels.selection import MatmulKernel
 from elbowroom.llamacpp.structures import Tensor
 from elbowroom.progress import Cancel
 from elbowroom.settings import LoadSettings, ModelSpec
@@ -31,7 +31,7 @@ def test_it_passes_unless_one_format_is_misread(level, monkeypatch, misread):
     assert (is_used, bool(note)) == (misread is None, misread is not None)
 
 
-@pytest.mark.parametrize("fault", ["attention", "products", "missing"])
+@pytest.mark.parametrize("fault", ["attention", "matmul", "missing"])
 def test_a_reply_is_the_engines_own_and_says_why(runtime, chat_model, tmp_path, monkeypatch, fault):
     kernels = engines.with_idle_kernel(fault, tmp_path, monkeypatch)
     if fault == "missing":
@@ -45,7 +45,7 @@ def test_a_reply_is_the_engines_own_and_says_why(runtime, chat_model, tmp_path, 
 
 
 def test_the_command_line_shows_the_note(tiny_model, tmp_path, monkeypatch):
-    engines.with_idle_kernel("products", tmp_path, monkeypatch)
+    engines.with_idle_kernel("matmul", tmp_path, monkeypatch)
     variables = environment(PYTHONPATH=str(tmp_path))
     chat = ("chat", tiny_model, "a", "--max-tokens", 1)
     assert "self-check" in elbowroom(*chat, env=variables).stderr

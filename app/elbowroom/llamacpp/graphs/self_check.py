@@ -7,11 +7,12 @@ from ctypes import c_float, c_int, c_int64, c_size_t, c_void_p, create_string_bu
 
 from elbowroom.ipc.protocol import KERNELS_NOTE
 from elbowroom.llamacpp.bindings import ContextParameters, backend, function, ggml, llama
+from elbowroom.llamacpp.gpus import cpu_device
 from elbowroom.llamacpp.graphs import backend as graphs
 from elbowroom.llamacpp.kernels.abi import REPACKABLE, Format
 from elbowroom.llamacpp.kernels.graph_patch import Kernels, kernels_here
 from elbowroom.llamacpp.memory.host_buffers import repacking_types
-from elbowroom.llamacpp.structures import CPU_DEVICE, WEIGHTS_USAGE, Tensor
+from elbowroom.llamacpp.structures import WEIGHTS_USAGE, Tensor
 from elbowroom.sizes import KIB
 
 _P = c_void_p
@@ -69,8 +70,8 @@ def _agrees(kernels: Kernels, stack: ExitStack) -> bool:
         rows = math.prod(tensor.shape[1:])
         size = _quantise(tensor.type, noise[4 * number :], packed, 0, rows, tensor.shape[0], None)
         graphs.write_tensor(address, packed, 0, size)
-    processor = graphs.start_backend(backend.dev_by_type(CPU_DEVICE), threads=1)
-    stack.callback(backend.free, processor)
+    cpu = graphs.start_backend(cpu_device(), threads=1)
+    stack.callback(backend.free, cpu)
 
     def results() -> list[list[float]]:
         values = [
@@ -79,7 +80,7 @@ def _agrees(kernels: Kernels, stack: ExitStack) -> bool:
         ]
         for array in values:
             array[:] = [math.nan] * len(array)
-        graphs.compute_graph(processor, graph)
+        graphs.compute_graph(cpu, graph)
         return [array[:] for array in values]
 
     engines = results()

@@ -6,15 +6,7 @@ import numpy as np
 
 from elbowroom.errors import UserError
 from elbowroom.llamacpp.bindings import ContextParameters, backend, function, ggml, llama
-from elbowroom.llamacpp.graphs.backend import (
-    compute_graph,
-    expand_graph,
-    fill_buffer,
-    matmul,
-    new_graph,
-    start_backend,
-    write_tensor,
-)
+from elbowroom.llamacpp.graphs import backend as graphs
 from elbowroom.llamacpp.graphs.patterns import Bytes
 from elbowroom.llamacpp.log import EngineFault
 
@@ -37,13 +29,15 @@ class DeviceBackend:
 
     def __init__(self, device: int, threads: int) -> None:
         self._device = device
-        self._backend = start_backend(device, threads)
+        self._backend = graphs.start_backend(device, threads)
         if not self._backend:
             raise UserError("The engine could not start it.")
 
     def can_multiply(self, kind: str, depth: int, columns: int, tokens: int) -> bool:
         weights = Matrix(kind, depth, columns)
-        product = matmul(weights.context, weights.tensor, Matrix("F32", depth, tokens).tensor)
+        product = graphs.matmul(
+            weights.context, weights.tensor, Matrix("F32", depth, tokens).tensor
+        )
         return bool(backend.dev_supports_op(self._device, product))
 
     def place(self, matrix: "Matrix") -> None:
@@ -52,7 +46,7 @@ class DeviceBackend:
             raise NoRoom("It could not allocate the memory that it called free.")
 
     def compute(self, graph: int) -> None:
-        if status := compute_graph(self._backend, graph):
+        if status := graphs.compute_graph(self._backend, graph):
             raise EngineFault(f"a matmul failed with status {status}")
 
 
@@ -67,16 +61,16 @@ class Matrix:
 
     def graph_adding_matmul(self, activations: "Matrix", total: "Matrix") -> int:
         """total += self x activations. Call it before this matrix is placed."""
-        product = matmul(self.context, self.tensor, activations.tensor)
-        graph: int = new_graph(self.context, _GRAPH_NODES, False)
-        expand_graph(graph, _add_to(self.context, total.tensor, product))
+        product = graphs.matmul(self.context, self.tensor, activations.tensor)
+        graph: int = graphs.new_graph(self.context, _GRAPH_NODES, False)
+        graphs.expand_graph(graph, _add_to(self.context, total.tensor, product))
         return graph
 
     def clear(self) -> None:
-        fill_buffer(self.buffer, 0)
+        graphs.fill_buffer(self.buffer, 0)
 
     def write(self, data: Bytes, offset: int = 0) -> None:
-        write_tensor(self.tensor, data.ctypes.data, offset, data.size)
+        graphs.write_tensor(self.tensor, data.ctypes.data, offset, data.size)
 
     def read(self, offset: int = 0, size: int | None = None) -> Bytes:
         data = np.empty(self.size if size is None else size, np.uint8)

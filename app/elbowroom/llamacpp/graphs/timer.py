@@ -3,33 +3,18 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from ctypes import c_int, c_void_p
 
 from elbowroom.errors import UserError
 from elbowroom.ipc.protocol import TimeDevice
-from elbowroom.llamacpp.bindings import ContextParameters, backend, function, ggml
+from elbowroom.llamacpp.bindings import ContextParameters, backend, ggml
 from elbowroom.llamacpp.gpus import cpu_device, local_devices
-from elbowroom.llamacpp.graphs.backend import (
-    allocate_tensors,
-    compute_graph,
-    expand_graph,
-    fill_buffer,
-    free_buffer,
-    new_graph,
-    set_usage,
-    start_backend,
-    write_tensor,
-)
+from elbowroom.llamacpp.graphs import backend as graphs
 from elbowroom.llamacpp.graphs.self_check import self_check
 from elbowroom.llamacpp.graphs.timing import Work
 from elbowroom.llamacpp.kernels.graph_patch import kernels_here
 from elbowroom.llamacpp.memory.host_buffers import repacking_types
-from elbowroom.llamacpp.structures import WEIGHTS_USAGE
+from elbowroom.llamacpp.structures import WEIGHTS_USAGE, Graph
 from elbowroom.sizes import MIB
-
-_P = c_void_p
-_node = function("ggml_graph_node", _P, _P, c_int)
-_node_count = function("ggml_graph_n_nodes", c_int, _P)
 
 _FILLING = 0x3C  # an ordinary number in every type: nothing denormal or infinite
 _MOST_NODES, _CONTEXT_BYTES = 4096, 2 * MIB
@@ -42,15 +27,13 @@ class _CannotTime(UserError):
 
 class GraphTimer:
     def __init__(self, request: TimeDevice) -> None:
-        self._device = device = (
-            cpu_device() if request.gpu is None else local_devices()[request.gpu]
-        )
-        self._backend = start_backend(device, request.threads)
+        self._device = cpu_device() if request.gpu is None else local_devices()[request.gpu]
+        self._backend = graphs.start_backend(self._device, request.threads)
         if not self._backend:
             raise _CannotTime("The device cannot be opened.")
         self._threads = request.threads if request.gpu is None else 0
         self._has_kernels = self._threads and request.kernels and self_check()[0]
-        self._plain: int = backend.dev_buffer_type(device)
+        self._plain: int = backend.dev_buffer_type(self._device)
         self._repacking = repacking_types() if self._threads and request.repacks else []
 
     def close(self) -> None:
@@ -73,7 +56,7 @@ class GraphTimer:
 
     def _pass_s(self, graph: int) -> float:
         started = time.perf_counter()
-        if compute_graph(self._backend, graph):
+        if graphs.compute_graph(self._backend, graph):
             raise _CannotTime("The device failed while it was timed.")
         return time.perf_counter() - started
 
@@ -81,25 +64,26 @@ class GraphTimer:
     def _graph(self, work: Work, weight_type: int) -> Iterator[int]:
         with ExitStack() as stack:
             contexts = [ggml.init(ContextParameters(_CONTEXT_BYTES, None, True)) for _ in range(2)]
-            graph = new_graph(contexts[1], _MOST_NODES, False)
+            graph = graphs.new_graph(contexts[1], _MOST_NODES, False)
             built = work.build(*contexts)
             for step in built.steps:
-                expand_graph(graph, step)
+                graphs.expand_graph(graph, step)
             buffers = []
             for context, kind in zip(contexts, (weight_type, self._plain), strict=True):
                 stack.callback(ggml.free, context)
-                if not (buffer := allocate_tensors(context, kind)):
+                if not (buffer := graphs.allocate_tensors(context, kind)):
                     raise _CannotTime("There is not the memory to time the device.")
-                stack.callback(free_buffer, buffer)
+                stack.callback(graphs.free_buffer, buffer)
                 buffers.append(buffer)
-            set_usage(buffers[0], WEIGHTS_USAGE)
-            steps = (_node(graph, index) for index in range(_node_count(graph)))
+            graphs.set_usage(buffers[0], WEIGHTS_USAGE)
+            whole = Graph.from_address(graph)
+            steps = whole.nodes[: whole.count]
             if not all(backend.dev_supports_op(self._device, step) for step in steps):
                 raise _CannotTime("The device cannot do this work.")
-            fill_buffer(buffers[0], _FILLING)
-            fill_buffer(buffers[1], 0)
+            graphs.fill_buffer(buffers[0], _FILLING)
+            graphs.fill_buffer(buffers[1], 0)
             for tensor, content in built.contents.items():
-                write_tensor(tensor, content, 0, len(content))
+                graphs.write_tensor(tensor, content, 0, len(content))
             if kernels := self._has_kernels and kernels_here(self._threads):
                 kernels.adopt(graph)
             yield graph

@@ -46,7 +46,7 @@ class Work:
     layers: int = 0
 
 
-def products(type_name: str, size: int, repeats: int) -> Work:
+def matmuls(type_name: str, size: int, repeats: int) -> Work:
     """One token through about `size` bytes of weights."""
     kind = _type(type_name)
     row_bytes: int = _row_bytes(kind, _WIDTH)

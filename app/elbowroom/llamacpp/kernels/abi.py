@@ -20,7 +20,7 @@ SLOT_BYTES = 48 * KIB  # one for each job in hand
 SLOT_HEADER_BYTES = 2 * LINE + 4 * TILE * BLOCK  # a counter and a block's scores; tiles follow
 TILE_HEADER_BYTES = 3 * LINE
 
-# Products
+# Matmul
 GROUP = 16  # tokens
 RUN = 32  # inputs that share a scale
 ENTRY_BYTES = RUN + 4 * 4  # a run in 8 bits, its scale and three sums
@@ -46,8 +46,8 @@ REPACKABLE = frozenset({Format.Q4_0, Format.Q4_K})
 @dataclass(frozen=True)
 class Level:
     name: str
-    lanes: int
-    target: tuple[str, str]  # LLVM's processor and features
+    lanes: int  # floats in a SIMD vector
+    target: tuple[str, str]  # LLVM's CPU and features
     engine_feature: bytes
     flags: frozenset[str]  # as Linux names them
     batches_only: tuple[Format, ...]  # for one token, the engine is as quick or quicker
@@ -69,7 +69,7 @@ LEVELS = (
 
 
 class Parameters(ctypes.Structure):
-    """Those of ggml's custom operation, then one for products, and the rest for attention."""
+    """Those of ggml's custom operation, then one for matmul, and the rest for attention."""
 
     _fields_ = (
         ("function", ctypes.c_void_p),

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 
 from elbowroom.llamacpp.bindings import backend, operation
 from elbowroom.llamacpp.kernels.abi import Level
-from elbowroom.llamacpp.kernels.attention import AttentionKernel
-from elbowroom.llamacpp.kernels.matmul import MatmulKernel
 from elbowroom.llamacpp.kernels.native import usable_levels
+from elbowroom.llamacpp.kernels.selection import AttentionKernel, MatmulKernel
 from elbowroom.llamacpp.structures import (
     CPU_DEVICE,
     Backend,
@@ -19,7 +18,7 @@ from elbowroom.llamacpp.structures import (
     overridden,
 )
 
-_FLASH, _PRODUCT, _CUSTOM = map(operation, (b"FLASH_ATTN_EXT", b"MUL_MAT", b"CUSTOM"))
+_FLASH, _MATMUL, _CUSTOM = map(operation, (b"FLASH_ATTN_EXT", b"MUL_MAT", b"CUSTOM"))
 _OP_OFFSET = Tensor.op.offset
 
 
@@ -30,7 +29,7 @@ class Kernels:
         self.level = level
         self._by_operation = {
             _FLASH: AttentionKernel(level, threads).parameters,
-            _PRODUCT: MatmulKernel(level, threads).parameters,
+            _MATMUL: MatmulKernel(level, threads).parameters,
         }
         self._backends: list[Backend] = []
 
@@ -44,8 +43,8 @@ class Kernels:
             self._backends.append(Backend.from_address(address))
             return address
 
-        processor = Device.from_address(backend.dev_by_type(CPU_DEVICE))
-        with overridden(processor, init_backend=start) as original:
+        cpu = Device.from_address(backend.dev_by_type(CPU_DEVICE))
+        with overridden(cpu, init_backend=start) as original:
             yield
         for started in self._backends:
             implement(started, graph_optimize=lambda _, graph, __: self.adopt(graph))

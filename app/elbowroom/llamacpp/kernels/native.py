@@ -1,4 +1,4 @@
-"""Load a kernel's machine code, on a processor that can run it."""
+"""Load a kernel's machine code, on a CPU that can run it."""
 
 import ctypes
 import mmap

@@ -10,7 +10,8 @@ from functools import partial
 from itertools import count, takewhile
 
 from elbowroom.llamacpp.bindings import backend
-from elbowroom.llamacpp.structures import CPU_DEVICE, BufferType, overridden
+from elbowroom.llamacpp.gpus import cpu_device
+from elbowroom.llamacpp.structures import BufferType, overridden
 
 # Given the size, and a function that allocates the buffer. Returns the buffer, or None.
 Around = Callable[[int, Callable[[], int | None]], int | None]
@@ -21,10 +22,9 @@ _Free = CFUNCTYPE(None, c_void_p)
 
 def repacking_types() -> list[int]:
     """The buffer types that lay weights out for this CPU, the preferred one first."""
-    cpu = backend.dev_by_type(CPU_DEVICE)
-    registry = backend.dev_backend_reg(cpu)
+    registry = backend.dev_backend_reg(cpu_device())
     address = backend.reg_get_proc_address(registry, b"ggml_backend_dev_get_extra_bufts")
-    types = CFUNCTYPE(POINTER(c_void_p), c_void_p)(address)(cpu)
+    types = CFUNCTYPE(POINTER(c_void_p), c_void_p)(address)(cpu_device())
     return list(takewhile(bool, (types[index] for index in count())))
 
 

@@ -11,7 +11,7 @@ from elbowroom.errors import UserError
 from elbowroom.ipc import process
 from elbowroom.ipc.protocol import TimeDevice
 from elbowroom.llamacpp.graphs.timer import GraphTimer
-from elbowroom.llamacpp.graphs.timing import LAYER_TYPE, Work, layers, products
+from elbowroom.llamacpp.graphs.timing import LAYER_TYPE, Work, layers, matmuls
 from elbowroom.llamacpp.memory.host_buffers import huge_pages
 from elbowroom.sizes import MIB
 from elbowroom.worker.memory.numa import NumaPlacer
@@ -35,7 +35,7 @@ def time_device(request: TimeDevice) -> Speed:
             stack.enter_context(huge_pages())
         size, repeats = (request.bytes, 1) if request.gpu is None else _gpu_work(timer, request)
         types, model = sorted({*request.types, LAYER_TYPE}), layers(size)
-        works = [model, *(products(name, size, repeats) for name in types)]
+        works = [model, *(matmuls(name, size, repeats) for name in types)]
         (whole, *by_type), is_steady = _agreed_rates(timer, works)
     rates, whole_s = dict(zip(types, by_type, strict=True)), model.bytes / whole
     # Small steps, threads that meet or kernels that launch, and reading that starts over.
@@ -59,7 +59,7 @@ def _agreed_rates(timer: GraphTimer, works: list[Work]) -> tuple[list[float], bo
 
 def _gpu_work(timer: GraphTimer, request: TimeDevice) -> tuple[int, int]:
     """The size and the repeats. GPUs differ in speed by thousands of times."""
-    pilot = products(LAYER_TYPE, min(request.bytes, _PILOT_BYTES), 1)
+    pilot = matmuls(LAYER_TYPE, min(request.bytes, _PILOT_BYTES), 1)
     most = round(_GPU_PASS_S * timer.rate(pilot))
     size = min(request.bytes, max(MIB, most))
     return size, min(_GPU_REPEATS, max(1, most // size))

@@ -1,4 +1,4 @@
-"""Arithmetic across and along the lanes of a vector."""
+"""SIMD arithmetic: exponentials, reductions, shuffles and integer dot products."""
 
 import math
 from collections.abc import Callable
@@ -63,7 +63,7 @@ def transposed(vectors: list[Value]) -> list[Value]:
     return [mixed(*pair, order) for pair in pairs for order in ((0, 1, 4, 5), (2, 3, 6, 7))]
 
 
-def vnni_products(unsigned: list[Value], signed: list[Value], _bits: int) -> Value:
+def vnni_dot(unsigned: list[Value], signed: list[Value], _bits: int) -> Value:
     """For each lane, the sum of the products of its bytes in all the vectors."""
     total, type_ = signed[0].like(0), signed[0].raw.type
     name = f"x86.avx512.vpdpbusd.{32 * type_.count}"
@@ -72,11 +72,11 @@ def vnni_products(unsigned: list[Value], signed: list[Value], _bits: int) -> Val
     return total
 
 
-def avx2_products(unsigned: list[Value], signed: list[Value], bits: int) -> Value:
+def avx2_dot(unsigned: list[Value], signed: list[Value], bits: int) -> Value:
     """The same in sums of 16 bits, which hold only so many products of that many `bits`."""
     if bits == 8:
         low, high = ([field(v, shift, 4) for v in unsigned] for shift in (0, 4))
-        return avx2_products(low, signed, 4) + (avx2_products(high, signed, 4) << 4)
+        return avx2_dot(low, signed, 4) + (avx2_dot(high, signed, 4) << 4)
     parts = [
         _bytes(a).intrinsic("x86.avx2.pmadd.ub.sw", vector(INT16, 16), _bytes(b))
         for a, b in zip(unsigned, signed, strict=True)

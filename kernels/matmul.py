@@ -1,4 +1,4 @@
-"""Quantised weights times a batch of inputs, as a custom operation of ggml.
+"""Matmul of quantised weights and a batch of inputs, as a custom operation of ggml.
 
 The engine reads or unpacks the weights again for every one to four tokens. Here a run of weights is
 unpacked once for a group of up to 16, so checking a draft costs little more than one token. As in
@@ -11,21 +11,21 @@ from operator import add
 from elbowroom.llamacpp.kernels import abi
 from elbowroom.llamacpp.kernels.abi import ENTRY_BYTES, GROUP, LINE, RUN, Level
 from kernels.formats import INTERLEAVED, PACKINGS, Packing, Part
-from kernels.lanes import ROUNDER, avx2_products, folded, joined, vnni_products
 from kernels.operation import Operand, Operation
 from kernels.program import BYTE, FLOAT, INT, INT32, Value, Variable
+from kernels.simd import ROUNDER, avx2_dot, folded, joined, vnni_dot
 
 # An entry. After the run's numbers come its scale, and minus the sums of all and of each half.
 _SCALE, _SUM, _HALF_SUMS = RUN, RUN + 4, RUN + 8
 _SMALLEST = 1e-30  # keeps the division finite for a run of zeros
 
 
-class Products(Operation):
+class Matmul(Operation):
     def __init__(self, level: Level) -> None:
         super().__init__(level)
         self.weights, self.inputs = Operand(self.source(0)), Operand(self.source(1))
         self.packing = self.weights.type * 2 + self.parameter("is_repacked", INT32)
-        self.products = vnni_products if level.has_vnni else avx2_products
+        self.dot = vnni_dot if level.has_vnni else avx2_dot
         self.sums = self.work + self.thread * abi.THREAD_BYTES
         self.entries = self.sums + abi.SUMS_BYTES
 
@@ -104,7 +104,7 @@ class Products(Operation):
         for n, part in enumerate(parts):
             size = 4 * len(part.numbers)
             inputs = [spread(at, INT32) for at in range(n * size, (n + 1) * size, 4)]
-            product = self.products(part.numbers, inputs, part.bits).each_as("sitofp", FLOAT)
+            product = self.dot(part.numbers, inputs, part.bits).each_as("sitofp", FLOAT)
             input_sum = spread(_SUM if size == RUN else _HALF_SUMS + 4 * n, FLOAT)
             rest = part.least.times_plus(input_sum, total) if total else part.least * input_sum
             total = product.times_plus(part.scale, rest)
