@@ -13,7 +13,7 @@ from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from elbowroom.hardware_check.logits import compare
+from elbowroom.hardware_check.model_check import compare
 from elbowroom.hardware_check.results import LEAST_KERNELS_CORRELATION
 from elbowroom.llamacpp import backends
 from elbowroom.llamacpp.bindings import llama

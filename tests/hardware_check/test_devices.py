@@ -13,10 +13,10 @@ from elbowroom.devices import system
 from elbowroom.diagnostics.hardware_findings import ALONE, DeviceTest, HardwareFault, Symptom
 from elbowroom.errors import UserError
 from elbowroom.hardware_check import device_check, memory_budget
-from elbowroom.hardware_check.advice import advise
 from elbowroom.hardware_check.export import report_json, report_text
 from elbowroom.hardware_check.results import DeviceStatus
 from elbowroom.hardware_check.run import check_hardware
+from elbowroom.hardware_check.summary import advise
 from elbowroom.progress import Cancel
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import MIB
@@ -217,7 +217,7 @@ def test_the_check_gives_way_when_memory_runs_out(check, monkeypatch):
         if progress.label == "Testing CPU":
             monkeypatch.setattr(system, "available_memory", lambda: 100 * MIB)
 
-    with pytest.raises(UserError, match="only 100 MiB of system memory"):
+    with pytest.raises(UserError, match="only 100 MiB of RAM"):
         check(iterations=10**9, on_update=squeeze)
     assert not workers()
 

@@ -10,11 +10,10 @@ from threading import Thread
 import pytest
 
 from elbowroom.hardware_check import model_check
-from elbowroom.hardware_check.advice import advise
 from elbowroom.hardware_check.export import report_text
-from elbowroom.hardware_check.logits import Logits
-from elbowroom.hardware_check.model_check import verify_file
+from elbowroom.hardware_check.model_check import Logits, verify_file
 from elbowroom.hardware_check.results import DeviceStatus, FileState
+from elbowroom.hardware_check.summary import advise
 from elbowroom.llamacpp import backends
 from elbowroom.llamacpp.kernels.native import usable_levels
 from elbowroom.models.library.checksums import Origin, known_checksum, remember

@@ -22,9 +22,7 @@ class DeviceTest(StrEnum):
 
 
 # One run of each of these, on a device that has the machine to itself, is most of an iteration.
-ALONE = tuple(
-    trial for trial in DeviceTest if trial not in (DeviceTest.LOADING, DeviceTest.TOGETHER)
-)
+ALONE = tuple(test for test in DeviceTest if test not in (DeviceTest.LOADING, DeviceTest.TOGETHER))
 
 
 class HardwareFault(StrEnum):
@@ -56,7 +54,7 @@ class Symptom(StrEnum):
 
 @dataclass(frozen=True)
 class Difference:
-    place: int  # a product's column, or else a byte's offset
+    place: int  # a matmul's column, or else a byte's offset
     expected: float
     found: float
 
@@ -70,13 +68,13 @@ class Mismatch:
     compared: int = 0
     differences: tuple[Difference, ...] = ()  # the first few
     is_product: bool = False
-    correlation: float | None = None  # of a product's result with the expected one
+    correlation: float | None = None  # of a matmul's result with the expected one
     flipped_bit: bool = False
 
 
 @dataclass(frozen=True)
 class CheckRun:
-    trial: DeviceTest
+    test: DeviceTest
     mismatch: Mismatch | None = None
     moved_bytes: int = 0  # read back and compared
     multiplied_bytes: int = 0  # of weights

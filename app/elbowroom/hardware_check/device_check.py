@@ -24,7 +24,7 @@ from elbowroom.runtime.supervisor import Worker
 from elbowroom.settings import LoadSettings
 from elbowroom.sizes import format_size
 
-PATIENCE_S = 120  # a GPU may compile its code at the first product
+PATIENCE_S = 120  # a GPU may compile its code at the first matmul
 REMOTE_PATIENCE_S = 20
 _TICK_S = 0.1
 _FILLING_SHARE = 0.25  # of the time, at most
@@ -141,7 +141,7 @@ class DeviceCheck:
 
 
 class _Turn:
-    """It lasts until the time is up, or until each station has done its iterations.
+    """It lasts until the time is up, or until each tester has done its iterations.
 
     A quick device goes on meanwhile, so that the slow ones are never tested without load. A slow
     one begins no iteration that would mostly lie past the end.
@@ -158,7 +158,7 @@ class _Turn:
         return max(min(counts, default=0) / self._iterations, elapsed / self._seconds)
 
     def take(self, tester: DeviceTester, position: int | None) -> None:
-        """Without a position, strain all of the station's devices."""
+        """Without a position, strain all of the tester's devices."""
         while tester.positions if position is None else position in tester.positions:
             if self._is_over(self._counts[tester]):
                 break
@@ -184,6 +184,6 @@ def _part(deadline: float, parts: int) -> float:
 def _keep_the_machine_running() -> None:
     if (available := system.available_memory()) < CRITICAL_BYTES:
         raise UserError(
-            f"The check was ended: only {format_size(available)} of system memory was left.",
+            f"The check was ended: only {format_size(available)} of RAM was left.",
             "Close other programs, and run it again.",
         )

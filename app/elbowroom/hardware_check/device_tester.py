@@ -1,4 +1,4 @@
-"""One worker and the devices that it tests. Whatever ends it can then be blamed on them alone."""
+"""Run one device's tests in a worker of its own, so that a crash can be blamed on it."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -37,7 +37,7 @@ class DeviceTester:
             self._worker.close()
             return
         if not self.reached:
-            self.give_up(0, "It lends no device.")
+            self.give_up(0, "It shares no device.")
             return
         self.results = [
             replace(
@@ -73,18 +73,18 @@ class DeviceTester:
         self._update(position, problem=problem)
 
     def _test(
-        self, position: int, request: WorkerRequest[T], trials: tuple[DeviceTest, ...]
+        self, position: int, request: WorkerRequest[T], tests: tuple[DeviceTest, ...]
     ) -> T | None:
         self._stop.check()
         if position not in self.positions:
             return None
-        present = trials[0]
+        present = tests[0]
 
         def on_run(run: CheckRun) -> None:
             nonlocal present
             self.results[position] = self.results[position].after(run)
             self._stop.check()  # the supervisor would wait for a pause in the messages
-            present = trials[min(trials.index(run.trial) + 1, len(trials) - 1)]
+            present = tests[min(tests.index(run.test) + 1, len(tests) - 1)]
 
         try:
             return self._worker.ask(request, on_run, self._stop)

@@ -12,8 +12,8 @@ from elbowroom import __version__
 from elbowroom.diagnostics.hardware_findings import DeviceTest, Mismatch
 from elbowroom.diagnostics.report import without_home
 from elbowroom.hardware_check import summary
-from elbowroom.hardware_check.advice import advise
 from elbowroom.hardware_check.results import CheckResult, DeviceResult, DeviceStatus, ModelResult
+from elbowroom.hardware_check.summary import advise
 from elbowroom.storage import save_export
 
 _VERSION = 1
@@ -44,21 +44,19 @@ def report_text(result: CheckResult) -> str:
 
 
 def report_json(result: CheckResult) -> dict[str, Any]:
-    report: dict[str, Any] = _plain(
-        {
-            "version": _VERSION,
-            "healthy": result.status is DeviceStatus.PASSED,
-            "status": result.status,
-            "cancelled": result.cancelled,
-            "summary": f"{summary.headline(result)} {summary.extent(result)}",
-            "seconds": round(result.seconds, 1),
-            "devices": list(map(_device_json, result.devices)),
-            "model": result.model and _model_json(result.model),
-            "advice": advise(result),
-            "software": _software(result),
-        }
-    )
-    return report
+    report = {
+        "version": _VERSION,
+        "healthy": result.status is DeviceStatus.PASSED,
+        "status": result.status,
+        "cancelled": result.cancelled,
+        "summary": f"{summary.headline(result)} {summary.extent(result)}",
+        "seconds": round(result.seconds, 1),
+        "devices": list(map(_device_json, result.devices)),
+        "model": result.model and _model_json(result.model),
+        "advice": advise(result),
+        "software": _software(result),
+    }
+    return dict(_plain(report))
 
 
 def _software(result: CheckResult) -> str:
@@ -69,10 +67,10 @@ def _software(result: CheckResult) -> str:
 def _heat_map(result: CheckResult) -> list[str]:
     """Tests go down the page, which leaves room for several devices."""
     rows = [["Failures/runs", *(f"{device.device}  " for device in result.devices)]]
-    for trial in DeviceTest:
-        tallies = (device.tests.get(trial) for device in result.devices)
+    for test in DeviceTest:
+        tallies = (device.tests.get(test) for device in result.devices)
         rows.append(
-            [trial, *(summary.cell(t) + (" !" if t and t.failures else "  ") for t in tallies)]
+            [test, *(summary.cell(t) + (" !" if t and t.failures else "  ") for t in tallies)]
         )
     first, *widths = (max(map(len, column)) + 2 for column in zip(*rows, strict=True))
     return [
@@ -110,12 +108,12 @@ def _device_json(device: DeviceResult) -> dict[str, Any]:
         ],
         "tests": [
             {
-                "test": trial,
+                "test": test,
                 "runs": tally.runs,
                 "failures": tally.failures,
                 "first_failure": tally.first and _mismatch_json(tally.first),
             }
-            for trial, tally in device.tests.items()
+            for test, tally in device.tests.items()
         ],
     }
 

@@ -1,17 +1,20 @@
-"""Test a model: its files, whether its logits repeat, and the kernels against the engine's."""
+"""Check a model: its files' checksums, then whether its logits repeat bit for bit."""
 
+import hashlib
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from elbowroom.buffers import CPU
 from elbowroom.diagnostics.report import EngineFailure
-from elbowroom.errors import BadModel, UserError
-from elbowroom.hardware_check.logits import Logits, compare
-from elbowroom.hardware_check.results import FileResult, FileState, ModelResult
+from elbowroom.errors import BadModel, UserError, os_errors
+from elbowroom.hardware_check.results import FileResult, FileState, LogitsResult, ModelResult
 from elbowroom.ipc.protocol import KERNELS_NOTE
 from elbowroom.models.gguf.file_names import first_shard, shard_paths
 from elbowroom.models.library.checksums import Origin, known_checksum, remember, sha256_of
@@ -26,6 +29,7 @@ _LOADS = 2
 _LEAST_RUNS = 2  # for each load
 _ITERATIONS_IN_RUN = 50  # a prompt takes about as long as so many iterations
 _FILES_SHARE = 0.2
+_ROUNDING_CORRELATION = 0.999
 
 
 class ModelCheck:
@@ -122,7 +126,7 @@ def _fraction(done: int, runs: float, elapsed: float, seconds: float) -> float:
 
 def verify_file(path: Path, on_read: Callable[[int], None]) -> FileResult:
     """A file that has no checksum gets one, for the next check."""
-    try:
+    with os_errors(f"{path.name} cannot be read"):
         known, found = known_checksum(path), sha256_of(path, on_read)
         if known is None:
             remember(path, Origin.CHECK, found)
@@ -133,8 +137,47 @@ def verify_file(path: Path, on_read: Callable[[int], None]) -> FileResult:
             state = FileState.UNSTEADY
         else:
             state = FileState.DAMAGED if known.binds(path) else FileState.REWRITTEN
-    except OSError as error:
-        raise UserError(f"{path.name} cannot be read: {error.strerror}.") from None
     if state is FileState.REWRITTEN:
         remember(path, Origin.CHECK, found)
     return FileResult(path.name, state, found, known.sha256, known.origin)
+
+
+class Logits:
+    """All runs must be of one config: any other rounds in its own way."""
+
+    def __init__(self, on_gpu: bool) -> None:
+        self._on_gpu = on_gpu
+        self._first = b""
+        self._loads: dict[int, Counter[bytes]] = {}
+        self._largest, self._lowest = 0.0, 1.0
+
+    def add(self, load: int, logits: bytes) -> LogitsResult:
+        self._first = self._first or logits
+        self._loads.setdefault(load, Counter())[hashlib.sha256(logits).digest()] += 1
+        if logits != self._first:
+            largest, correlation = compare(self._first, logits)
+            self._largest = max(self._largest, largest)
+            self._lowest = min(self._lowest, correlation)
+        seen = sum(self._loads.values(), Counter[bytes]())
+        differing = seen.total() - max(seen.values())
+        # Sums in no fixed order differ slightly every time. A fault spares some runs, or is gross.
+        is_ever_new = len(seen) > 1 and len(seen) == seen.total()
+        is_rounding = self._on_gpu and is_ever_new and self._lowest >= _ROUNDING_CORRELATION
+        by_load = all(len(load) == 1 and load.total() > 1 for load in self._loads.values())
+        return LogitsResult(
+            seen.total(),
+            len(self._loads),
+            differing,
+            self._largest,
+            self._lowest,
+            is_rounding,
+            by_load and bool(differing),
+        )
+
+
+def compare(first: bytes, second: bytes) -> tuple[float, float]:
+    """The largest difference, and the correlation."""
+    one, other = (np.frombuffer(b, np.float32).astype(float) for b in (first, second))
+    with np.errstate(all="ignore"):  # logits that are all alike have no correlation
+        correlation = float(np.nan_to_num(np.corrcoef(one, other)[0, 1], nan=first == second))
+    return float(np.abs(one - other).max()), correlation

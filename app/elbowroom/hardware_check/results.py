@@ -41,7 +41,7 @@ class DeviceResult:
     tests: Mapping[DeviceTest, Tally] = field(default_factory=dict)
     symptoms: Mapping[Symptom, int] = field(default_factory=dict)
     flipped_bits: int = 0  # failures that look like one
-    lowest_correlation: float | None = None  # among failed products
+    lowest_correlation: float | None = None  # among failed matmuls
     iterations: int = 0
     memory_bytes: int = 0
     weight_bytes: int = 0
@@ -66,9 +66,8 @@ class DeviceResult:
     def status(self) -> DeviceStatus:
         if self.failures:
             return DeviceStatus.FAULTY
-        return (
-            DeviceStatus.PASSED if self.iterations and not self.problem else DeviceStatus.UNTESTED
-        )
+        is_tested = self.iterations and not self.problem
+        return DeviceStatus.PASSED if is_tested else DeviceStatus.UNTESTED
 
     @property
     def symptom(self) -> Symptom | None:
@@ -81,12 +80,12 @@ class DeviceResult:
         return self.symptom.fault if self.symptom else None
 
     def after(self, run: CheckRun) -> "DeviceResult":
-        tally, mismatch = self.tests.get(run.trial, Tally()), run.mismatch
+        tally, mismatch = self.tests.get(run.test, Tally()), run.mismatch
         tally = Tally(tally.runs + 1, tally.failures + bool(mismatch), tally.first or mismatch)
         result = replace(
             self,
-            tests={**self.tests, run.trial: tally},
-            memory_bytes=self.memory_bytes + run.moved_bytes * (run.trial is DeviceTest.LOADING),
+            tests={**self.tests, run.test: tally},
+            memory_bytes=self.memory_bytes + run.moved_bytes * (run.test is DeviceTest.LOADING),
             moved_bytes=self.moved_bytes + run.moved_bytes,
             multiplied_bytes=self.multiplied_bytes + run.multiplied_bytes,
         )

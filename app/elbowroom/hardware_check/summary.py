@@ -1,8 +1,15 @@
-"""The check's findings in words, for the window and for the text of the report."""
+"""The check's findings and advice in words, for the window and the report."""
 
 from dataclasses import dataclass
 
-from elbowroom.diagnostics.hardware_findings import DeviceTest, Difference, Mismatch
+from elbowroom.buffers import CPU
+from elbowroom.diagnostics.hardware_findings import (
+    DeviceTest,
+    Difference,
+    HardwareFault,
+    Mismatch,
+    Symptom,
+)
 from elbowroom.hardware_check.results import (
     CheckResult,
     DeviceResult,
@@ -25,19 +32,30 @@ _ORIGINS = {
     Origin.NAME: "the checksum in its name",
     Origin.CHECK: "its checksum from an earlier check",
 }
+_ONE_TOKEN = (DeviceTest.F32, DeviceTest.F16, DeviceTest.Q8_0, DeviceTest.Q4_0)
 PURPOSES = {
     DeviceTest.LOADING: "Fill the memory with weights and patterns, and read each block back",
     DeviceTest.TRANSFER: "Write a new pattern, and read it back",
     DeviceTest.STORAGE: "Read back what was written earlier",
     DeviceTest.FRESH: "Send new weights, and multiply by them at once",
-    DeviceTest.F32: "Multiply one token by stored F32 weights",
-    DeviceTest.F16: "Multiply one token by stored F16 weights",
-    DeviceTest.Q8_0: "Multiply one token by stored Q8_0 weights",
-    DeviceTest.Q4_0: "Multiply one token by stored Q4_0 weights",
+    **{test: f"Multiply one token by stored {test} weights" for test in _ONE_TOKEN},
     DeviceTest.Q4_K: "Multiply two tokens by stored Q4_K weights",
     DeviceTest.F16_BATCH: "Multiply many tokens by stored F16 weights",
     DeviceTest.Q8_0_BATCH: "Multiply many tokens by stored Q8_0 weights",
     DeviceTest.TOGETHER: "Multiply many tokens while every other device does too",
+}
+_RAM = (
+    "Turn off XMP, EXPO and any memory overclock in the firmware, or lower the memory's clock. "
+    "If it still fails, run a memory tester such as Memtest86+, with one module at a time."
+)
+_VRAM = "Return its memory clock to the maker's setting, or lower it, and check its cooling."
+_CORES = "Undo any overclock or undervolt, or lower its clock. Check its cooling and power supply."
+_BY_FAULT = {
+    HardwareFault.TRANSFER: (
+        "Reseat the card, take out any riser, or set its slot to a slower PCIe speed."
+    ),
+    HardwareFault.STORAGE: _VRAM,
+    HardwareFault.COMPUTE: _CORES,
 }
 
 
@@ -116,7 +134,7 @@ def _device_lines(device: DeviceResult) -> tuple[str, ...]:
         lines.append(f"{symptom.fault.capitalize()}, {counted(times, 'time')}: {symptom}.")
     if device.flipped_bits:
         lines.append(f"{device.flipped_bits:,} of the {device.failures:,} look like a flipped bit.")
-    examples = [(trial, tally.first) for trial, tally in device.tests.items() if tally.first]
+    examples = [(test, tally.first) for test, tally in device.tests.items() if tally.first]
     examples.sort(key=lambda example: not example[1].is_product)
     lines += [_example(*example) for example in examples if example[1].differences][:_EXAMPLES]
     if 0 < device.weight_bytes <= (device.cache_bytes or _USUAL_CACHE_BYTES):
@@ -128,15 +146,14 @@ def _device_lines(device: DeviceResult) -> tuple[str, ...]:
     return tuple(filter(None, (*lines, device.problem, facts))) or ("It was not tested.",)
 
 
-def _example(trial: DeviceTest, mismatch: Mismatch) -> str:
+def _example(test: DeviceTest, mismatch: Mismatch) -> str:
     say = _column if mismatch.is_product else _byte
     wrong = f"{mismatch.wrong:,} of {mismatch.compared:,} "
     wrong += "columns" if mismatch.is_product else "bytes"
     shown = "; ".join(map(say, mismatch.differences[:_DIFFERENCES]))
-    correlation = (
-        "" if mismatch.correlation is None else f" Correlation {mismatch.correlation:.8g}."
-    )
-    return f"{trial}, first failure: {wrong} wrong; {shown}.{correlation}"
+    words = f"{test}, first failure: {wrong} wrong; {shown}."
+    correlation = mismatch.correlation
+    return words if correlation is None else f"{words} Correlation {correlation:.8g}."
 
 
 def _column(difference: Difference) -> str:
@@ -180,7 +197,7 @@ def _file_words(file: FileResult) -> str:
 
 
 def _logits_words(logits: LogitsResult) -> str:
-    runs = f"{logits.runs:,} readings of one prompt, over {counted(logits.loads, 'load')}"
+    runs = f"{logits.runs:,} runs of one prompt, over {counted(logits.loads, 'load')}"
     if not logits.differing:
         return f"The logits were the same, bit for bit, in {runs}."
     size = f"by up to {logits.largest_difference:.3g} (correlation {logits.lowest_correlation:.8g})"
@@ -188,3 +205,73 @@ def _logits_words(logits: LogitsResult) -> str:
         return f"The logits varied in all {runs}, {size}. That is how some GPUs round: no fault."
     cause = " Each load repeated itself, so weights were damaged as they loaded." * logits.by_load
     return f"The logits differed in {logits.differing:,} of {runs}, {size}.{cause}"
+
+
+def advise(result: CheckResult) -> list[str]:
+    faulty = [device for device in result.devices if device.status is DeviceStatus.FAULTY]
+    advice = [f"{device.device}: {line}" for device in faulty for line in _for_device(device)]
+    if len(faulty) > 1 and faulty[0].device == CPU:
+        advice.insert(0, "Start with the CPU: faulty RAM makes other devices fail too.")
+    if result.model:
+        has_gpu = any(device.device != CPU for device in result.devices)
+        advice += _for_model(result.model, bool(faulty), has_gpu)
+    if faulty:
+        advice.append("Change one thing at a time, and check again. Until then, distrust replies.")
+    elif result.status is DeviceStatus.PASSED:
+        advice.append(
+            "A rare fault, or one that needs heat, can pass a short check. If replies still go "
+            "wrong, run a long one" + ("." if result.model else ", and check the model too.")
+        )
+    return advice
+
+
+def _for_device(device: DeviceResult) -> list[str]:
+    advice = [_for_remote(device) if device.remote else _for_local(device)]
+    if not device.remote and {Symptom.REPEATED, Symptom.CRASHED} & device.symptoms.keys():
+        also = "another build of the engine" if device.device == CPU else "another driver"
+        advice.append(f"A crash, or an error that repeats, can also be a bug: try {also}.")
+    failed = [test for test, tally in device.tests.items() if tally.failures]
+    if failed == [DeviceTest.TOGETHER]:
+        advice.append("It failed only when all devices were loaded, which points at power or heat.")
+    return advice
+
+
+def _for_local(device: DeviceResult) -> str:
+    if device.device == CPU:
+        return _CORES if device.fault is HardwareFault.COMPUTE else _RAM
+    # The bus is innocent of what goes wrong between a card's VRAM and its cores.
+    if device.symptom is Symptom.FETCHED:
+        return _VRAM
+    return _BY_FAULT[device.fault or HardwareFault.COMPUTE]
+
+
+def _for_remote(device: DeviceResult) -> str:
+    there = "Run `elbowroom check` on the machine that shares it."
+    if device.symptoms.keys() == {Symptom.DISCONNECTED}:
+        there = f"See whether `elbowroom share` still runs there. {there}"
+    link = "the link is at fault: try another cable, port or tunnel"
+    return f"{there} If that passes, {link}."
+
+
+def _for_model(model: ModelResult, has_faulty_device: bool, has_gpu: bool) -> list[str]:
+    advice = []
+    if model.has_file(FileState.DAMAGED):
+        advice.append("Unless you changed the file yourself, delete it and download it again.")
+    if model.has_file(FileState.UNSTEADY):
+        advice.append(f"Test the disk and its cable, then RAM. {_RAM}")
+    if advice or has_faulty_device:
+        return advice
+    if model.kernels_disagree:
+        return ["Turn off Custom CPU kernels (`--no-kernels`) for this model, and report the bug."]
+    if model.logits.failures:
+        again = ", and again with 0 GPU layers to narrow it down" if has_gpu else ""
+        return [
+            "A file cannot change its answer, so the machine or a driver is at fault, although "
+            f"the devices passed. Run a long check{again}."
+        ]
+    if model.failure:
+        return [
+            "No device was found faulty, so suspect the model or its settings: try "
+            f"an f16 KV cache, {'0 GPU layers, ' if has_gpu else ''}or another file of it."
+        ]
+    return []

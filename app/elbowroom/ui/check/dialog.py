@@ -7,10 +7,9 @@ from PySide6.QtWidgets import QComboBox, QDialog, QWidget
 
 from elbowroom.errors import UserError
 from elbowroom.hardware_check import summary
-from elbowroom.hardware_check.advice import advise
 from elbowroom.hardware_check.export import save_report
 from elbowroom.hardware_check.results import CheckResult, DeviceStatus
-from elbowroom.hardware_check.summary import sections
+from elbowroom.hardware_check.summary import advise, sections
 from elbowroom.progress import Progress
 from elbowroom.ui.background import Background
 from elbowroom.ui.check.heat_map import HeatMap
