@@ -3,8 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from elbowroom.models.library.scan import title_of
-from elbowroom.ui.library.titles import shown_title
+from elbowroom.models.library.scan import shown_title, title_of
 from tests.support.window import wait_for
 
 

@@ -18,6 +18,7 @@ from elbowroom.models.gguf.file_names import (
     model_stem,
     shard_names,
 )
+from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.models.library.folders import ModelFolder, SourceApp, is_own_folder
 from elbowroom.models.library.identity import change_stamp
 from elbowroom.plain_text import storable
@@ -186,3 +187,16 @@ def _typeable(text: str) -> str:
 def _clashing(names: list[str]) -> list[int]:
     counts = Counter([_RESERVED, *map(str.casefold, names)])
     return [index for index, name in enumerate(names) if counts[name.casefold()] > 1]
+
+
+def shown_title(title: str, path: Path, info: ModelInfo | None) -> str:
+    """The title to show: for a file such as model.gguf, its folder's may be only "Downloads".
+
+    A folder that is named for its model holds a version or a size. Else the header knows better.
+    """
+    is_borrowed = title == title_of(path) != model_stem(path.name)
+    without_quantisation = title_of(path.with_name("model.gguf"))
+    is_telling = any(map(str.isdigit, without_quantisation))
+    return (
+        info.name if info and is_borrowed and not is_telling and info.name != path.stem else title
+    )

@@ -132,10 +132,6 @@ class Downloads(QObject):
             transfer.cancel = self._planner.use(work, checked, stopped, stopped)
             self.changed.emit()
 
-    def pause(self, transfer: Transfer) -> None:
-        if transfer.cancel:
-            transfer.cancel.set()
-
     def discard(self, transfer: Transfer) -> None:
         """Of a transfer that is not running. Deletes what has arrived."""
 
@@ -221,7 +217,7 @@ class DownloadCard(QFrame):
     def __init__(self, downloads: Downloads, transfer: Transfer) -> None:
         super().__init__()
         set_role(self, "card")
-        self._downloads, self._transfer = downloads, transfer
+        self._transfer = transfer
         self.status = Label(wrap=True)
         self._bar = ProgressBar(f"Download of {transfer.title}")
         self.toggle = button("", self._toggle)
@@ -243,6 +239,6 @@ class DownloadCard(QFrame):
 
     def _toggle(self) -> None:
         if self._transfer.cancel:
-            self._downloads.pause(self._transfer)
+            self._transfer.cancel.set()
         else:
             self._transfer.resume()

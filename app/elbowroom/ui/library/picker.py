@@ -6,8 +6,7 @@ from PySide6.QtCore import QRect, QSize, Qt, Signal
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QPushButton, QSizePolicy, QWidget
 
-from elbowroom.models.library.scan import is_ollama_blob, title_of
-from elbowroom.ui.library.titles import shown_title
+from elbowroom.models.library.scan import is_ollama_blob, shown_title, title_of
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.icons import icon
 from elbowroom.ui.widgets.controls import tooltip

@@ -13,6 +13,7 @@ from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.models.library import collection
 from elbowroom.models.library.collection import LibraryModel, ModelListing
 from elbowroom.models.library.header_cache import DetailsCache, ModelDetails
+from elbowroom.models.library.scan import shown_title
 from elbowroom.planning.recommend import Fit
 from elbowroom.progress import Cancel
 from elbowroom.runtime.planner import Planner
@@ -20,7 +21,6 @@ from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.ui.background import Background
 from elbowroom.ui.library.background_planner import BackgroundPlanner
 from elbowroom.ui.library.downloads import Downloads
-from elbowroom.ui.library.titles import shown_title
 from elbowroom.ui.session import Session
 
 _BATCH_S = 0.15
