@@ -1,6 +1,8 @@
 """The manual agrees with the code. `./run python -m tests.test_manual` rewrites the references."""
 
 import re
+from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -11,9 +13,13 @@ from elbowroom.settings import DEFAULTS, SETTINGS, ChatSettings, LoadSettings
 from elbowroom.validation import allowed
 
 ROOT = Path(__file__).parents[1]
+SHARED_BY = 3  # An option that this many commands take is explained once, at the top.
 GROUPS = {
     "Load settings": (LoadSettings, "Changing one loads the model again, with the next message."),
-    "Reply settings": (ChatSettings, "These apply to the next reply."),
+    "Reply settings": (
+        ChatSettings,
+        "These apply to the next reply. A sampler value in the model's file replaces the default.",
+    ),
 }
 
 
@@ -31,28 +37,38 @@ def settings_page():
         for name, setting in group.declared().items():
             default = {None: setting.automatic.lower(), True: "on"}.get(DEFAULTS[name], "none")
             if setting.usual is not None:
-                default = f"the model's, else {setting.usual:g}"
-            lines.append(f"| `{name}` | {setting.help} | {allowed(setting)} | {default} |")
+                default = f"{setting.usual:g}"
+            values = re.sub(r"^(a (whole )?number from|one of) ", "", allowed(setting))
+            lines.append(f"| `{name}` | {setting.help} | {values} | {default} |")
     return "\n".join(lines) + "\n"
 
 
 def commands_page():
+    every = dict(commands(typer.main.get_group(app)))
+    meanings = {
+        name: [f"- `{spelling(each)}`: {meaning(each)}" for each in own(command) if meaning(each)]
+        for name, command in every.items()
+    }
+    uses = Counter(line for lines in meanings.values() for line in lines)
     lines = [
         "# Commands",
         "",
         "`elbowroom [MODEL]` opens the window, and `elbowroom --version` prints the release.",
-        "[Command line](command-line.md) has the JSON, the exit status and the folders.",
+        "Unless a command says otherwise:",
+        "",
+        *(line for line, count in uses.items() if count >= SHARED_BY),
+        "- `SETTINGS`, `LOAD-SETTINGS`: An option for each of those [settings](settings.md).",
     ]
-    for name, command in commands(typer.main.get_group(app)):
-        own = [each for each in command.params if each not in settings_of(command)]
-        words = [f"elbowroom {name}", *map(usage, own)]
-        rows = [f"| `{spelling(each)}` | {meaning(each)} |" for each in own if meaning(each)]
-        if settings_of(command):
-            which = "the" if len(settings_of(command)) == len(SETTINGS) else "the load"
-            words.append("[SETTINGS]")
-            rows.append(f"| `SETTINGS` | An option for each of {which} [settings](settings.md). |")
-        lines += ["", f"## {name}", "", command.help, "", "```text", wrapped(words), "```"]
-        lines += ["", "| Argument | Meaning |", "| --- | --- |", *rows] if rows else []
+    for group, names in groupby(every, lambda name: name.split()[0]):
+        lines += ["", f"## {group}"]
+        for name in names:
+            command = every[name]
+            words = [name, *map(usage, own(command))]
+            if count := len(command.params) - len(own(command)):
+                words.append("[SETTINGS]" if count == len(SETTINGS) else "[LOAD-SETTINGS]")
+            lines += ["", f"`{' '.join(words)}`\\", command.help]
+            if particular := [line for line in meanings[name] if uses[line] < SHARED_BY]:
+                lines += ["", *particular]
     return "\n".join(lines) + "\n"
 
 
@@ -64,8 +80,8 @@ def commands(group):
             yield name, command
 
 
-def settings_of(command):
-    return [each for each in command.params if each.name in SETTINGS and each.rich_help_panel]
+def own(command):
+    return [each for each in command.params if not (each.name in SETTINGS and each.rich_help_panel)]
 
 
 def spelling(parameter):
@@ -82,16 +98,7 @@ def usage(parameter):
 def meaning(parameter):
     default = f" Default: {parameter.default}." if parameter.default else ""
     variable = f" Variable: `{parameter.envvar}`." if parameter.envvar else ""
-    return f"{parameter.help or ''}{default}{variable}".strip().replace("|", "\\|")
-
-
-def wrapped(words):
-    lines = [words[0]]
-    for word in words[1:]:
-        if len(lines[-1]) + len(word) > 96:
-            lines.append("   ")
-        lines[-1] += f" {word}"
-    return "\n".join(lines)
+    return f"{parameter.help or ''}{default}{variable}".strip()
 
 
 REFERENCES = {"settings.md": settings_page, "commands.md": commands_page}
@@ -109,6 +116,15 @@ def test_every_link_leads_to_a_file_and_every_page_is_listed():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
     readme = (ROOT / "README.md").read_text("utf-8")
     assert [page.name for page in pages if f"docs/{page.name}" not in readme] == []
+
+
+def test_every_link_to_a_section_finds_its_heading():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text("utf-8")):
+            text = (page.parent / (target or page.name)).read_text("utf-8")
+            headings = re.findall(r"(?m)^#+ (.*)", text.lower())
+            anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+            assert anchor in anchors, f"{page.name}: {target}#{anchor}"
 
 
 if __name__ == "__main__":
