@@ -19,3 +19,14 @@ def storable(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in letter case, spacing or how accents are encoded.
+
+    The history stores these keys, so a change here needs a migration.
+    """
+    folded = unicodedata.normalize("NFD", " ".join(name.split())).casefold()
+    # Turkish has an i with and without a dot in each case, which casefold keeps apart.
+    folded = folded.replace("\N{LATIN SMALL LETTER DOTLESS I}", "i").replace("i\u0307", "i")
+    return unicodedata.normalize("NFC", folded)

@@ -1,6 +1,6 @@
 import pytest
 
-from elbowroom.hardware_check import memory_budget
+from elbowroom.hardware_check import device_check
 from elbowroom.hardware_check.run import check_hardware
 from elbowroom.progress import Cancel
 from elbowroom.settings import LoadSettings
@@ -11,7 +11,7 @@ from tests.support.asking import lender
 @pytest.fixture
 def check(runtime, monkeypatch):
     """On a little memory, to be quick."""
-    monkeypatch.setattr(memory_budget, "_wanted", lambda _: 8 * MIB)
+    monkeypatch.setattr(device_check, "_wanted", lambda _: 8 * MIB)
 
     def check(model=None, iterations=3, on_update=lambda *_: None, cancel=None, **values):
         settings = LoadSettings(threads=1, **values)

@@ -12,7 +12,7 @@ import pytest
 from elbowroom.devices import system
 from elbowroom.diagnostics.hardware_findings import ALONE, DeviceTest, HardwareFault, Symptom
 from elbowroom.errors import UserError
-from elbowroom.hardware_check import device_check, memory_budget
+from elbowroom.hardware_check import device_check
 from elbowroom.hardware_check.export import report_json, report_text
 from elbowroom.hardware_check.results import DeviceStatus
 from elbowroom.hardware_check.run import check_hardware
@@ -179,7 +179,7 @@ def test_a_crash_is_a_fault_and_a_kill_for_memory_is_not(check, signal, status):
 
 
 def test_the_other_turns_make_up_for_a_slow_device(remote, monkeypatch):
-    monkeypatch.setattr(memory_budget, "_wanted", lambda _: 8 * MIB)
+    monkeypatch.setattr(device_check, "_wanted", lambda _: 8 * MIB)
     starts, products = {}, count()
 
     def delay(message):

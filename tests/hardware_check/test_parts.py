@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elbowroom.devices.machine import Gpu
-from elbowroom.hardware_check.memory_budget import budgets
+from elbowroom.hardware_check.device_check import budgets
 from elbowroom.ipc.check_protocol import Reached
 from elbowroom.llamacpp.graphs.patterns import BLOCK, Patterns, Weights
 from elbowroom.sizes import GIB, MIB

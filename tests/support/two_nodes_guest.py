@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from elbowroom.buffers import BufferKind, bytes_by_kind, total_bytes
-from elbowroom.devices import numa_policy
+from elbowroom.devices import numa
 from elbowroom.devices.sysfs import text
 from elbowroom.planning.plan import DoesNotFit
 from elbowroom.progress import Cancel
@@ -38,13 +38,13 @@ def load(runtime, label, model, mode):
 
 
 def fill_node_1_with_cached_files(*files):
-    numa_policy.set_for_thread(numa_policy.Mode.BIND, (1,))
+    numa.set_for_thread(numa.Mode.BIND, (1,))
     for path in files:
         with path.open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             while file.read(MIB):
                 pass
-    numa_policy.set_for_thread(numa_policy.Mode.DEFAULT)
+    numa.set_for_thread(numa.Mode.DEFAULT)
     print(text(Path("/sys/devices/system/node/node1/meminfo")).splitlines()[1])
 
 

@@ -6,7 +6,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QLabel
 
 from elbowroom.diagnostics.hardware_findings import DeviceTest
-from elbowroom.hardware_check import memory_budget, run
+from elbowroom.hardware_check import device_check, run
 from elbowroom.sizes import MIB
 from elbowroom.ui.check.dialog import CheckDialog
 from elbowroom.ui.failure_card import FailureCard
@@ -19,7 +19,7 @@ from tests.support.window import click, send, wait_for
 
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
-    monkeypatch.setattr(memory_budget, "_wanted", lambda _: 8 * MIB)
+    monkeypatch.setattr(device_check, "_wanted", lambda _: 8 * MIB)
 
 
 def test_values_that_are_not_numbers_offer_the_check(qtbot, start, tmp_path, monkeypatch):

@@ -13,8 +13,7 @@ from elbowroom.planning.tier_placement import has_choice
 from elbowroom.planning.verdict import policy_refusal_note
 from elbowroom.progress import Cancel
 from elbowroom.runtime import Runtime
-from elbowroom.runtime.device_speeds import with_speeds
-from elbowroom.runtime.speed_cache import forget_timings
+from elbowroom.runtime.device_speeds import forget_timings, with_speeds
 from elbowroom.runtime.worker_jobs import serve_rpc
 from elbowroom.server.options import LOOPBACK
 from elbowroom.settings import SETTINGS

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import psutil
 
-from elbowroom.devices import numa_policy
+from elbowroom.devices import numa
 from elbowroom.devices.cgroup import cgroup_available_bytes
 from elbowroom.devices.machine import Gpu, Machine
 from elbowroom.devices.tiers import with_tiers
@@ -18,7 +18,7 @@ from elbowroom.devices.tiers import with_tiers
 def this_machine(gpus: tuple[Gpu, ...] = (), gpu_note: str = "") -> Machine:
     machine = Machine(total_memory(), available_memory(), gpus, process_limit(), gpu_note=gpu_note)
     machine = with_tiers(machine)
-    return replace(machine, policy_refusal=numa_policy.refusal()) if machine.tiers else machine
+    return replace(machine, policy_refusal=numa.refusal()) if machine.tiers else machine
 
 
 def total_memory() -> int:

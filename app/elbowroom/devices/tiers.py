@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from elbowroom.devices.machine import Machine, Tier, ranked
-from elbowroom.devices.numa_nodes import Node, inherited_policy, read_nodes
+from elbowroom.devices.numa import Node, inherited_policy, read_nodes
 from elbowroom.devices.sysfs import cpu_fact, numbers, text
 from elbowroom.sizes import KIB, format_size
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,15 +14,14 @@ from elbowroom.devices.machine import gpu_device
 from elbowroom.devices.pressure import CRITICAL_BYTES
 from elbowroom.errors import UserError
 from elbowroom.hardware_check.device_tester import DeviceTester
-from elbowroom.hardware_check.memory_budget import LEAST_BYTES, budgets
 from elbowroom.hardware_check.results import DeviceResult
-from elbowroom.ipc.check_protocol import Reach
+from elbowroom.ipc.check_protocol import Reach, Reached
 from elbowroom.ipc.engine_build import EngineBuild
 from elbowroom.ipc.protocol import ReadGpus
 from elbowroom.progress import Cancel, OnProgress, Progress
 from elbowroom.runtime.supervisor import Worker
 from elbowroom.settings import LoadSettings
-from elbowroom.sizes import format_size
+from elbowroom.sizes import GIB, MIB, format_size
 
 PATIENCE_S = 120  # a GPU may compile its code at the first matmul
 REMOTE_PATIENCE_S = 20
@@ -31,6 +30,11 @@ _FILLING_SHARE = 0.25  # of the time, at most
 _LEAST_TURN_S = 0.25
 # A long soak goes round several times, so that it has tested everything whenever it is stopped.
 _ROUND_ITERATIONS = 500
+LEAST_BYTES = 8 * MIB
+_SYSTEM_BYTES = 512 * MIB
+_REMOTE_BYTES = 256 * MIB  # twice the largest cache of a GPU, and still quick to send
+_GPU_BYTES = 16 * GIB
+_CACHES = 3
 
 
 class DeviceCheck:
@@ -187,3 +191,41 @@ def _keep_the_machine_running() -> None:
             f"The check was ended: only {format_size(available)} of RAM was left.",
             "Close other programs, and run it again.",
         )
+
+
+def budgets(
+    workers: Sequence[Sequence[Reached]], available_bytes: int, memory_limit: int | None
+) -> list[int]:
+    """For each device in turn: never more than half of what is free, wherever it is counted.
+
+    The memory limit holds for all of the workers together.
+    """
+    devices = [reached for worker in workers for reached in worker]
+    held = sum(max(reached.worker_bytes for reached in worker) for worker in workers if worker)
+    sizes = [min(_wanted(reached), reached.device.free_bytes // 2) for reached in devices]
+    shared = [reached.device.unified for reached in devices]
+    sizes = _within((available_bytes - held) // 2, sizes, shared)
+    if memory_limit is None:
+        return sizes
+    if memory_limit < held:
+        return [0] * len(devices)
+    in_process = [reached.device.unified and not reached.device.remote for reached in devices]
+    return _within(memory_limit - held, sizes, in_process)
+
+
+def _wanted(reached: Reached) -> int:
+    if reached.device.remote:
+        return _REMOTE_BYTES
+    if reached.device.unified:
+        return max(_SYSTEM_BYTES, _CACHES * reached.cache_bytes)
+    return _GPU_BYTES
+
+
+def _within(limit: int, sizes: list[int], is_bound: list[bool]) -> list[int]:
+    total = sum(size for size, bound in zip(sizes, is_bound, strict=True) if bound)
+    if total <= max(0, limit):
+        return sizes
+    return [
+        size * max(0, limit) // total if bound else size
+        for size, bound in zip(sizes, is_bound, strict=True)
+    ]

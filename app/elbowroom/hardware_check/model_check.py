@@ -88,7 +88,8 @@ class ModelCheck:
                 self.result = replace(self.result, logits=logits.add(load, last := next(readings)))
                 done += 1
             self._runtime.pool.unload()
-        if first and first.config.kernels and not self.result.logits.failures:
+        uses_kernels = first and first.config.kernels and first.footprint.uses_cpu
+        if uses_kernels and not self.result.logits.failures:
             engines = self._read(self._load(replace(settings, kernels=False), _LOADS).asked)
             self.result = replace(self.result, kernels_correlation=compare(last, engines)[1])
 

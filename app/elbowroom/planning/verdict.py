@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from elbowroom.buffers import BufferKind, bytes_by_kind
+from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind, merged
 from elbowroom.devices.machine import Machine, gpu_device
+from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.fit import Fitter
+from elbowroom.planning.footprint import Footprint
+from elbowroom.planning.limits import check
 from elbowroom.planning.plan import CheckedConfig, Plan
 from elbowroom.planning.suggested_changes import changes
 from elbowroom.planning.tier_placement import has_choice, placement, stays_near, wanted_mode
 from elbowroom.settings import PlacementMode
-from elbowroom.sizes import format_size
+from elbowroom.sizes import MIB, format_size
 
 _RESOLVED = ("context", "gpu_layers", "kv_type", "cpu_experts", "batch_size", "threads")
 _SUBJECTS = {
@@ -18,6 +21,8 @@ _SUBJECTS = {
     BufferKind.KV_CACHE: "KV cache is",
     BufferKind.COMPUTE: "compute memory is",
 }
+_PROCESS_BYTES = 32 * MIB  # Python, llguidance and an ordinary schema
+_TOKEN_BYTES = 600  # for each token of the vocabulary, while its trie is built
 
 
 def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
@@ -115,3 +120,17 @@ def _spills(best: CheckedConfig) -> Iterator[str]:
         if parts := " and ".join(f"{format_size(sizes[kind])} of {kind.label}" for kind in kinds):
             name = pool.label.lower() if pool.label[1:].islower() else pool.label  # not "ddr"
             yield f"The fastest memory is full, which leaves {parts} in {name}."
+
+
+def with_grammar(footprint: Footprint, model: ModelInfo) -> Footprint:
+    matcher = Buffer(CPU, BufferKind.GRAMMAR, _PROCESS_BYTES + model.vocabulary_size * _TOKEN_BYTES)
+    return replace(footprint, buffers=merged((*footprint.buffers, matcher)))
+
+
+def plan_with_grammar(plan: Plan) -> Plan | None:
+    """For a model that is already loaded. None if its plan leaves no room for the matcher."""
+    if any(buffer.kind is BufferKind.GRAMMAR for buffer in plan.buffers):
+        return plan
+    loaded = Footprint(plan.buffers, bool(plan.settings.flash_attention), reads=plan.reads)
+    checked = check(plan.config, with_grammar(loaded, plan.model), plan.machine, plan.asked)
+    return replace(plan, **vars(replace(checked, notes=plan.notes))) if checked.fits else None

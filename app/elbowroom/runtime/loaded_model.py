@@ -21,10 +21,9 @@ from elbowroom.diagnostics.explanation import describe, memory_advice
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.ipc import protocol
-from elbowroom.planning.grammar_memory import plan_with_grammar
 from elbowroom.planning.limits import in_process
 from elbowroom.planning.plan import Plan
-from elbowroom.planning.verdict import policy_refusal_note
+from elbowroom.planning.verdict import plan_with_grammar, policy_refusal_note
 from elbowroom.progress import Cancel, Progress
 from elbowroom.runtime.matcher_memory import MatcherWatch
 from elbowroom.runtime.numa_pages import NumaPages

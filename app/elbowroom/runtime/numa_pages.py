@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from elbowroom.buffers import Buffer
 from elbowroom.devices.machine import Tier
-from elbowroom.devices.numa_nodes import resident_by_node
+from elbowroom.devices.numa import resident_by_node
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.tier_placement import located, spread
 from elbowroom.sizes import MIB

@@ -24,9 +24,8 @@ from elbowroom.models.library.identity import fingerprint
 from elbowroom.planning.expected_speed import ExpectedSpeed
 from elbowroom.planning.fit import Fitter
 from elbowroom.planning.footprint import Footprint, LoadConfig
-from elbowroom.planning.grammar_memory import with_grammar
 from elbowroom.planning.plan import Plan
-from elbowroom.planning.verdict import make_plan
+from elbowroom.planning.verdict import make_plan, with_grammar
 from elbowroom.progress import Cancel
 from elbowroom.runtime.device_speeds import expected_speed, with_ranked_tiers
 from elbowroom.runtime.loaded_model import LoadedModel

@@ -18,7 +18,7 @@ from elbowroom.storage import (
     read_versioned,
     write_versioned,
 )
-from elbowroom.ui.autosave import Autosave, Write
+from elbowroom.ui.background import Autosave, Write
 from elbowroom.ui.menus import add_menus
 from elbowroom.ui.session import Session
 from elbowroom.ui.style import theme

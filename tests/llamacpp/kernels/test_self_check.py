@@ -4,8 +4,7 @@ import pytest
 
 from elbowroom.llamacpp.graphs import self_check
 from elbowroom.llamacpp.kernels.abi import Format
-from elbowroom.llamacpp.kernels.graph_patch import Kernels
-from elbowroom.llamacpp.kernels.selection import MatmulKernel
+from elbowroom.llamacpp.kernels.graph_patch import Kernels, MatmulKernel
 from elbowroom.llamacpp.structures import Tensor
 from elbowroom.progress import Cancel
 from elbowroom.settings import LoadSettings, ModelSpec

@@ -4,9 +4,8 @@ from hypothesis import strategies as st
 
 from elbowroom.settings import SETTINGS
 from elbowroom.sizes import MIB, TIB
-from elbowroom.ui.form.fields import as_text
+from elbowroom.ui.form.fields import SLIDER_SETTINGS, as_text
 from elbowroom.ui.form.settings_form import SettingsForm
-from elbowroom.ui.form.sliders import SLIDER_SETTINGS
 from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.validation import validated_value
 from tests.support.window import enter, wait_for

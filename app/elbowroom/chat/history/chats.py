@@ -7,9 +7,8 @@ import time
 
 from elbowroom.chat.history import search_index
 from elbowroom.chat.history.records import Chat
-from elbowroom.chat.names import name_key
 from elbowroom.errors import BadValue, UserError
-from elbowroom.plain_text import storable
+from elbowroom.plain_text import name_key, storable
 
 LONGEST_NAME = 200
 _TITLE_LENGTH = 48

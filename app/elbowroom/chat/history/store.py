@@ -8,7 +8,6 @@ from typing import Self
 
 from elbowroom.chat.history import chats, messages, search_index
 from elbowroom.chat.history.database import Database
-from elbowroom.chat.history.erasing import erase_chats
 from elbowroom.chat.history.records import Chat, ReplyDetails, SearchHit, StoredMessage
 from elbowroom.chat.prompt_cache_files import keep_states_of, mark_deleted
 from elbowroom.errors import BadValue
@@ -16,6 +15,10 @@ from elbowroom.paths import data_folder
 
 UNDO_SECONDS = 10
 _MOST_HITS = 100
+_MESSAGES_A_STEP = 100
+_PAGES_A_STEP = 100
+# SQLite's lock has no queue: without a pause, a waiting writer would never get its turn.
+_PAUSE_S = 0.01
 
 
 class History:
@@ -166,3 +169,46 @@ class History:
         with self.database.connection() as connection:
             kept = connection.execute("SELECT id FROM chats WHERE deleted IS NULL").fetchall()
         keep_states_of({chat for (chat,) in kept})
+
+
+def erase_chats(database: Database, doomed: list[int]) -> None:
+    """A chat's blank row goes last, so that the next call finishes what a kill cut short."""
+    for chat in doomed:
+        while _erase_some(database, chat):
+            time.sleep(_PAUSE_S)
+    # The index only marks words as deleted until it is merged. A negative count starts that.
+    pages = -_PAGES_A_STEP
+    while _merge_some(database, pages):
+        pages = _PAGES_A_STEP
+        time.sleep(_PAUSE_S)
+    with database.connection() as connection:
+        (busy, *_) = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    if not busy:
+        with database.writing() as connection:
+            connection.executemany(
+                "DELETE FROM chats WHERE id = ? AND deleted = 0", [(chat,) for chat in doomed]
+            )
+
+
+def _erase_some(database: Database, chat: int) -> bool:
+    with database.writing() as connection:
+        blanked = connection.execute(
+            "UPDATE chats SET name = '', name_key = '', system = '', leaf = NULL, deleted = 0"
+            " WHERE id = ? AND deleted IS NOT NULL",
+            (chat,),
+        )
+        if not blanked.rowcount:
+            return False
+        search_index.remove(connection, chat, None)
+        rows = connection.execute(
+            "SELECT id FROM messages WHERE chat = ? LIMIT ?", (chat, _MESSAGES_A_STEP)
+        ).fetchall()
+        messages.erase(connection, chat, [number for (number,) in rows])
+        return len(rows) == _MESSAGES_A_STEP
+
+
+def _merge_some(database: Database, pages: int) -> bool:
+    with database.writing() as connection:
+        before = connection.total_changes
+        connection.execute("INSERT INTO words (words, rank) VALUES ('merge', ?)", (pages,))
+        return connection.total_changes - before > 1

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from elbowroom.chat.names import name_key
 from elbowroom.errors import BadValue
-from elbowroom.plain_text import normalised
+from elbowroom.plain_text import name_key, normalised
 from elbowroom.settings import DEFAULTS, SETTINGS
 from elbowroom.storage import checking_values, read_versioned
 from elbowroom.validation import validated

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from elbowroom.chat.names import name_key
 from elbowroom.chat.presets.preset import (
     DEFAULT_PRESET,
     FORMAT_VERSION,
@@ -17,6 +16,7 @@ from elbowroom.chat.presets.preset import (
 )
 from elbowroom.errors import BadValue, UserError, os_errors
 from elbowroom.paths import config_folder, resources_folder
+from elbowroom.plain_text import name_key
 from elbowroom.storage import UnreadableFile, locked, read_versioned, write_versioned
 
 _DEFAULTS_VERSION = 1

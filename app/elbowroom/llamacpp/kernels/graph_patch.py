@@ -1,15 +1,20 @@
-"""Put the kernels into the engine's graphs. Python runs only when the engine builds a new one."""
+"""Put the kernels into the engine's graphs, at the nodes where each applies.
+
+Python runs only when the engine builds a new graph.
+"""
 
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
-from elbowroom.llamacpp.bindings import backend, operation
-from elbowroom.llamacpp.kernels.abi import Level
-from elbowroom.llamacpp.kernels.native import usable_levels
-from elbowroom.llamacpp.kernels.selection import AttentionKernel, MatmulKernel
+from elbowroom.llamacpp.bindings import backend, llama, operation
+from elbowroom.llamacpp.kernels import abi
+from elbowroom.llamacpp.kernels.abi import BLOCK, TILE, Format, Level
+from elbowroom.llamacpp.kernels.native import Native, usable_levels
 from elbowroom.llamacpp.structures import (
     CPU_DEVICE,
+    WEIGHTS_USAGE,
     Backend,
     Device,
     Graph,
@@ -20,6 +25,8 @@ from elbowroom.llamacpp.structures import (
 
 _FLASH, _MATMUL, _CUSTOM = map(operation, (b"FLASH_ATTN_EXT", b"MUL_MAT", b"CUSTOM"))
 _OP_OFFSET = Tensor.op.offset
+_MOST_TILES = 16
+_PLAIN = (b"CPU", b"CUDA_Host", b"ROCm_Host", b"Vulkan_Host")
 
 
 class Kernels:
@@ -62,3 +69,69 @@ class Kernels:
 def kernels_here(threads: int) -> Kernels | None:
     levels = usable_levels()
     return Kernels(levels[0], threads) if levels else None
+
+
+class AttentionKernel:
+    def __init__(self, level: Level, threads: int) -> None:
+        self._jobs = abi.JOBS_FOR_A_THREAD * threads
+        self._native = Native("attention", level, 2 * self._jobs * abi.SLOT_BYTES)
+
+    def parameters(self, node: Tensor) -> bytes | None:
+        """None for what the kernel does not do."""
+        scale, alibi, soft_cap = (ctypes.c_float * 3).from_buffer(node.op_params)
+        *operands, _sinks, gathered = node.sources[:6]
+        if alibi or soft_cap or gathered or not all(operands):
+            return None
+        q, k, v, mask = map(Tensor.from_address, operands)
+        key_length, keys, key_heads, streams = k.shape
+        tile_bytes = abi.TILE_HEADER_BYTES + 4 * TILE * (key_length + v.shape[0])
+        tiles = min(_MOST_TILES, (abi.SLOT_BYTES - abi.SLOT_HEADER_BYTES) // tile_bytes)
+        if not (
+            tiles
+            and q.type == llama.GGML_TYPE_F32
+            and k.type == v.type == mask.type == llama.GGML_TYPE_F16
+            and streams == q.shape[3] == mask.shape[2] == 1
+            and v.shape[2] == key_heads
+            and keys % BLOCK == key_length % abi.HEAD_STEP == v.shape[0] % abi.HEAD_STEP == 0
+        ):
+            return None
+        groups = -(-q.shape[1] * q.shape[2] // (key_heads * tiles * TILE))
+        splits = min(-(-self._jobs // max(1, key_heads * groups)), keys // BLOCK)
+        return self._native.parameters(
+            scale=scale,
+            splits=splits,
+            groups=groups,
+            group_rows=tiles * TILE,
+            tile_bytes=tile_bytes,
+        )
+
+
+class MatmulKernel:
+    """For one model, whose weights keep their addresses."""
+
+    def __init__(self, level: Level, threads: int) -> None:
+        self._native = Native("matmul", level, threads * abi.THREAD_BYTES)
+        self._level, self._for_weights = level, cache(self._choose)
+
+    def parameters(self, node: Tensor) -> bytes | None:
+        """None for what the kernel does not do."""
+        weights, inputs = node.sources[:2]
+        if Tensor.from_address(inputs).type != llama.GGML_TYPE_F32:
+            return None
+        return self._for_weights(weights, node.shape[1] > 1)
+
+    def _choose(self, address: int, is_batch: bool) -> bytes | None:
+        weights = Tensor.from_address(address)
+        length, rows, *planes = weights.shape
+        if (
+            weights.type not in tuple(Format)
+            or (weights.type in self._level.batches_only and not is_batch)
+            or (rows % self._level.lanes or length > abi.LONGEST_ROW or planes != [1, 1])
+            or (weights.view_source or not weights.buffer)
+            or backend.buffer_get_usage(weights.buffer) != WEIGHTS_USAGE
+        ):
+            return None
+        kind = backend.buft_name(backend.buffer_get_type(weights.buffer))
+        is_repacked = kind == b"CPU_REPACK" and weights.type in abi.REPACKABLE
+        is_known = is_repacked or kind in _PLAIN
+        return self._native.parameters(is_repacked=is_repacked) if is_known else None

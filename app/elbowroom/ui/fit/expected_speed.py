@@ -5,8 +5,7 @@ from functools import partial
 from PySide6.QtCore import QObject, Signal
 
 from elbowroom.planning.plan import Plan
-from elbowroom.runtime.device_speeds import due_timings
-from elbowroom.runtime.speed_cache import Timing
+from elbowroom.runtime.device_speeds import Timing, due_timings
 from elbowroom.ui.background import Background, timer
 from elbowroom.ui.session import Session
 

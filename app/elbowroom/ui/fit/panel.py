@@ -10,8 +10,7 @@ from elbowroom.runtime.device_speeds import cached_expected_speed, stated_expect
 from elbowroom.ui.fit.bars import Legend, PoolBar
 from elbowroom.ui.fit.expected_speed import SpeedTimer
 from elbowroom.ui.fit.machine_picker import MachinePicker
-from elbowroom.ui.form.fields import LineField
-from elbowroom.ui.form.sliders import SLIDER_SETTINGS, SettingSlider
+from elbowroom.ui.form.fields import SLIDER_SETTINGS, LineField, SettingSlider
 from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session, State
 from elbowroom.ui.style.icons import Tint

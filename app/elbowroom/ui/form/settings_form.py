@@ -4,6 +4,7 @@ from PySide6.QtWidgets import QWidget
 
 from elbowroom.settings import DEFAULTS, SETTINGS, ChatSettings, LoadSettings
 from elbowroom.ui.form.fields import (
+    SLIDER_SETTINGS,
     Field,
     LineField,
     TextField,
@@ -12,7 +13,6 @@ from elbowroom.ui.form.fields import (
     field_for,
     resolved,
 )
-from elbowroom.ui.form.sliders import SLIDER_SETTINGS
 from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session, State
 from elbowroom.ui.widgets.controls import ElidedLabel, Label, button, column, frame, row, tooltip

@@ -20,6 +20,7 @@ from elbowroom.ui.server.hosting import Hosting
 from elbowroom.ui.widgets.controls import (
     ElidedLabel,
     Label,
+    Switch,
     button,
     column,
     frame,
@@ -27,7 +28,6 @@ from elbowroom.ui.widgets.controls import (
     row,
 )
 from elbowroom.ui.widgets.dialogs import FittedDialog
-from elbowroom.ui.widgets.switch import Switch
 
 N = TypeVar("N", int, float)
 

@@ -7,8 +7,7 @@ from PySide6.QtWidgets import QDialog, QWidget
 
 from elbowroom.errors import UserError
 from elbowroom.ui.session import Session
-from elbowroom.ui.widgets.controls import button, row, tooltip
-from elbowroom.ui.widgets.switch import Switch
+from elbowroom.ui.widgets.controls import Switch, button, row, tooltip
 
 if TYPE_CHECKING:
     from elbowroom.ui.server.hosting import Hosting

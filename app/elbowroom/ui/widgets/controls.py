@@ -6,10 +6,20 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
 
-from PySide6.QtCore import QEvent, QModelIndex, QPersistentModelIndex, QSize, Qt
-from PySide6.QtGui import QIcon, QKeyEvent, QPainter, QPaintEvent
+from PySide6.QtCore import (
+    QEvent,
+    QModelIndex,
+    QPersistentModelIndex,
+    QPoint,
+    QPointF,
+    QRectF,
+    QSize,
+    Qt,
+)
+from PySide6.QtGui import QColor, QIcon, QKeyEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import (
     QBoxLayout,
+    QCheckBox,
     QFrame,
     QLabel,
     QLayout,
@@ -19,11 +29,13 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from elbowroom.ui.style import theme
 from elbowroom.ui.style.icons import Tint, icon
 from elbowroom.ui.style.theme import Role, set_role
 
 Index = QModelIndex | QPersistentModelIndex
 Margin = int | tuple[int, int, int, int]  # left, top, right, bottom
+_RING = 3  # room for the focus
 
 
 def tooltip(text: str) -> str:
@@ -259,3 +271,32 @@ class BulletList(QWidget):
                 line.addWidget(Label("•", self._role), alignment=Qt.AlignmentFlag.AlignTop)
             line.addWidget(Label(with_whole_sizes(point), self._role, wrap=True), 1)
             self._layout.addLayout(line)
+
+
+class Switch(QCheckBox):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.setFixedSize(30 + 2 * _RING, 16 + 2 * _RING)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+
+    def hitButton(self, position: QPoint) -> bool:
+        return self.rect().contains(position)
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        colours, is_on = theme.colours(), self.isChecked()
+        track = QRectF(self.rect()).adjusted(_RING, _RING, -_RING, -_RING)
+        radius = track.height() / 2
+        knob = QPointF(
+            track.right() - radius if is_on else track.left() + radius, track.center().y()
+        )
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            if self.hasFocus():
+                painter.setPen(QPen(QColor(colours.accent), 1.5))
+                painter.drawRoundedRect(track.adjusted(-2, -2, 2, 2), radius + 2, radius + 2)
+            painter.setPen(Qt.PenStyle.NoPen)
+            painter.setBrush(QColor(colours.accent if is_on else colours.faint))
+            painter.drawRoundedRect(track, radius, radius)
+            painter.setBrush(QColor(colours.on_accent if is_on else colours.raised))
+            painter.drawEllipse(knob, radius - 2, radius - 2)

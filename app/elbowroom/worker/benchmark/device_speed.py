@@ -4,14 +4,13 @@ from bisect import insort
 from contextlib import ExitStack, closing
 
 from elbowroom.devices.machine import Speed
-from elbowroom.devices.numa_nodes import read_nodes
+from elbowroom.devices.numa import read_nodes
 from elbowroom.devices.pressure import CRITICAL_BYTES
 from elbowroom.devices.system import Usage
 from elbowroom.errors import UserError
 from elbowroom.ipc import process
 from elbowroom.ipc.protocol import TimeDevice
-from elbowroom.llamacpp.graphs.timer import GraphTimer
-from elbowroom.llamacpp.graphs.timing import LAYER_TYPE, Work, layers, matmuls
+from elbowroom.llamacpp.graphs.timing import LAYER_TYPE, GraphTimer, Work, layers, matmuls
 from elbowroom.llamacpp.memory.host_buffers import huge_pages
 from elbowroom.sizes import MIB
 from elbowroom.worker.memory.numa import NumaPlacer

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from elbowroom.devices import numa_policy
+from elbowroom.devices import numa
 from elbowroom.llamacpp.memory.host_buffers import Releases, around_allocations, buffer_start
 from elbowroom.planning.tier_placement import NumaPlacement, in_turn
 
@@ -34,8 +34,8 @@ class NumaPlacer:
         """Every buffer that is allocated in this time must be freed in it too, or never."""
         with ExitStack() as stack:
             if self._placement.cpus and sys.platform == "linux":
-                stack.callback(self._attempt, numa_policy.keep_threads_on, os.sched_getaffinity(0))
-                self._attempt(numa_policy.keep_threads_on, self._placement.cpus)
+                stack.callback(self._attempt, numa.keep_threads_on, os.sched_getaffinity(0))
+                self._attempt(numa.keep_threads_on, self._placement.cpus)
             if self._placement.budgets:
                 stack.enter_context(around_allocations(self._place, gpus))
             yield
@@ -50,9 +50,9 @@ class NumaPlacer:
         parts = in_turn(size, self._left(), range(len(self._placement.budgets)))
         # A GPU's driver makes pinned pages as it allocates, and they cannot move afterwards.
         first = next(iter(parts), 0)
-        self._attempt(numa_policy.set_for_thread, *self._policy(first, may_insist=False))
+        self._attempt(numa.set_for_thread, *self._policy(first, may_insist=False))
         buffer = allocate()
-        self._attempt(numa_policy.set_for_thread, numa_policy.Mode.DEFAULT)
+        self._attempt(numa.set_for_thread, numa.Mode.DEFAULT)
         if buffer:
             self._parts[buffer] = parts
             self._releases.watch(buffer)
@@ -63,16 +63,16 @@ class NumaPlacer:
         start, left = buffer_start(buffer), self._left()
         for room, length in self._parts[buffer].items():
             chosen = self._policy(room, may_insist=left[room] >= 0)
-            self._attempt(numa_policy.set_for_range, start, length, *chosen)
+            self._attempt(numa.set_for_range, start, length, *chosen)
             start += length
 
-    def _policy(self, room: int, may_insist: bool) -> tuple[numa_policy.Mode, tuple[int, ...]]:
+    def _policy(self, room: int, may_insist: bool) -> tuple[numa.Mode, tuple[int, ...]]:
         mode, nodes = self._placement.mode, self._placement.budgets[room].nodes
         # Only interleaving draws on the bandwidth of several nodes at once.
         if mode == "interleave" or len(nodes) > 1:
-            return numa_policy.Mode.INTERLEAVE, nodes
+            return numa.Mode.INTERLEAVE, nodes
         insists = may_insist and (mode == "fast" or not self._is_settled)
-        return numa_policy.Mode.BIND if insists else numa_policy.Mode.PREFERRED, nodes
+        return numa.Mode.BIND if insists else numa.Mode.PREFERRED, nodes
 
     def _left(self) -> list[int]:
         used = sum(self._parts.values(), Counter[int]())
@@ -82,7 +82,7 @@ class NumaPlacer:
         """A small buffer lies in the heap, where its policy would pass to whatever comes next."""
         if size := self._parts.pop(buffer).total():
             start = buffer_start(buffer)
-            self._attempt(numa_policy.set_for_range, start, size, numa_policy.Mode.DEFAULT, ())
+            self._attempt(numa.set_for_range, start, size, numa.Mode.DEFAULT, ())
 
     def _attempt(self, call: Callable[..., None], *arguments: Any) -> None:
         try:

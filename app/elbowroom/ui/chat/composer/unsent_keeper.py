@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from elbowroom.chat.history import History
 from elbowroom.chat.unsent_file import StoredUnsent, UnsentFile
 from elbowroom.errors import UserError
-from elbowroom.ui.autosave import Autosave
+from elbowroom.ui.background import Autosave
 from elbowroom.ui.chat.composer.attachment_list import Slot
 from elbowroom.ui.chat.composer.panel import Composer
 from elbowroom.ui.chat.composer.unsent_message import UnsentMessage
