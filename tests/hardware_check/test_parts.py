@@ -11,7 +11,7 @@ from elbowroom.hardware_check.device_check import budgets
 from elbowroom.ipc.check_protocol import Reached
 from elbowroom.llamacpp.graphs.patterns import BLOCK, Patterns, Weights
 from elbowroom.sizes import GIB, MIB
-from elbowroom.worker.check.driver_facts import of_pci_device
+from elbowroom.worker.check.devices import of_pci_device
 from elbowroom.worker.check.matmul import could_be_rounding, shapes
 from tests.support.other_apps import put
 

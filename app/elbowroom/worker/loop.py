@@ -1,16 +1,22 @@
-"""The worker's main loop: answer requests until the parent goes or the engine fails."""
+"""The worker's main loop: answer requests from its pipes until the parent goes or it fails."""
 
+import os
+import pickle
 import sys
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import NoReturn
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, NoReturn
 
 from elbowroom.diagnostics.evidence import Stage
 from elbowroom.errors import UserError
 from elbowroom.ipc import process
-from elbowroom.ipc.channel import Channel
-from elbowroom.ipc.launch import FAULT_STATUS, FORGET_LINE
-from elbowroom.ipc.protocol import Answer
+from elbowroom.ipc.launch import FAULT_STATUS, FORGET_LINE, write_message
+from elbowroom.ipc.protocol import Answer, Stop, WorkerRequest
+from elbowroom.progress import Cancel
 
 
 def serve() -> NoReturn:
@@ -43,3 +49,44 @@ def serve() -> NoReturn:
             with suppress(Exception):
                 dispatcher.report_failure()
     process.end(FAULT_STATUS)
+
+
+class Channel:
+    def __init__(self) -> None:
+        self._incoming = os.fdopen(os.dup(0), "rb")
+        self._outgoing = os.fdopen(os.dup(1), "wb")
+        # Whatever a library prints must not land among the messages.
+        os.dup2(2, 1)
+        # On Windows, a library that looks at standard input as it loads would wait for our read.
+        with Path(os.devnull).open("rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        # A windowed bundle starts with no Python streams.
+        sys.stdout = sys.stderr = os.fdopen(2, "w", 1, "utf-8", "replace", closefd=False)
+        self._requests = SimpleQueue[tuple[int, WorkerRequest[Any]]]()
+        self._cancels: dict[int, Cancel] = {}
+        self._id = 0  # of the request that is being answered
+        Thread(target=self._listen, daemon=True).start()
+
+    def requests(self) -> Iterator[tuple[WorkerRequest[Any], Cancel]]:
+        while True:
+            self._id, request = self._requests.get()
+            yield request, self._cancels[self._id]
+            del self._cancels[self._id]
+
+    def send(self, message: object) -> None:
+        try:
+            write_message(self._outgoing, (self._id, message))
+        except OSError:
+            process.end(0)
+
+    def _listen(self) -> NoReturn:
+        """The pipe closes however the parent ends, and the worker ends with it."""
+        with suppress(Exception):
+            while True:
+                request_id, message = pickle.load(self._incoming)
+                if not isinstance(message, Stop):
+                    self._cancels[request_id] = Cancel()
+                    self._requests.put((request_id, message))
+                elif cancel := self._cancels.get(request_id):
+                    cancel.set()
+        process.end(0)
