@@ -56,7 +56,12 @@ def test_a_damaged_result_is_noted_and_left(runtime, tiny_model, home):
 def test_cancelling_keeps_nothing(runtime, tiny_model, home):
     cancel = Cancel()
     with pytest.raises(Cancelled):
-        tune(runtime, tiny_model, LoadSettings(), lambda at: at.done and cancel.set(), cancel)
+        tune(
+            runtime,
+            ModelSpec(tiny_model, LoadSettings()),
+            lambda at: at.done and cancel.set(),
+            cancel,
+        )
     assert (runtime.pool.loaded, list(home.glob("config/tuned/*"))) == (None, [])
 
 

@@ -4,8 +4,7 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QFrame, QStackedWidget, QTabBar
 
 from elbowroom.settings import ChatSettings, LoadSettings
-from elbowroom.ui.fit.expected_speed import SpeedTimer
-from elbowroom.ui.fit.panel import FitPanel
+from elbowroom.ui.fit.panel import FitPanel, SpeedTimer
 from elbowroom.ui.form.settings_form import Group, SettingsForm
 from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.graphs.monitor import Monitor

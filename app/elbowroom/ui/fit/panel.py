@@ -1,19 +1,23 @@
-"""Will it fit, what to change if not, and the button that loads it."""
+"""Will it fit and how fast will it be, what to change if not, and the button that loads it."""
 
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QApplication, QComboBox, QSizePolicy, QWidget
 
 from elbowroom.devices.machine import Machine
 from elbowroom.devices.machine_files import built_in_machines, read_machine
 from elbowroom.planning.plan import Change, DoesNotFit, Plan
-from elbowroom.runtime.device_speeds import cached_expected_speed, stated_expected_speed
-from elbowroom.ui.background import Background
+from elbowroom.runtime.device_speeds import (
+    Timing,
+    cached_expected_speed,
+    due_timings,
+    stated_expected_speed,
+)
+from elbowroom.ui.background import Background, timer
 from elbowroom.ui.fit.bars import Legend, PoolBar
-from elbowroom.ui.fit.expected_speed import SpeedTimer
 from elbowroom.ui.form.fields import SLIDER_SETTINGS, LineField, SettingSlider
 from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session, State
@@ -33,8 +37,46 @@ from elbowroom.ui.widgets.controls import (
 )
 from elbowroom.ui.widgets.file_dialog import ask_for_file
 
+_CALM_MS = 1500  # after the window's own start, and after the last move of a slider
+_RETRY_MS = 300_000
 _IN_USE = (State.READY, State.GENERATING)
 _WHAT_IF = "A what-if: load settings that you change now are dropped when you go back."
+
+
+class SpeedTimer(QObject):
+    timed = Signal()
+
+    def __init__(self, session: Session, parent: QObject) -> None:
+        super().__init__(parent)
+        self._session = session
+        self._background = Background(self, "latest")
+        self._tried: set[Timing] = set()  # lately, and perhaps in vain
+        self._calm = timer(self, _CALM_MS, self._time)
+        self._retry = timer(self, _RETRY_MS, self._tried.clear)
+        session.state_changed.connect(self._follow)
+        session.serving_changed.connect(self._follow)
+        session.closing.connect(self._calm.stop)
+
+    def is_coming(self, plan: Plan) -> bool:
+        return not self._tried.issuperset(due_timings(plan))
+
+    def _follow(self) -> None:
+        """A load or a reply goes first, and would spoil the timing."""
+        self._background.cancel()
+        self._calm.start()
+
+    def _time(self) -> None:
+        session, plan = self._session, self._session.plan
+        if plan and not (session.busy or session.serving) and self.is_coming(plan):
+            due = due_timings(plan)
+
+            def finished(_: object) -> None:
+                self._tried.update(due)
+                self._retry.start()
+                self.timed.emit()
+
+            timing = partial(session.expected_speed, plan)
+            self._background.start(timing, finished, finished, cancelled=self._calm.start)
 
 
 class FitPanel(QWidget):

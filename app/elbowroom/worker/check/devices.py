@@ -94,7 +94,7 @@ def read_facts(device: Gpu, bus_id: str) -> Facts:
         return (("Driver", f"macOS {platform.mac_ver()[0]}"),)
     found = {}
     if device.backend == "vulkan":
-        from elbowroom.llamacpp.vulkan_driver import vulkan_driver
+        from elbowroom.llamacpp.gpus import vulkan_driver
 
         found["Vulkan driver"] = vulkan_driver(device.name)
     if bus_id:

@@ -27,9 +27,8 @@ from elbowroom.progress import Cancel, Progress
 from elbowroom.worker.inference import template_limits
 from elbowroom.worker.inference.delta_stream import DeltaStream
 from elbowroom.worker.inference.kv_cache import CHECKPOINT_MARGIN, KvCache, shared_length
-from elbowroom.worker.inference.ngram_speculation import NgramSpeculator
 from elbowroom.worker.inference.prompt_cache import PromptCache
-from elbowroom.worker.inference.speculation_costs import BatchCosts
+from elbowroom.worker.inference.speculative_decoding import BatchCosts, NgramSpeculator
 from elbowroom.worker.status import StatusReporter
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@ import random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elbowroom.worker.inference.ngram_speculation import NgramSpeculator
+from elbowroom.worker.inference.speculative_decoding import NgramSpeculator
 
 COSTS = {1: 1.0, 2: 1.4, 4: 2.0, 8: 3.6, 16: 5.6}
 TEXT = random.Random(1).sample(range(1000), 400)
