@@ -37,10 +37,10 @@ def _keep_menu_entry() -> None:
     if getattr(sys, "frozen", False) and not os.environ.get("ELBOWROOM_HOME"):
         from threading import Thread
 
-        from elbowroom import menu_entry
+        from elbowroom import desktop_entry
 
-        if launcher := os.environ.get(menu_entry.LAUNCHER_VARIABLE):
-            Thread(target=menu_entry.follow, args=(Path(launcher),)).start()
+        if launcher := os.environ.get(desktop_entry.LAUNCHER_VARIABLE):
+            Thread(target=desktop_entry.follow, args=(Path(launcher),)).start()
 
 
 def _is_one_model_file(arguments: list[str]) -> bool:

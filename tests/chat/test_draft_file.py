@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from elbowroom.chat.attachments import Attachment
-from elbowroom.chat.unsent_file import StoredUnsent, UnsentFile, unsent_path
+from elbowroom.chat.unsent_storage import StoredUnsent, UnsentFile, unsent_path
 from elbowroom.errors import UserError
 from elbowroom.paths import cache_folder, data_folder
 from elbowroom.storage import locked_briefly

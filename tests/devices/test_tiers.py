@@ -6,9 +6,9 @@ import pytest
 from elbowroom.devices.machine import Gpu, Machine, Speed, order_is_open, ranked
 from elbowroom.devices.machine_files import read_machine
 from elbowroom.devices.numa import inherited_policy, resident_by_node
-from elbowroom.devices.tiers import cpu_cache_bytes, with_tiers
+from elbowroom.devices.numa_tiers import cpu_cache_bytes, with_tiers
 from elbowroom.errors import BadValue
-from elbowroom.planning.tier_placement import has_choice
+from elbowroom.planning.numa_placement import has_choice
 from elbowroom.sizes import GIB, KIB, MIB
 from tests.support.numa import XEON_MAX, Node, detected, tree, two_sockets, xeon_max_flat
 

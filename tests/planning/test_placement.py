@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind, total_bytes
 from elbowroom.devices.machine import Gpu, Machine, Speed, Tier, tier_device
-from elbowroom.planning.tier_placement import TierBudget, located, spread, tier_limit
+from elbowroom.planning.numa_placement import TierBudget, located, spread, tier_limit
 from elbowroom.runtime import Runtime
 from elbowroom.runtime.device_speeds import stated_expected_speed
 from elbowroom.settings import SETTINGS, LoadSettings, ModelSpec

@@ -10,7 +10,7 @@ from elbowroom.chat.conversation import Conversation
 from elbowroom.chat.events import Generated
 from elbowroom.chat.history import History
 from elbowroom.chat.messages import Message
-from elbowroom.chat.prompt_cache_files import states_folder
+from elbowroom.chat.prompt_cache_cleanup import states_folder
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.progress import Cancel
 from elbowroom.settings import ChatSettings, LoadSettings, ModelSpec

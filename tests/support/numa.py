@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from elbowroom.devices.machine import Machine
-from elbowroom.devices.tiers import with_tiers
+from elbowroom.devices.numa_tiers import with_tiers
 from elbowroom.sizes import GIB, KIB
 
 XEON = "Intel(R) Xeon(R) Platinum 8480+"

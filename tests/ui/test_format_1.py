@@ -5,7 +5,7 @@ from pathlib import Path
 
 from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.history import History
-from elbowroom.chat.unsent_file import unsent_path
+from elbowroom.chat.unsent_storage import unsent_path
 from elbowroom.settings import DEFAULTS
 from elbowroom.sizes import GIB
 from elbowroom.ui.style import theme

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from elbowroom.diagnostics.engine_errors import NOT_NUMBERS
+from elbowroom.diagnostics.error_patterns import NOT_NUMBERS
 from elbowroom.errors import Cancelled
 from elbowroom.ipc.launch import SCRATCH_VARIABLE
 from elbowroom.llamacpp.log import EngineFault, EngineLog

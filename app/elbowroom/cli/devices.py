@@ -9,7 +9,7 @@ import typer
 from elbowroom.cli.options import JsonOption, cancel_on_interrupt, typed_values
 from elbowroom.cli.output import note, show, show_json
 from elbowroom.devices.machine import Gpu, Machine, Speed, Tier, gpu_device, tier_device
-from elbowroom.planning.tier_placement import has_choice
+from elbowroom.planning.numa_placement import has_choice
 from elbowroom.planning.verdict import policy_refusal_note
 from elbowroom.progress import Cancel
 from elbowroom.runtime import Runtime

@@ -21,19 +21,19 @@ def _only_on_linux() -> None:
 @app.command()
 def add() -> None:
     """Put this program in the menu, and offer it for .gguf files."""
-    from elbowroom import menu_entry
+    from elbowroom import desktop_entry
 
-    program = Path(os.environ.get(menu_entry.LAUNCHER_VARIABLE) or sys.argv[0]).absolute()
+    program = Path(os.environ.get(desktop_entry.LAUNCHER_VARIABLE) or sys.argv[0]).absolute()
     if not os.access(program, os.X_OK):
         raise UserError(f"{program} is not a program.", "Run this as `elbowroom menu add`.")
-    menu_entry.add(program)
+    desktop_entry.add(program)
     show(f"The menu now opens {program}.")
 
 
 @app.command()
 def remove() -> None:
     """Take the entry away. Later starts do not bring it back."""
-    from elbowroom import menu_entry
+    from elbowroom import desktop_entry
 
-    menu_entry.remove()
+    desktop_entry.remove()
     show("Elbowroom is no longer in the menu.")

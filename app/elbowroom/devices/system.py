@@ -12,7 +12,7 @@ import psutil
 from elbowroom.devices import numa
 from elbowroom.devices.cgroup import cgroup_available_bytes
 from elbowroom.devices.machine import Gpu, Machine
-from elbowroom.devices.tiers import with_tiers
+from elbowroom.devices.numa_tiers import with_tiers
 
 
 def this_machine(gpus: tuple[Gpu, ...] = (), gpu_note: str = "") -> Machine:

@@ -13,7 +13,7 @@ from elbowroom.chat.request import GenerationRequest
 from elbowroom.devices.machine import Gpu, Speed
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.footprint import Footprint, LoadConfig
-from elbowroom.planning.tier_placement import UNPLACED, NumaPlacement
+from elbowroom.planning.numa_placement import UNPLACED, NumaPlacement
 
 T = TypeVar("T")
 KERNELS_NOTE = "The custom CPU kernels"  # how a note on them starts

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from elbowroom.diagnostics.engine_errors import NOT_NUMBERS
+from elbowroom.diagnostics.error_patterns import NOT_NUMBERS
 from elbowroom.llamacpp.bindings import function, llama
 from elbowroom.llamacpp.log import EngineFault
 from elbowroom.llamacpp.state_file import Snapshot

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 
 from elbowroom.buffers import BufferKind
-from elbowroom.diagnostics.engine_errors import ENDLESS
+from elbowroom.diagnostics.error_patterns import ENDLESS
 from elbowroom.ipc import process
 from elbowroom.ipc.launch import FAULT_STATUS
 from elbowroom.llamacpp.bindings import llama, text

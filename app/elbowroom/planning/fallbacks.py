@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from elbowroom.errors import Unsupported
-from elbowroom.planning.footprint import DryRun, LoadConfig, split_layers
+from elbowroom.planning.footprint import DryRun, LoadConfig
+from elbowroom.planning.gpu_split import split_layers
 from elbowroom.settings import SETTINGS, LoadSettings
 
 _SHORTEST_CONTEXT = 512

@@ -1,4 +1,4 @@
-"""Choose the automatic settings (GPU layers and split, context length, KV cache) by dry runs."""
+"""Choose the automatic settings (GPU layers, context length, KV cache) by dry runs."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from elbowroom.buffers import BufferKind, bytes_by_kind
 from elbowroom.devices.machine import Machine
 from elbowroom.errors import Unsupported
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.fallbacks import find_fallback, refusal
-from elbowroom.planning.footprint import DryRun, LoadConfig, split_layers
+from elbowroom.planning.footprint import DryRun, LoadConfig
+from elbowroom.planning.gpu_split import balanced, split_layers
 from elbowroom.planning.limits import check, gpu_limit
+from elbowroom.planning.numa_placement import automatic_threads
 from elbowroom.planning.plan import CheckedConfig
-from elbowroom.planning.tier_placement import automatic_threads
 from elbowroom.settings import KvType, LoadSettings
 
 CONTEXT_STEP = 256  # the engine rounds the KV cache up to this
@@ -198,29 +198,7 @@ class Fitter:
             huge_pages=asked.huge_pages is not False,
             kernels=asked.kernels,
         )
-        return self._balanced(self._check(config))
-
-    def _balanced(self, checked: CheckedConfig) -> CheckedConfig:
-        """Layers differ in size, so move them off an overfull GPU for as long as that helps."""
-        while not checked.fits_gpus and len(checked.config.split) > 1:
-            spare = [pool.spare_bytes for pool in checked.pools[:-1]]
-            fullest, emptiest = spare.index(min(spare)), spare.index(max(spare))
-            split = list(checked.config.split)
-            if min(spare) >= 0 or sum(spare) < 0:
-                break
-            held = bytes_by_kind(checked.pools[fullest].buffers)
-            layer_bytes = (held[BufferKind.WEIGHTS] + held[BufferKind.KV_CACHE]) // split[
-                fullest
-            ] + 1
-            count = max(1, min(-min(spare), max(spare)) // layer_bytes)
-            count = min(count, split[fullest])
-            split[fullest] -= count
-            split[emptiest] += count
-            moved = self._check(replace(checked.config, split=tuple(split)))
-            if _overflow(moved) >= _overflow(checked):
-                break
-            checked = moved
-        return checked
+        return balanced(self._check(config), self._check)
 
     def _check(self, config: LoadConfig) -> CheckedConfig:
         try:
@@ -228,10 +206,6 @@ class Fitter:
         except Unsupported as error:
             raise _ConfigFails(config, error.cause) from None
         return check(config, footprint, self.machine, self.asked)
-
-
-def _overflow(checked: CheckedConfig) -> int:
-    return sum(max(0, -pool.spare_bytes) for pool in checked.pools[:-1])
 
 
 def first_passing(end: int, probe: Callable[[int], tuple[bool, int]]) -> int:

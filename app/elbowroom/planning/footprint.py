@@ -1,8 +1,7 @@
 """A dry run's input (`LoadConfig`, with the GPU split) and its result (`Footprint`)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 
 from elbowroom.buffers import CPU, Buffer
 from elbowroom.devices.machine import gpu_device
@@ -32,15 +31,6 @@ class LoadConfig:
         """The GPUs take the last layers, of which the very last is the output."""
         on_gpus = [gpu_device(i) for i, count in enumerate(self.split) for _ in range(count)]
         return [CPU] * (layers - self.gpu_layers) + on_gpus
-
-
-def split_layers(layers: int, vram: Sequence[int]) -> tuple[int, ...]:
-    """Whole layers in proportion to each GPU's VRAM."""
-    weights = vram if any(vram) else [1] * len(vram)
-    edges = [
-        round(layers * sum(weights[:end]) / (sum(weights) or 1)) for end in range(len(vram) + 1)
-    ]
-    return tuple(high - low for low, high in pairwise(edges))
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind, is_ram, total_bytes
 from elbowroom.devices.machine import Gpu, Machine, gpu_device, tier_device
 from elbowroom.planning.footprint import Footprint, LoadConfig
+from elbowroom.planning.numa_placement import mode_in_use, spread, tier_headroom, tier_limit
 from elbowroom.planning.plan import CheckedConfig, MemoryPool, Problem
-from elbowroom.planning.tier_placement import mode_in_use, spread, tier_headroom, tier_limit
 from elbowroom.settings import LoadSettings, PlacementMode
 from elbowroom.sizes import MIB, format_size
 

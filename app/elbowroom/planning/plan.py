@@ -8,7 +8,7 @@ from elbowroom.devices.machine import Machine
 from elbowroom.errors import UserError
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.footprint import Footprint, LoadConfig, WeightTraffic
-from elbowroom.planning.tier_placement import NumaPlacement
+from elbowroom.planning.numa_placement import NumaPlacement
 from elbowroom.settings import LoadSettings, PlacementMode
 from elbowroom.sizes import format_size
 

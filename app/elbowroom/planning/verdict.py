@@ -9,9 +9,9 @@ from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.fit import Fitter
 from elbowroom.planning.footprint import Footprint
 from elbowroom.planning.limits import check
+from elbowroom.planning.numa_placement import has_choice, placement, stays_near, wanted_mode
 from elbowroom.planning.plan import CheckedConfig, Plan
 from elbowroom.planning.suggested_changes import changes
-from elbowroom.planning.tier_placement import has_choice, placement, stays_near, wanted_mode
 from elbowroom.settings import PlacementMode
 from elbowroom.sizes import MIB, format_size
 

@@ -15,19 +15,19 @@ from pathlib import Path
 from elbowroom import __version__
 from elbowroom.buffers import CPU, BufferKind, bytes_by_kind
 from elbowroom.devices.machine import Machine, Speed, gpu_device, ranked, tier_device
+from elbowroom.devices.numa_tiers import cpu_cache_bytes
 from elbowroom.devices.system import usable_cores
-from elbowroom.devices.tiers import cpu_cache_bytes
 from elbowroom.errors import UserError
 from elbowroom.ipc.protocol import TimeDevice
 from elbowroom.paths import cache_folder
 from elbowroom.planning.expected_speed import ExpectedSpeed, expected, stated_speeds, weight_shares
-from elbowroom.planning.plan import Plan
-from elbowroom.planning.tier_placement import (
+from elbowroom.planning.numa_placement import (
     NumaPlacement,
     automatic_threads,
     mode_in_use,
     placement,
 )
+from elbowroom.planning.plan import Plan
 from elbowroom.progress import Cancel
 from elbowroom.runtime.supervisor import Worker
 from elbowroom.sizes import GIB, MIB

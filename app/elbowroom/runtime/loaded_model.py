@@ -16,8 +16,8 @@ from elbowroom.chat.request import GenerationRequest
 from elbowroom.devices import system
 from elbowroom.devices.machine import Gpu, Machine, gpu_device
 from elbowroom.devices.pressure import MemoryReading, MemorySample, PressureGauge
+from elbowroom.diagnostics.crash_advice import describe, memory_advice
 from elbowroom.diagnostics.evidence import Step
-from elbowroom.diagnostics.explanation import describe, memory_advice
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.ipc import protocol
@@ -25,7 +25,7 @@ from elbowroom.planning.limits import in_process
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.verdict import plan_with_grammar, policy_refusal_note
 from elbowroom.progress import Cancel, Progress
-from elbowroom.runtime.matcher_memory import MatcherWatch
+from elbowroom.runtime.grammar_memory import MatcherWatch
 from elbowroom.runtime.numa_pages import NumaPages
 from elbowroom.runtime.supervisor import Worker
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from elbowroom.buffers import Buffer
 from elbowroom.devices.machine import Tier
 from elbowroom.devices.numa import resident_by_node
+from elbowroom.planning.numa_placement import located, spread
 from elbowroom.planning.plan import Plan
-from elbowroom.planning.tier_placement import located, spread
 from elbowroom.sizes import MIB
 
 _REST = 50  # times as long as the last reading took

@@ -13,7 +13,7 @@ from elbowroom.chat.context_limits import bounded
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.devices import system
 from elbowroom.devices.machine import Gpu, Machine, order_is_open
-from elbowroom.diagnostics.engine_errors import ABORT
+from elbowroom.diagnostics.error_patterns import ABORT
 from elbowroom.diagnostics.evidence import Step
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import BadModel, Cancelled, Unsupported, UserError

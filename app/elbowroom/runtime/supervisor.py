@@ -19,8 +19,8 @@ import psutil
 
 from elbowroom.buffers import CPU
 from elbowroom.devices.system import largest_programs
+from elbowroom.diagnostics.crash_advice import explain
 from elbowroom.diagnostics.evidence import Allocations, Evidence, Stage, Step
-from elbowroom.diagnostics.explanation import explain
 from elbowroom.diagnostics.report import EngineFailure, Report
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.ipc import launch

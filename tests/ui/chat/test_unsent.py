@@ -1,6 +1,6 @@
 import pytest
 
-from elbowroom.chat.unsent_file import unsent_path
+from elbowroom.chat.unsent_storage import unsent_path
 from elbowroom.ui.chat.markdown.blocks import Action
 from tests.support.chat_driving import reply, send
 from tests.support.chats import exchange

@@ -9,7 +9,7 @@ from typing import Self
 from elbowroom.chat.history import chats, messages, search_index
 from elbowroom.chat.history.database import Database
 from elbowroom.chat.history.records import Chat, ReplyDetails, SearchHit, StoredMessage
-from elbowroom.chat.prompt_cache_files import keep_states_of, mark_deleted
+from elbowroom.chat.prompt_cache_cleanup import keep_states_of, mark_deleted
 from elbowroom.errors import BadValue
 from elbowroom.paths import data_folder
 

@@ -18,7 +18,7 @@ from elbowroom.settings import ChatSettings
 from elbowroom.ui.background import Background, timer
 from elbowroom.ui.chat.composer.context_meter import ChatTokens
 from elbowroom.ui.chat.composer.panel import Composer
-from elbowroom.ui.chat.composer.prefill import TypingPrefill
+from elbowroom.ui.chat.composer.typing_prefill import TypingPrefill
 from elbowroom.ui.chat.composer.unsent_keeper import UnsentKeeper
 from elbowroom.ui.chat.markdown.blocks import Action
 from elbowroom.ui.chat.page import ChatPage

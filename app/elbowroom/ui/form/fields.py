@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QComboBox, QLineEdit, QSlider, QWidget
 
 from elbowroom.errors import BadValue
 from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.planning.numa_placement import has_choice
 from elbowroom.planning.plan import Plan
-from elbowroom.planning.tier_placement import has_choice
 from elbowroom.settings import DEFAULTS, SETTINGS, LoadSettings, sampler_defaults
 from elbowroom.sizes import GIB, MIB
 from elbowroom.ui.form.what_if import WhatIf

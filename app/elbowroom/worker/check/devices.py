@@ -10,9 +10,9 @@ import numpy as np
 import psutil
 
 from elbowroom.devices.machine import Gpu
+from elbowroom.devices.numa_tiers import cpu_cache_bytes
 from elbowroom.devices.sysfs import cpu_fact, text
 from elbowroom.devices.system import total_memory, usable_cores
-from elbowroom.devices.tiers import cpu_cache_bytes
 from elbowroom.diagnostics.evidence import Stage, Step
 from elbowroom.diagnostics.hardware_findings import Facts
 from elbowroom.errors import UserError

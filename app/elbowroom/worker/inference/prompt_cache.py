@@ -7,7 +7,7 @@ from pathlib import Path
 
 import xxhash
 
-from elbowroom.chat.prompt_cache_files import deletion_mark, states_folder
+from elbowroom.chat.prompt_cache_cleanup import deletion_mark, states_folder
 from elbowroom.diagnostics.evidence import Step
 from elbowroom.ipc import process
 from elbowroom.llamacpp.state_file import read_tokens

@@ -5,7 +5,7 @@ from functools import partial
 
 from elbowroom.buffers import CPU, Buffer, BufferKind, merged, total_bytes
 from elbowroom.devices.machine import gpu_device
-from elbowroom.diagnostics.engine_errors import HOST_MEMORY
+from elbowroom.diagnostics.error_patterns import HOST_MEMORY
 from elbowroom.diagnostics.evidence import Stage, Step
 from elbowroom.errors import BadModel, Unsupported
 from elbowroom.ipc import process

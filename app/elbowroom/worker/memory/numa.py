@@ -13,7 +13,7 @@ from typing import Any
 
 from elbowroom.devices import numa
 from elbowroom.llamacpp.memory.host_buffers import Releases, around_allocations, buffer_start
-from elbowroom.planning.tier_placement import NumaPlacement, in_turn
+from elbowroom.planning.numa_placement import NumaPlacement, in_turn
 
 
 class NumaPlacer:

@@ -6,7 +6,7 @@ from functools import partial
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from elbowroom.chat.history import History
-from elbowroom.chat.unsent_file import StoredUnsent, UnsentFile
+from elbowroom.chat.unsent_storage import StoredUnsent, UnsentFile
 from elbowroom.errors import UserError
 from elbowroom.ui.background import Autosave
 from elbowroom.ui.chat.composer.attachment_list import Slot

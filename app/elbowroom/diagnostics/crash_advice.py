@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from elbowroom.buffers import CPU, Buffer, BufferKind
 from elbowroom.devices.machine import gpu_device
-from elbowroom.diagnostics import engine_errors
+from elbowroom.diagnostics import error_patterns
 from elbowroom.diagnostics.evidence import Evidence, Step
 from elbowroom.diagnostics.report import Outstanding, Report
 from elbowroom.planning.plan import Plan
@@ -29,9 +29,9 @@ def explain(evidence: Evidence, plan: Plan | None) -> Report:
     report = describe(evidence, plan)
     if evidence.exit_status is None:
         return _silence(report, evidence, plan)
-    if engine_errors.REMOTE_LOST.search(text):
+    if error_patterns.REMOTE_LOST.search(text):
         return _lost_remote(report, evidence, plan)
-    if any(pattern.search(text) for pattern in engine_errors.OUT_OF_MEMORY):
+    if any(pattern.search(text) for pattern in error_patterns.OUT_OF_MEMORY):
         return _out_of_memory(report, evidence, plan, text)
     if evidence.exit_status in _KILLED:
         return replace(
@@ -49,7 +49,7 @@ def explain(evidence: Evidence, plan: Plan | None) -> Report:
             advice=("Set Elbowroom up on this machine, so that the engine is built for it.",),
             device=CPU,
         )
-    if engine_errors.NOT_NUMBERS in text:
+    if error_patterns.NOT_NUMBERS in text:
         return replace(
             report,
             cause="The model produced values that are not numbers, so the reply was stopped.",
@@ -58,7 +58,7 @@ def explain(evidence: Evidence, plan: Plan | None) -> Report:
         )
     has_crashed = evidence.exit_status < 0 or evidence.exit_status >= _WINDOWS_EXCEPTIONS
     is_asked = evidence.exit_status in _ASKED_TO_END
-    has_device_failed = bool(engine_errors.DEVICE_FAILED.search(text))
+    has_device_failed = bool(error_patterns.DEVICE_FAILED.search(text))
     report = replace(report, is_engine_bug=not (is_asked or has_device_failed))
     if (has_crashed and not is_asked) or has_device_failed:
         return _suspecting_hardware(report, evidence)
@@ -114,7 +114,7 @@ def _out_of_memory(report: Report, evidence: Evidence, plan: Plan | None, text: 
     size = _failed_size(text)
     what = f"the {kind.label} buffer" if kind else "memory"
     what += f" ({format_size(size)})" if size else ""
-    is_too_large = engine_errors.SINGLE_BUFFER.search(text)
+    is_too_large = error_patterns.SINGLE_BUFFER.search(text)
     why = "it is larger than one buffer may be" if is_too_large else "it is out of memory"
     return replace(
         report,
@@ -128,10 +128,10 @@ def _out_of_memory(report: Report, evidence: Evidence, plan: Plan | None, text: 
 
 
 def _failed_device(evidence: Evidence, plan: Plan | None, text: str) -> str:
-    named = engine_errors.ALLOCATION.search(text) or engine_errors.BUFFER_TYPE.search(text)
+    named = error_patterns.ALLOCATION.search(text) or error_patterns.BUFFER_TYPE.search(text)
     if named:
         return evidence.allocations.devices.get(named["type"], CPU)
-    if not (engine_errors.GPU_MEMORY.search(text) or engine_errors.SINGLE_BUFFER.search(text)):
+    if not (error_patterns.GPU_MEMORY.search(text) or error_patterns.SINGLE_BUFFER.search(text)):
         return CPU
     number = re.search(r"(?:on|current) device:? (\d+)", text)
     used = [index for index, layers in enumerate(plan.config.split if plan else ()) if layers]
@@ -140,9 +140,9 @@ def _failed_device(evidence: Evidence, plan: Plan | None, text: str) -> str:
 
 def _failed_kind(step: Step, text: str) -> BufferKind | None:
     for pattern, kind in (
-        (engine_errors.KV_CACHE, BufferKind.KV_CACHE),
-        (engine_errors.COMPUTE, BufferKind.COMPUTE),
-        (engine_errors.OUTPUT, BufferKind.OUTPUT),
+        (error_patterns.KV_CACHE, BufferKind.KV_CACHE),
+        (error_patterns.COMPUTE, BufferKind.COMPUTE),
+        (error_patterns.OUTPUT, BufferKind.OUTPUT),
     ):
         if pattern.search(text):
             return kind
@@ -152,9 +152,9 @@ def _failed_kind(step: Step, text: str) -> BufferKind | None:
 
 
 def _failed_size(text: str) -> int | None:
-    if exact := engine_errors.ALLOCATION.search(text) or engine_errors.STAGING.search(text):
+    if exact := error_patterns.ALLOCATION.search(text) or error_patterns.STAGING.search(text):
         return int(exact["bytes"])
-    rough = engine_errors.ROUGH_SIZE.search(text)
+    rough = error_patterns.ROUGH_SIZE.search(text)
     return round(float(rough["mib"]) * MIB) if rough else None
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from elbowroom.buffers import CPU, Buffer, BufferKind
 from elbowroom.devices.machine import Machine
-from elbowroom.diagnostics.engine_errors import NOT_NUMBERS
+from elbowroom.diagnostics.crash_advice import explain
+from elbowroom.diagnostics.error_patterns import NOT_NUMBERS
 from elbowroom.diagnostics.evidence import Allocations, Evidence, Stage, Step
-from elbowroom.diagnostics.explanation import explain
 from elbowroom.ipc.launch import FAULT_STATUS, SCRATCH_VARIABLE
 from elbowroom.settings import ModelSpec
 from elbowroom.sizes import GIB, MIB
