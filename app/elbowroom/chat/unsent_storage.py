@@ -5,7 +5,6 @@ never writes it again. Format 1 had the text in the list itself.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,17 +56,13 @@ class UnsentFile:
 
         One that was only read here, and has since been sent from another window, stays gone.
         """
-        own = {
-            unsent for unsent in unsent_messages if unsent in self._own or unsent not in self._last
-        }
+        own = {each for each in unsent_messages if each in self._own or each not in self._last}
         if not own and set(unsent_messages) == set(self._last):
             return
         with locked_briefly(self._path):
             stored = self._read()
-            others = [unsent for unsent in stored if unsent not in self._last + unsent_messages]
-            merged = others + [
-                unsent for unsent in unsent_messages if unsent in own or unsent in stored
-            ]
+            others = [each for each in stored if each not in self._last + unsent_messages]
+            merged = others + [each for each in unsent_messages if each in own or each in stored]
             if merged != stored:
                 self._write(merged)
         self._last, self._own = unsent_messages, own
@@ -108,14 +103,13 @@ class UnsentFile:
 
     def _write(self, unsent_messages: list[StoredUnsent]) -> None:
         """In an order that leaves every listed attachment on the disk, wherever it is cut off."""
-        self._checksums = {
-            text: self._store(text) for text in set(_attached_texts(unsent_messages))
-        }
-        entries = [{"chat": unsent.chat, **self._entry(unsent)} for unsent in unsent_messages]
+        listed: set[str] = set()
+        entries = [{"chat": each.chat, **self._entry(each, listed)} for each in unsent_messages]
+        self._checksums = {text: c for text, c in self._checksums.items() if c in listed}
         write_versioned(self._path, _VERSION, {"drafts": entries})
         with suppress(OSError):  # The next save tries again.
             for file in list(self._folder.iterdir()):
-                if file.name not in self._checksums.values():
+                if file.name not in listed:
                     file.unlink()
 
     def _store(self, text: str) -> str:
@@ -123,18 +117,13 @@ class UnsentFile:
         checksum = self._checksums.get(text)
         if not (checksum and (self._folder / checksum).is_file()):
             content = text.encode(errors="replace")
-            checksum = hashlib.sha256(content).hexdigest()
+            checksum = self._checksums[text] = hashlib.sha256(content).hexdigest()
             write_atomically(self._folder / checksum, content)
         return checksum
 
-    def _entry(self, unsent: StoredUnsent) -> dict[str, Any]:
-        files = [{"name": a.name, "sha256": self._checksums[a.text]} for a in unsent.attachments]
-        aside = unsent.set_aside and self._entry(unsent.set_aside)
+    def _entry(self, unsent: StoredUnsent, listed: set[str]) -> dict[str, Any]:
+        """Stores its attachments, and adds their checksums to `listed`."""
+        files = [{"name": a.name, "sha256": self._store(a.text)} for a in unsent.attachments]
+        listed.update(file["sha256"] for file in files)
+        aside = unsent.set_aside and self._entry(unsent.set_aside, listed)
         return {"text": unsent.text, "files": files, "editing": unsent.editing, "set_aside": aside}
-
-
-def _attached_texts(unsent_messages: Iterable[StoredUnsent]) -> Iterator[str]:
-    for unsent in unsent_messages:
-        yield from (attachment.text for attachment in unsent.attachments)
-        if unsent.set_aside:
-            yield from _attached_texts([unsent.set_aside])

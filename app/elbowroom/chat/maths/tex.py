@@ -1,6 +1,7 @@
 """Tell TeX formulas from prices, shell variables and regular expressions."""
 
 import re
+import sys
 
 LONGEST_FORMULA = 3000
 _MARKS = re.compile(r"\\[a-zA-Z]|[=^&]|_[{\w]\b|_\{")
@@ -17,17 +18,13 @@ _FORMULA = re.compile(
 _WORD = re.compile(
     r"\b(?!sin|cos|tan|log|exp|max|min|mod|det|lim|gcd)[A-Z]?[a-z]{3,}|\s(?:to|or|of|in|is|if)\s"
 )
-_CODE = re.compile(r"(?<!`)(`+)(?!`)[^\n]+?(?<!`)\1(?!`)")
+CODE_SPAN = re.compile(r"(?<!`)(`+)(?!`)[^\n]+?(?<!`)\1(?!`)")
 _SPAN_START = re.compile(r"[`$]|\\.")
 
 
-def formula_at(text: str, start: int, end: int) -> re.Match[str] | None:
+def formula_at(text: str, start: int, end: int = sys.maxsize) -> re.Match[str] | None:
     match = _FORMULA.match(text, start, min(end, start + LONGEST_FORMULA))
     return match if match and _is_maths(match) else None
-
-
-def code_at(text: str, start: int, end: int) -> re.Match[str] | None:
-    return _CODE.match(text, start, end)
 
 
 def unwrapped(source: str) -> tuple[str, bool]:
@@ -43,9 +40,7 @@ def spans(text: str) -> list[tuple[int, int]]:
     found, end = [], 0
     for mark in _SPAN_START.finditer(text):
         start = mark.start()
-        if start >= end and (
-            match := code_at(text, start, len(text)) or formula_at(text, start, len(text))
-        ):
+        if start >= end and (match := CODE_SPAN.match(text, start) or formula_at(text, start)):
             found.append(match.span())
             end = match.end()
     return found

@@ -30,10 +30,9 @@ def change_stamp(status: os.stat_result) -> int:
     return hash((status.st_ino, status.st_ctime_ns))
 
 
-def fingerprint(model: Path, *circumstances: object) -> str:
+def fingerprint(model: Path) -> str:
     """For what another file would make wrong. It may also change when the content has not."""
-    stamps = [change_stamp(shard.stat()) for shard in _present_shards(model)]
-    return content_key(model, stamps, circumstances)
+    return content_key(model, [change_stamp(shard.stat()) for shard in _present_shards(model)])
 
 
 def content_key(model: Path, *circumstances: object) -> str:

@@ -216,7 +216,7 @@ def _delimiters(state: StateInline, silent: bool) -> bool:
     if not run:
         return False
     marks = run[0]
-    if code := tex.code_at(state.src, state.pos, state.posMax):
+    if code := tex.CODE_SPAN.match(state.src, state.pos, state.posMax):
         inside = code[0][len(marks) : -len(marks)]
         # Only a backtick needs the spaces that part it from the marks.
         text = inside.strip() if "`" in inside else inside
