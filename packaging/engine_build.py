@@ -25,7 +25,7 @@ _MEMORY_PER_COMPILER = 2 * 1024**3
 class Backend:
     name: str
     options: str = ""
-    devices: str = ""  # what the code is compiled for, besides the processor
+    devices: str = ""  # what the code is compiled for, besides the CPU
 
 
 def provide(
@@ -104,7 +104,7 @@ def _wheel(requirement: str, backend: Backend, folder: Path, python: Path) -> Pa
     require_compiler()
     remove(folder)
     folder.mkdir(parents=True)
-    # Not pip's cache or a published wheel: neither knows the processor or the options.
+    # Not pip's cache or a published wheel: neither knows the CPU or the options.
     build = ["wheel", "--verbose", "--no-deps", "--no-cache-dir"]
     source = engine_source.archive(requirement, python)
     with TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:

@@ -57,7 +57,7 @@ def python_in(folder: Path) -> Path:
 
 
 def processor() -> str:
-    """The engine is compiled for one processor and C library, and a cache may serve several."""
+    """The engine is compiled for one CPU and C library, and a cache may serve several."""
     if sys.platform == "win32":
         return os.environ.get("PROCESSOR_IDENTIFIER", "")
     if sys.platform != "linux":

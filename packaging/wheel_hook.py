@@ -13,7 +13,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[type-arg]
         sys.path[:0] = map(str, (root / "app", root / "packaging", root))
         from kernel_build import RUNS_HERE
 
-        if RUNS_HERE:  # llvmlite assembles only for the processor that it runs on
+        if RUNS_HERE:  # llvmlite assembles only for the CPU that it runs on
             from kernels.catalogue import write_all
 
             write_all()

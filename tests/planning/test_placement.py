@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind, total_bytes
 from elbowroom.devices.machine import Gpu, Machine, Speed, Tier, tier_device
+from elbowroom.planning.expected_speed import stated_expected_speed
 from elbowroom.planning.numa_placement import TierBudget, located, spread, tier_limit
 from elbowroom.runtime import Runtime
-from elbowroom.runtime.device_speeds import stated_expected_speed
 from elbowroom.settings import SETTINGS, LoadSettings, ModelSpec
 from elbowroom.sizes import GIB, MIB
 from tests.support.numa import XEON_MAX, Node, detected, two_sockets, xeon_max_flat

@@ -14,13 +14,9 @@ from elbowroom.devices import system
 from elbowroom.devices.machine import Machine, Speed
 from elbowroom.errors import Cancelled
 from elbowroom.llamacpp.graphs.timing import matmuls
+from elbowroom.planning.expected_speed import stated_expected_speed
 from elbowroom.progress import Cancel
-from elbowroom.runtime.device_speeds import (
-    cached_expected_speed,
-    due_timings,
-    expected_speed,
-    stated_expected_speed,
-)
+from elbowroom.runtime.device_speeds import cached_expected_speed, due_timings, expected_speed
 from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB
 from tests.support.asking import elbowroom, lender, wait_for, workers

@@ -5,7 +5,7 @@ from typing import Literal
 
 from elbowroom.chat.messages import Part, ReasoningPart, TextPart, text_of
 
-# The model ended its turn; it reached the longest reply or the context; the user stopped it.
+# The model ended its turn; it reached max tokens or the context length; the user stopped it.
 Finish = Literal["stop", "length", "cancelled"]
 
 

@@ -57,7 +57,7 @@ _MOST_TRIED = 32  # properties, and values of each: references would otherwise m
 
 
 def enforceable(schema: dict[str, Any]) -> str:
-    """The schema as `Question` takes it. Raises `BadSchema`."""
+    """The schema as `GenerationRequest` takes it. Raises `BadSchema`."""
     if len(json.dumps(schema, ensure_ascii=False, separators=_COMPACT)) > _LONGEST:
         raise BadSchema(f"it has more than {_LONGEST:,} characters")
     walk = _Walk()

@@ -1,4 +1,4 @@
-"""Build the prompt for a question: the model's own format, within the context."""
+"""Build the prompt for a request: the model's own format, within the context."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace

@@ -37,7 +37,7 @@ def unsent_path() -> Path:
 
 
 class UnsentFile:
-    """One window's view of the file. A chat may have several drafts. Methods raise `UserError`."""
+    """One window's unsent messages, of which a chat may have several. Raises `UserError`."""
 
     def __init__(self) -> None:
         self._path = unsent_path()
@@ -52,7 +52,7 @@ class UnsentFile:
         return self._last
 
     def save(self, unsent_messages: list[StoredUnsent]) -> None:
-        """Replace this window's drafts, and leave those of other windows.
+        """Replace this window's unsent messages, and leave those of other windows.
 
         One that was only read here, and has since been sent from another window, stays gone.
         """

@@ -53,7 +53,7 @@ def chat(
     if sys.stdin is None and prompt in (None, "-"):
         raise BadValue("Standard input is closed.", "Give the prompt as an argument.")
     message = None if prompt is None else read_prompt(prompt)
-    path, values = model_and_values(model, preset, options, runtime)
+    path, values = model_and_values(model, preset, options)
     terminal = _Terminal(runtime, ModelSpec(path, LoadSettings.of(values)), json)
     history = invocation.with_resource(History(in_memory=conversation is None))
     settings, replaces = ChatSettings.of(values), options["system"] is not None
@@ -101,9 +101,9 @@ class _Terminal:
                 if isinstance(event, Progress):
                     on_progress(event)
                 elif isinstance(event, Plan):
-                    self._note_once(*filter(None, [event.machine.gpu_note]))
+                    self._note_once(event.machine.gpu_note)
                 elif isinstance(event, Prompted):
-                    self._note_once(*event.notes, *_left_out(event.messages_left_out))
+                    self._note_once(*event.notes, _left_out(event.messages_left_out))
                 elif isinstance(event, Generated):
                     waiting.close()
                     line_is_open = line_is_open or bool(event.text)
@@ -123,7 +123,7 @@ class _Terminal:
 
     def _show(self, event: Generated) -> None:
         if sample := self.runtime.pool.sample():
-            self._note_once(*filter(None, [sample.warning]))
+            self._note_once(sample.warning)
         if self.json:
             for name, text in (("reasoning", event.reasoning), ("text", event.text)):
                 if text:
@@ -133,13 +133,13 @@ class _Terminal:
             show(event.text, end="")
 
     def _note_once(self, *notes: str) -> None:
-        for text in notes:
-            # Figures change from one reading to the next; the news does not.
+        for text in filter(None, notes):
+            # Figures change from one sample to the next; the news does not.
             gist = "".join(filter(str.isalpha, text))
             if gist not in self._noted:
                 self._noted.add(gist)
                 note(text)
 
 
-def _left_out(turns: int) -> list[str]:
-    return [f"The context is full: the oldest {turns} messages are left out."] if turns else []
+def _left_out(count: int) -> str:
+    return f"The context is full: the oldest {count} messages are left out." if count else ""

@@ -52,7 +52,7 @@ def check(
     runtime: Runtime = invocation.obj
     path, values = None, given_values(preset, options)
     if model is not None:
-        path, values = model_and_values(model, preset, options, runtime)
+        path, values = model_and_values(model, preset, options)
     with progress_display() as on_progress, cancel_on_interrupt() as cancel:
         result = check_hardware(
             runtime,

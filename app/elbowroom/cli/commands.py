@@ -57,12 +57,12 @@ def dispatch(arguments: list[str], runtime: Runtime) -> None:
         return
     from elbowroom.ui.application import open_window
 
-    sys.exit(open_window(_model_for_window(first, runtime)))
+    sys.exit(open_window(_model_for_window(first)))
 
 
-def _model_for_window(text: str, runtime: Runtime) -> Path:
+def _model_for_window(text: str) -> Path:
     try:
-        return find_model(text, runtime)
+        return find_model(text)
     except UserError as error:
         if is_starter(text):
             raise

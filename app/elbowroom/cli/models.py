@@ -177,7 +177,7 @@ def _pull_starter(runtime: Runtime, dry_run: bool) -> None:
 
     show(f"{STARTER.repository}, {format_size(STARTER.download_bytes)}, converted after download.")
     if not dry_run:
-        path = find_model("starter", runtime)
+        path = find_model("starter")
         show(f"{runtime.planner.plan(ModelSpec(path)).verdict}.\nSaved starter as {path}")
 
 

@@ -11,7 +11,6 @@ import typer
 
 from elbowroom.cli.output import progress_display
 from elbowroom.progress import Cancel
-from elbowroom.runtime import Runtime
 from elbowroom.runtime.worker_jobs import import_safetensors
 from elbowroom.settings import ChatSettings, LoadSettings, Setting
 
@@ -69,11 +68,11 @@ def given_values(preset: str | None, options: Mapping[str, Any]) -> dict[str, An
 
 
 def model_and_values(
-    model: str, preset: str | None, options: Mapping[str, Any], runtime: Runtime
+    model: str, preset: str | None, options: Mapping[str, Any]
 ) -> tuple[Path, dict[str, Any]]:
     """What was given is checked before the starter is downloaded."""
     values = given_values(preset, options)
-    path = find_model(model, runtime)
+    path = find_model(model)
     default = presets().default_for(path) if preset is None else None
     return path, (default.values if default else {}) | values
 
@@ -82,7 +81,7 @@ def is_starter(text: str) -> bool:
     return text.strip().lower() == "starter"
 
 
-def find_model(text: str, runtime: Runtime) -> Path:
+def find_model(text: str) -> Path:
     if not is_starter(text):
         from elbowroom.models.library.collection import resolve_model
 

@@ -20,11 +20,11 @@ from elbowroom.cli.output import note, progress_display, show, show_json
 from elbowroom.devices.machine import Machine
 from elbowroom.devices.machine_files import built_in_files, read_machine
 from elbowroom.errors import BadValue
-from elbowroom.planning.expected_speed import ExpectedSpeed
+from elbowroom.planning.expected_speed import ExpectedSpeed, stated_expected_speed
 from elbowroom.planning.plan import Change, DoesNotFit, MemoryPool, Plan
 from elbowroom.progress import Cancel
 from elbowroom.runtime import Runtime
-from elbowroom.runtime.device_speeds import expected_speed, stated_expected_speed
+from elbowroom.runtime.device_speeds import expected_speed
 from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB, format_size
 
@@ -49,7 +49,7 @@ def plan(
     if machine is not None and (verify or options["remote"]):
         raise BadValue("--machine cannot go with --verify or --remote, which use real devices.")
     other = None if machine is None else _machine(machine)
-    path, values = model_and_values(model, preset, options, runtime)
+    path, values = model_and_values(model, preset, options)
     spec = ModelSpec(path, LoadSettings.of(values))
     result, measured = runtime.planner.plan(spec, other), None
     if verify and result.fits:

@@ -70,7 +70,7 @@ def serve(
 
     overrides = given_values(preset, options)
     with Server(chosen) as server:
-        first = None if model is None else find_model(model, runtime)
+        first = None if model is None else find_model(model)
         registry = ModelRegistry(lambda: first, lambda _: overrides, alias=model or "")
         if first:
             runtime.planner.prepare()

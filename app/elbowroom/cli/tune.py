@@ -24,7 +24,7 @@ def tune(
     from elbowroom.runtime import tuning
 
     runtime: Runtime = invocation.obj
-    path, values = model_and_values(model, preset, options, runtime)
+    path, values = model_and_values(model, preset, options)
     with progress_display() as on_progress, cancel_on_interrupt() as cancel:
         result = tuning.tune(runtime, ModelSpec(path, LoadSettings.of(values)), on_progress, cancel)
     show(f"The wait for {tuning.WORK_TOKENS:,} prompt tokens and as many generated:")

@@ -77,7 +77,7 @@ class TimeDevice(WorkerRequest[Speed]):
     types: tuple[str, ...]
     placement: NumaPlacement = UNPLACED
     huge_pages: bool = True
-    repacks: bool = True  # lays the weights out for the processor
+    repacks: bool = True  # lays the weights out for the CPU
     kernels: bool = True
 
 

@@ -55,15 +55,15 @@ def expected(plan: Plan, speeds: Mapping[str, Speed]) -> ExpectedSpeed | None:
     return ExpectedSpeed(seconds, sum(read.bytes for read in plan.reads), disturbed)
 
 
-def stated_speeds(plan: Plan) -> dict[str, Speed]:
-    """Those that the plan's machine file gives."""
+def stated_expected_speed(plan: Plan) -> ExpectedSpeed | None:
+    """For a plan on another machine, from the speeds in its file."""
     machine = plan.machine
     found = {gpu_device(index): gpu.speed for index, gpu in enumerate(machine.gpus)}
     for index, tier in enumerate(machine.tiers):
         rate = tier.measured_bytes_per_s or tier.firmware_bytes_per_s
         found[tier_device(index)] = Speed(rate) if rate else None
     found[CPU] = machine.speed or found.get(tier_device(0))
-    return {device: speed for device, speed in found.items() if speed}
+    return expected(plan, {device: speed for device, speed in found.items() if speed})
 
 
 def weight_shares(plan: Plan) -> list[tuple[str, float]]:

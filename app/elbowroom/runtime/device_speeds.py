@@ -20,7 +20,7 @@ from elbowroom.devices.system import usable_cores
 from elbowroom.errors import UserError
 from elbowroom.ipc.protocol import TimeDevice
 from elbowroom.paths import cache_folder
-from elbowroom.planning.expected_speed import ExpectedSpeed, expected, stated_speeds, weight_shares
+from elbowroom.planning.expected_speed import ExpectedSpeed, expected, weight_shares
 from elbowroom.planning.numa_placement import (
     NumaPlacement,
     automatic_threads,
@@ -132,11 +132,6 @@ def expected_speed(plan: Plan, cancel: Cancel, beside: Plan | None = None) -> Ex
     return expected(plan, _taken(_for_plan(plan), cancel, due))
 
 
-def stated_expected_speed(plan: Plan) -> ExpectedSpeed | None:
-    """For a plan on another machine, from its file."""
-    return expected(plan, stated_speeds(plan))
-
-
 def with_ranked_tiers(machine: Machine, cancel: Cancel, refresh: bool) -> Machine:
     """Only the near tiers are timed. Without `refresh`, an old timing will do."""
     timings = _for_tiers(machine, near_only=True)
@@ -145,11 +140,7 @@ def with_ranked_tiers(machine: Machine, cancel: Cancel, refresh: bool) -> Machin
 
 def with_speeds(machine: Machine, cancel: Cancel) -> Machine:
     """With every figure that a machine file can hold."""
-
-    def taken(timings: dict[str, Timing]) -> dict[str, Speed]:
-        return _taken(timings, cancel, _due(timings))
-
-    machine = _with_tier_speeds(machine, taken(_for_tiers(machine, near_only=False)))
+    machine = _with_tier_speeds(machine, _taken(_for_tiers(machine, near_only=False), cancel))
     threads = automatic_threads(machine, None, usable_cores())
     size = _within(_cpu_bytes(), machine.memory_bytes // _PARTS)
     placed = _one_room(placement(machine, mode_in_use(machine, None), threads), size)
@@ -157,7 +148,7 @@ def with_speeds(machine: Machine, cancel: Cancel) -> Machine:
     for index, gpu in enumerate(machine.gpus):
         if not gpu.remote:
             requests[gpu_device(index)] = TimeDevice(index, 1, _GPU_BYTES, _COMMON_TYPES)
-    speeds = taken(_timings(requests, machine))
+    speeds = _taken(_timings(requests, machine), cancel)
     gpus = (replace(gpu, speed=speeds.get(gpu_device(i))) for i, gpu in enumerate(machine.gpus))
     return replace(machine, speed=speeds.get(CPU), gpus=tuple(gpus))
 
@@ -243,13 +234,13 @@ def _timings(requests: Mapping[str, TimeDevice], machine: Machine) -> dict[str, 
 
 
 def _taken(
-    timings: Mapping[str, Timing], cancel: Cancel, due: Iterable[Timing]
+    timings: Mapping[str, Timing], cancel: Cancel, due: Iterable[Timing] | None = None
 ) -> dict[str, Speed]:
     """A device that fails keeps its earlier timing, if it has one."""
     fresh = {}
     with ExitStack() as stack:
         worker = None
-        for timing in due:
+        for timing in _due(timings) if due is None else due:
             cancel.check()
             try:
                 if not (worker and worker.alive):

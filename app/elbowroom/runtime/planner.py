@@ -130,12 +130,8 @@ class Planner(AbstractContextManager["Planner"]):
     ) -> Plan:
         """For this machine, or for the one given. A refusal is a plan too."""
         loaded, settings = self._loaded(), spec.settings
-        if (
-            not (other_machine or grammar)
-            and loaded
-            and loaded.ready
-            and self.is_current(loaded.plan, spec)
-        ):
+        may_reuse = not (other_machine or grammar)
+        if may_reuse and loaded and loaded.ready and self.is_current(loaded.plan, spec):
             return loaded.plan
         with self._lock:
             model = self._turn_to(spec.path)

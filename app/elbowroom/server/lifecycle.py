@@ -3,10 +3,9 @@
 import errno
 import os
 import socket
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from importlib import import_module
 from threading import Thread
-from typing import Self
 
 from elbowroom.errors import UserError
 from elbowroom.runtime.scheduler import Scheduler
@@ -16,7 +15,7 @@ from elbowroom.server.options import ServerOptions
 from elbowroom.server.request_queue import RequestQueue
 
 
-class Server:
+class Server(AbstractContextManager["Server"]):
     """Takes its port at once, or raises `UserError`. Clients wait there until `start`."""
 
     def __init__(self, options: ServerOptions) -> None:
@@ -24,9 +23,6 @@ class Server:
         self._open = ExitStack()
         self._socket = self._open.enter_context(_listen(options))
         self.url = options.url(self._socket.getsockname()[1])
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,10 +1,9 @@
 """Saves one reply as it streams, for the window and the command line alike."""
 
 import sqlite3
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from threading import Event, Lock, Thread
-from typing import Self
 
 from elbowroom.chat.attachments import with_attachments
 from elbowroom.chat.events import Done, Generated, Prompted
@@ -19,7 +18,7 @@ from elbowroom.settings import ChatSettings
 _SAVE_EVERY_S = 0.5
 
 
-class Recorder:
+class Recorder(AbstractContextManager["Recorder"]):
     """Get one from a `Conversation`, give the model its `request`, `feed` it, and `finish` it.
 
     An exception in a `with` block calls `fail`. If the reply ends before the model has accepted the
@@ -69,9 +68,6 @@ class Recorder:
         self._save_error: UserError | None = None
         self._ended = Event()
         self._saver = Thread(target=self._keep_saving, name="save reply", daemon=True)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._ending != "writing":

@@ -2,9 +2,9 @@
 
 import json
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 from elbowroom.chat.history import chats, messages, search_index
 from elbowroom.chat.history.database import Database
@@ -21,16 +21,13 @@ _PAGES_A_STEP = 100
 _PAUSE_S = 0.01
 
 
-class History:
+class History(AbstractContextManager["History"]):
     """Any thread, and several programs at once, may use it. Methods raise `UserError`."""
 
     def __init__(
         self, path: Path | None = None, read_only: bool = False, in_memory: bool = False
     ) -> None:
         self.database = Database(path or data_folder() / "chats.sqlite3", read_only, in_memory)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

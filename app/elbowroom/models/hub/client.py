@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from elbowroom.errors import UserError
@@ -25,14 +25,11 @@ class Repository:
     downloads: int
 
 
-class Hub:
+class Hub(AbstractContextManager["Hub"]):
     """The hub that `HF_ENDPOINT` names, or Hugging Face."""
 
     def __init__(self) -> None:
         self._connection = Connection()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._connection.close()

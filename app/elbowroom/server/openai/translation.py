@@ -1,4 +1,4 @@
-"""From a request's body to the question that the runtime takes."""
+"""From a request's body to the `GenerationRequest` that the runtime takes."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -9,13 +9,9 @@ from PySide6.QtWidgets import QApplication, QComboBox, QSizePolicy, QWidget
 
 from elbowroom.devices.machine import Machine
 from elbowroom.devices.machine_files import built_in_machines, read_machine
+from elbowroom.planning.expected_speed import stated_expected_speed
 from elbowroom.planning.plan import Change, DoesNotFit, Plan
-from elbowroom.runtime.device_speeds import (
-    Timing,
-    cached_expected_speed,
-    due_timings,
-    stated_expected_speed,
-)
+from elbowroom.runtime.device_speeds import Timing, cached_expected_speed, due_timings
 from elbowroom.ui.background import Background, timer
 from elbowroom.ui.fit.bars import Legend, PoolBar
 from elbowroom.ui.form.fields import SLIDER_SETTINGS, LineField, SettingSlider
