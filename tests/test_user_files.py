@@ -49,6 +49,24 @@ def test_a_table_is_read_in_the_systems_own_code_page(monkeypatch, text, system)
     assert decode((text * 30).encode(system), "It").text == text * 30
 
 
+@pytest.mark.parametrize("system", ["UTF-8", "cp1252"])
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize("cell", ["£{}.50", "{} × 3", "§ {}", "café {}", "créé {}", "Nº {}"])  # noqa: RUF001
+def test_a_stray_western_sign_is_no_letter_of_another_alphabet(monkeypatch, cell, rows, system):
+    monkeypatch.setattr("locale.getencoding", lambda: system)
+    text = "".join(cell.format(17 * row) + "\r\n" for row in range(rows))
+    assert decode(text.encode("cp1252"), "It") == Decoded(text, "Windows-1252")
+
+
+@pytest.mark.parametrize("system", ["UTF-8", "cp1252"])
+@pytest.mark.parametrize(
+    ("name", "codec"), [("Иван Петров", "cp1251"), ("Καλημέρα κόσμε", "cp1253"), ("שלום", "cp1255")]
+)
+def test_words_in_another_alphabet_are_read_on_any_system(monkeypatch, name, codec, system):
+    monkeypatch.setattr("locale.getencoding", lambda: system)
+    assert decode(f"1,{name}".encode(codec), "It").text == f"1,{name}"
+
+
 def test_a_big_endian_byte_order_mark_is_dropped():
     assert decode("\ufeffHi".encode("utf-16-be"), "It").text == "Hi"
 

@@ -2,6 +2,7 @@
 
 import json
 import locale
+import re
 import stat
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,9 @@ _AS_SPACES = bytes.maketrans(_CONTROL_CODES, b" " * len(_CONTROL_CODES))
 # chardet often takes a Western table for one of these, and reads £3 as Ł3 or °C as one Korean
 # letter. So each is a candidate only where it is the system's own code page.
 _REGIONAL = ("cp874", "cp949", "cp950", "cp1250", "cp1254", "cp1257", "cp1258")
-_CYRILLIC = ("cp1251", "koi8-r", "koi8-u")  # left out on a Western Windows, for the same reason
+# It also reads £3 or café as Cyrillic or Greek, though those are written in whole words.
+_OTHER_ALPHABETS = ("cp1251", "cp1253", "cp1255", "cp1256", "koi8-r", "koi8-u")
+_WORD_IN_THEM = re.compile(rb"[\xc0-\xff]{3}")
 _NEVER = ("shift_jis_2004", "tis-620")  # cp932 and cp874 cover them, and keep a backslash
 # Python's names, as editors give them. UTF-8 goes without saying.
 _LABELS = {"ascii": "", "utf-8": "", "utf-8-sig": "", "cp932": "Shift-JIS"}
@@ -35,14 +38,13 @@ def decode(content: bytes, source: object) -> Decoded:
     """Text in whichever encoding chardet finds. `source` names it in errors."""
     import chardet
 
-    own = locale.getencoding()
-    foreign = {*_REGIONAL, *(_CYRILLIC if own == "cp1252" else ())} - {own}
+    unlikely = _REGIONAL if _WORD_IN_THEM.search(content) else _REGIONAL + _OTHER_ALPHABETS
     codec = chardet.detect(
         content.translate(_AS_SPACES),
         max_bytes=len(content) + 1,
         # Rarer encodings are more often a wrong guess than a right one.
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        exclude_encodings=[*foreign, *_NEVER],
+        exclude_encodings={*unlikely, *_NEVER} - {locale.getencoding()},
         no_match_encoding=None,
         compat_names=False,
     )["encoding"]
