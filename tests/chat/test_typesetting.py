@@ -17,6 +17,7 @@ from elbowroom.chat.maths.typesetting import typeset
         r"\hat{y} \ne f'(x)",
         r"\underbrace{a + b}_{c}",
         r"9.8\,\mathrm{m/s^2}",
+        r"5~\text{kg} + 2 \mathrm{~N} + a,~b + \text{Cl}^- + x_\alpha + a_nx^n",
         r"\binom{\frac{1}{2}}{k}",
         r"\text{5\% of \$3}",
     ],
@@ -35,7 +36,8 @@ def test_common_tex_is_drawn_with_shapes_only(tex):
         r"\begin{nosuch} a \end{nosuch}",
         r"\text{速度}",
         r"{a + b",
-        "10^23",
+        *("10^23", "2^0.5", "x^-1", "e^-x", "e^(2x)", "v_max"),
+        *("X ~ N(0, 1)", "X~N(0, 1)", "3~5", r"n = ~5"),
         r"\href{file:///a.png}{b}",
         r"\includegraphics{a.png}",
         r"\text{<image href='a.png'/>} x",
@@ -47,7 +49,14 @@ def test_what_would_be_drawn_wrongly_or_in_part_is_not_drawn(tex):
 
 
 @pytest.mark.parametrize(
-    ("tex", "same"), [("5% + 1", r"5\% + 1"), ("|a||b|", "|a| |b|"), ("a * b", r"a \ast b")]
+    ("tex", "same"),
+    [
+        ("5% + 1", r"5\% + 1"),
+        ("|a||b|", "|a| |b|"),
+        ("a * b", r"a \ast b"),
+        ("n != 1", r"n \ne 1"),
+        ("n!=1", "n! = 1"),
+    ],
 )
 def test_what_models_mean_is_drawn(tex, same):
     assert typeset(f"${tex}$")[0] == typeset(f"${same}$")[0]

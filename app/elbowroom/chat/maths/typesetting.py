@@ -33,11 +33,15 @@ _REWRITES = [
     (r"\\\\(?:\[[^\]]*\])?\s*(?=\\end\b)", ""),
     (r"\\tag\b", r"\\qquad\\tag"),
     (r"\\binom(?!\{[^{}]+\}\{[^{}]+\})", r"\\binom "),  # past ziamath's own, flat, rewrite
-    (r"\\not\s*=", r"\\ne "),
+    (r"\\not\s*=|\s!=", r"\\ne "),
     (r":=", r"\\coloneqq "),
     (r"\\bmod\b", r"\\;\\bmod\\;"),
     (r"\\bm\b", r"\\boldsymbol"),
 ]
+# TeX would raise or lower one character of 10^23, e^-x or v_max, and take ~ for a space.
+_MISREAD = re.compile(
+    r"(?<!\\)[_^](?:\d\.?\d|-\w|\(|[a-zA-Z]{3})|(?<![\\{,~])~(?:[ \d]|[A-Z]\w*\()"
+)
 _NOT_DRAWN = re.compile(
     r"\\begin\{array\}\s*\{[^}]*\}|\\(?:begin|end|(?:text)?color|hspace)\s*\{[^}]*\}"
     r"|\\\\\[[^\]]*\]|\\[a-zA-Z]+|\\."
@@ -72,7 +76,7 @@ def _typeset(source: str) -> tuple[str, float, float, float] | None:
     environments = re.findall(r"\\begin\s*\{([^}]*)\}", tex)
     if bare.count("{") != bare.count("}") or not all(map(_ENVIRONMENTS.fullmatch, environments)):
         return None
-    if re.search(r"[_^]\d\d", bare):  # TeX would raise one digit of 10^23
+    if _MISREAD.search(tex):
         return None
     mathml = ElementTree.fromstring(tex2mml(tex, inline=not is_display))
     for element in mathml.iter():
