@@ -36,6 +36,9 @@ AS_TYPED = [
     "~5 to ~7, a~~b~~c",
     ">= 5 is enough",
     "> 100 is too many",
+    *(">5x faster", ">$100 is dear", "> £5 a month", ">.5", ">-1"),
+    *("* * * * * backup.sh", "* */2 * * 1-5", "* * * * *"),
+    r"Use grep '\(ab\)\1', \(x\)\{2\}, \(\S+\) or \[\w+\]",
     ">>> print(1)",
     "a <br> outside a table",
     "From $5 to $8, or $5-$8, $1,000/$2,000 (US$3, A$4), 5$ or 6$, 7 $ + 8 $",
@@ -115,6 +118,17 @@ def test_formulas_are_found_whole(formula):
     assert styled(f"Take\n{formula}\n- next", Style.FORMULA) == [formula]
     indented = formula.replace("\n", "\n   ")
     assert styled(f"1. {indented}\n2. next", Style.FORMULA) == [formula]
+
+
+def test_a_price_in_text_without_spaces_does_not_take_the_next_formulas_dollar():
+    source = "单价$5，公式为$\\frac{a}{b}$。运费$3なので$-x$"  # noqa: RUF001
+    assert styled(source, Style.FORMULA) == ["$\\frac{a}{b}$", "$-x$"]
+
+
+@pytest.mark.parametrize("after", ["，然后", "。", "）", "”", "」"])  # noqa: RUF001
+def test_a_bare_address_ends_at_any_languages_punctuation(after):
+    (block,) = blocks_of(f"见https://example.invalid/维基{after}")
+    assert [run.target for run in block.runs] == ["", "https://example.invalid/维基", ""]
 
 
 @pytest.mark.parametrize(

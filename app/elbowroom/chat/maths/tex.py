@@ -18,6 +18,9 @@ _FORMULA = re.compile(
 _WORD = re.compile(
     r"\b(?!sin|cos|tan|log|exp|max|min|mod|det|lim|gcd)[A-Z]?[a-z]{3,}|\s(?:to|or|of|in|is|if)\s"
 )
+_REGEX_END = re.compile(r"(?:\][*+]|^\\[dswDSW](?:[*+]|\{[\d,]+\}))$")
+_REGEX_SUFFIX = re.compile(r"\\[1-9{+?]")
+_WORDS_AFTER_PRICE = re.compile(r"\s[a-z]{2,}\s|\*\*|[\u3000-\ud7a3\uff00-\uff65]")
 CODE_SPAN = re.compile(r"(?<!`)(`+)(?!`)[^\n]+?(?<!`)\1(?!`)")
 _SPAN_START = re.compile(r"[`$]|\\.")
 
@@ -77,7 +80,9 @@ def _is_maths(match: re.Match[str]) -> bool:
     inside, before = match[kind], match.string[: match.start()]
     tex = inside.strip()
     has_commands = "\\" in tex
-    if not (has_commands or any(map(str.isalnum, tex))) or re.search(r"\][*+]$", tex):
+    if not (has_commands or any(map(str.isalnum, tex))) or _REGEX_END.search(tex):
+        return False
+    if kind == "parentheses" and _REGEX_SUFFIX.match(match.string, match.end()):
         return False
     if kind == "dollar":
         is_padded = inside[0].isspace()
@@ -85,7 +90,7 @@ def _is_maths(match: re.Match[str]) -> bool:
             return False
         if not has_commands and re.search(r"[/(:;,~\u2013-]$", tex) and not looks_like_tex(tex):
             return False
-        if tex[0].isdigit() and not has_commands and re.search(r"\s[a-z]{2,}\s|\*\*", tex):
+        if tex[0].isdigit() and not has_commands and _WORDS_AFTER_PRICE.search(tex):
             return False
         if tex.isalnum() and tex.isascii() and not is_padded:
             return True

@@ -17,7 +17,8 @@ DEEPEST_INDENT = 12
 _MOST_COLUMNS = 40
 _INTERRUPTS = ["paragraph", "blockquote"]
 _DELIMITER_ROW = re.compile(r"(?!- )\|?(?: *:?-+:? *\|)*(?: *:?-+:? *)?")
-_COMPARISON = re.compile(r">(?:=|>>| ?\d+(?:[.,]\d+)*(?:[ %]|$))")
+_COMPARISON = re.compile(r">(?:=|>>|[-+.]?\d| ?[$£€]\d| \d+(?:[.,]\d+)*(?:[ %]|$))")
+_CRON = re.compile(r"\*(?: +[*\d][*\d/,-]*){4}(?: |$)")
 _AS_TYPED = re.compile(
     r"""!\[[^\]\n]*\]\([^)\n]*\)             # an image
     | \[\s*\]\([^)\n]*\)                     # a link with nothing to click
@@ -42,7 +43,8 @@ def parser() -> MarkdownIt:
     made.disable(["escape", "image", "backticks"])
     blocks = made.block.ruler
     blocks.at("table", _table, {"alt": ["paragraph"]})
-    blocks.at("list", _unless(_follows_a_marker, rules_block.list_block), {"alt": _INTERRUPTS})
+    blocks.at("list", _unless(_is_no_marker, rules_block.list_block), {"alt": _INTERRUPTS})
+    blocks.at("hr", _unless(_is_cron, rules_block.hr), {"alt": [*_INTERRUPTS, "list"]})
     quote = _unless(_is_comparison, rules_block.blockquote)
     blocks.at("blockquote", quote, {"alt": [*_INTERRUPTS, "list"]})
     blocks.before("paragraph", "formula", _paragraph_with_formula, {"alt": ["paragraph"]})
@@ -73,10 +75,15 @@ def _unless(is_text: Callable[[StateBlock, int], bool], container: _BlockRule) -
     return rule
 
 
-def _follows_a_marker(state: StateBlock, line: int) -> bool:
+def _is_no_marker(state: StateBlock, line: int) -> bool:
     """In `- - 5` the second is a minus."""
     start = state.bMarks[line] + state.tShift[line]
-    return bool(state.src[state.src.rfind("\n", 0, start) + 1 : start].strip(" \t>"))
+    before = state.src[state.src.rfind("\n", 0, start) + 1 : start]
+    return bool(before.strip(" \t>")) or _is_cron(state, line)
+
+
+def _is_cron(state: StateBlock, line: int) -> bool:
+    return bool(_CRON.match(_line(state, line)))
 
 
 def _is_comparison(state: StateBlock, line: int) -> bool:

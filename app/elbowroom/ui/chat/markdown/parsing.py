@@ -29,7 +29,11 @@ _TABLE_ROWS, _TABLE_CHARACTERS = 25, 3000
 _HEADINGS = {"h1": Style.LARGER, "h2": Style.LARGER, "h3": Style.LARGE}
 _EMPHASIS = {"strong": Style.BOLD, "em": Style.ITALIC, "s": Style.STRUCK}
 _CONTAINER_MARKS = re.compile(r"(?:[ \t>]|(?:[-+*]|\d{1,9}[.)])(?=[ \t]|$))*")
-_BARE_ADDRESS = re.compile(r"""(https?://(?:[^\s<>"()]|\([^\s()]*\))+(?<![.,;:!?'\]]))""")
+_BARE_ADDRESS = re.compile(
+    r"""(https?://(?:[^\s<>"()\u201c\u201d\u3001-\u3003\u3008-\u3011\uff01-\uff1f]|\([^\s()]*\))+
+    (?<![.,;:!?'\]]))""",
+    re.VERBOSE,
+)
 _TASK = re.compile(r"\[[ xX]\](?: +|$)")
 _ARITHMETIC = re.compile(r"[\d.,]+[a-z]?(?: *[-+*/=] *[\d.,]+[a-z]?)*")
 _SPLIT = re.compile(f"(?:^|\n)[ \t>]*{JOINED}|{JOINED}")
