@@ -30,4 +30,5 @@ def test_only_what_is_bundled_has_its_licence_given(tmp_path):
     text = licences.licences([psutil.__file__, pynvml.__file__], tmp_path / "LICENSE")
     for words in ("The engine's terms", "Rodola", "NVIDIA", "PYTHON SOFTWARE", "LESSER GENERAL"):
         assert words in text
+    assert "Günter Milde" in text and "LPPL Version 1.3c" in text
     assert "\n  psutil " in text and "\n  pytest " not in text
