@@ -6,13 +6,13 @@ import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QKeySequence
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication, QPlainTextEdit, QToolButton
+from PySide6.QtWidgets import QApplication, QPlainTextEdit, QToolButton, QToolTip
 
 from elbowroom.chat.history import History
 from elbowroom.paths import data_folder
 from elbowroom.settings import ChatSettings
 from elbowroom.ui.chat.markdown.blocks import Action
-from elbowroom.ui.widgets.dialogs import Dialog
+from elbowroom.ui.widgets.dialogs import Dialog, NameDialog
 from tests.support.chats import exchange
 from tests.support.other_apps import put
 
@@ -136,3 +136,14 @@ def test_a_chats_system_prompt_refuses_a_long_paste(window):
     paste(editor := dialog.findChild(QPlainTextEdit), LINE)
     assert editor.document().isEmpty() and "Not pasted" in dialog.error.text()
     dialog.reject()
+
+
+@pytest.mark.parametrize("text", [LINE, "😀" * 20_000], ids=["words", "emoji"])
+def test_a_single_line_field_refuses_a_paste_that_it_would_cut(window, text):
+    naming = NameDialog(window, "Rename", "", "Rename", "", print)
+    for field in (window.sidebar.search, naming.field):
+        field.setText("12")
+        field.selectAll()
+        paste(field, text)
+        assert field.text() == "12", field.accessibleName()
+    assert "up to 16,000 characters" in QToolTip.text()

@@ -5,7 +5,7 @@ from typing import Any
 
 from PySide6.QtCore import QEvent, QSignalBlocker, Qt
 from PySide6.QtGui import QKeyEvent, QKeySequence, QWheelEvent
-from PySide6.QtWidgets import QComboBox, QLineEdit, QSlider, QWidget
+from PySide6.QtWidgets import QComboBox, QSlider, QWidget
 
 from elbowroom.errors import BadValue
 from elbowroom.models.gguf.info import ModelInfo
@@ -17,7 +17,7 @@ from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.theme import set_role
 from elbowroom.ui.widgets.controls import Label, ToolButton, column, row, tooltip
-from elbowroom.ui.widgets.text_box import TextBox
+from elbowroom.ui.widgets.text_box import LineEdit, TextBox
 
 _EMPTY_THE_LINE = QKeySequence.StandardKey.DeleteCompleteLine
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -50,7 +50,7 @@ def as_text(name: str, value: Any) -> str:
     return str(value)
 
 
-class LineField(QLineEdit):
+class LineField(LineEdit):
     """Applies its text on Enter or on leaving. `complaint` shows why a value was not taken."""
 
     def __init__(self, what_if: WhatIf, name: str) -> None:

@@ -4,7 +4,6 @@ from typing import Any
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QLineEdit
 
 from elbowroom.models.library.collection import LibraryModel
 from elbowroom.models.library.header_cache import format_parameters
@@ -14,6 +13,7 @@ from elbowroom.ui.library.rows import Row, RowList
 from elbowroom.ui.library.state import library_of
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.icons import Tint, icon
+from elbowroom.ui.widgets.text_box import LineEdit
 
 _STEPS: dict[int, int] = {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}
 
@@ -69,15 +69,14 @@ class ModelList(RowList[LibraryModel]):
         )
 
 
-class SearchField(QLineEdit):
+class SearchField(LineEdit):
     """The arrow keys move through its list while the typing stays here."""
 
     def __init__(self, prompt: str, rows: RowList[Any]) -> None:
-        super().__init__()
+        super().__init__(hint=prompt)
         self._rows = rows
-        self.setPlaceholderText(prompt)
         self.setAccessibleName(prompt)
-        self.addAction(icon("magnifying-glass"), QLineEdit.ActionPosition.LeadingPosition)
+        self.addAction(icon("magnifying-glass"), LineEdit.ActionPosition.LeadingPosition)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in _STEPS:

@@ -10,7 +10,6 @@ from PySide6.QtWidgets import (
     QComboBox,
     QFormLayout,
     QLayout,
-    QLineEdit,
     QWidget,
 )
 
@@ -28,6 +27,7 @@ from elbowroom.ui.widgets.controls import (
     row,
 )
 from elbowroom.ui.widgets.dialogs import FittedDialog
+from elbowroom.ui.widgets.text_box import LineEdit
 
 N = TypeVar("N", int, float)
 
@@ -77,17 +77,17 @@ class ServerDialog(FittedDialog):
         self._show()
 
     def _form(self) -> QLayout:
-        self.port = QLineEdit()
+        self.port = LineEdit()
         self.place = QComboBox()
         self.place.activated.connect(self._choose_place)
-        self.key = QLineEdit(placeholderText="None")
-        self.key.setEchoMode(QLineEdit.EchoMode.PasswordEchoOnEdit)
+        self.key = LineEdit(hint="None")
+        self.key.setEchoMode(LineEdit.EchoMode.PasswordEchoOnEdit)
         self.new_key = icon_button("arrows-clockwise", "Make a new API key", self._make_key)
         copy_key = icon_button("copy", "Copy the API key", lambda: _copy(self.key.text()))
-        self.origins = QLineEdit(placeholderText="None. For example: http://localhost:3000")
+        self.origins = LineEdit(hint="None. For example: http://localhost:3000")
         self.origins.setToolTip("Web pages that may call the server from a browser")
-        self.hosts = QLineEdit(placeholderText="None. For example: desk.local")
-        self.idle = QLineEdit(placeholderText="Never")
+        self.hosts = LineEdit(hint="None. For example: desk.local")
+        self.idle = LineEdit(hint="Never")
         form = QFormLayout(horizontalSpacing=16, verticalSpacing=8)
         form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
         for name, field, *beside in (

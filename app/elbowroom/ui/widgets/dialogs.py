@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QFontDatabase
-from PySide6.QtWidgets import QDialog, QLineEdit, QPlainTextEdit, QPushButton, QWidget
+from PySide6.QtWidgets import QDialog, QPlainTextEdit, QPushButton, QWidget
 
 from elbowroom.errors import UserError
 from elbowroom.ui.style.theme import Role, set_role
 from elbowroom.ui.widgets.controls import Label, button, column, row
+from elbowroom.ui.widgets.text_box import LineEdit
 
 _WIDTH = 440
 _READER_SIZE = QSize(860, 560)
@@ -92,7 +93,7 @@ class NameDialog(Dialog):
         action: Callable[[str], object],
     ) -> None:
         super().__init__(parent, heading, text, verb, lambda: action(self.field.text()))
-        self.field = QLineEdit(name)
+        self.field = LineEdit(name)
         self.field.textEdited.connect(lambda: self.show_error(""))
         self.add_field(self.field, "Name")
         self.field.selectAll()

@@ -1,8 +1,14 @@
-"""A box for several lines of text, which no length of text can hold up."""
+"""Boxes for text, which refuse a paste that is too long rather than stall or cut it."""
 
-from PySide6.QtCore import QMimeData, Qt, Signal
-from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence, QTextCursor
-from PySide6.QtWidgets import QPlainTextEdit
+from PySide6.QtCore import QMimeData, QPoint, QRegularExpression, Qt, Signal
+from PySide6.QtGui import (
+    QGuiApplication,
+    QKeyEvent,
+    QKeySequence,
+    QRegularExpressionValidator,
+    QTextCursor,
+)
+from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QToolTip
 
 from elbowroom.chat.attachments import LONGEST_LINE, MOST_CHARACTERS, is_editable
 
@@ -11,6 +17,19 @@ _REFUSAL = (
     f"Not pasted: this box holds up to {MOST_CHARACTERS:,} characters,"
     f" in lines of up to {LONGEST_LINE:,}."
 )
+_LONGEST_FIELD = 16_000  # even in emoji, short of the 32,767 UTF-16 units at which Qt cuts a paste
+
+
+class LineEdit(QLineEdit):
+    def __init__(self, text: str = "", hint: str = "") -> None:
+        super().__init__(text, placeholderText=hint)
+        fits = QRegularExpression(f"(?s).{{0,{_LONGEST_FIELD}}}")
+        self.setValidator(QRegularExpressionValidator(fits, self))
+        self.inputRejected.connect(self._say_why)
+
+    def _say_why(self) -> None:
+        refusal = f"This field holds up to {_LONGEST_FIELD:,} characters, so nothing was added."
+        QToolTip.showText(self.mapToGlobal(QPoint()), refusal, self)
 
 
 class TextBox(QPlainTextEdit):

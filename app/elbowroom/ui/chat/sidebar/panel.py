@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QKeyEvent, QKeySequence
-from PySide6.QtWidgets import QLineEdit, QMenu, QWidget
+from PySide6.QtWidgets import QMenu, QWidget
 
 from elbowroom.chat.history import UNDO_SECONDS, Chat, History, SearchHit
 from elbowroom.errors import UserError
@@ -20,6 +20,7 @@ from elbowroom.ui.chat.sidebar.chat_list import ChatList, heading_for
 from elbowroom.ui.style.icons import icon
 from elbowroom.ui.widgets.controls import ElidedLabel, Label, button, column, frame, row
 from elbowroom.ui.widgets.file_dialog import ask_where_to_save
+from elbowroom.ui.widgets.text_box import LineEdit
 
 _PAGE = 100
 
@@ -34,9 +35,10 @@ class Sidebar(QWidget):
         self._background = Background(self, "serial")
         self._undo_timer = timer(self, UNDO_SECONDS * 1000, self._erase)
 
-        self.search = QLineEdit(placeholderText="Search chats", clearButtonEnabled=True)
+        self.search = LineEdit(hint="Search chats")
+        self.search.setClearButtonEnabled(True)
         self.search.setAccessibleName("Search chats")
-        self.search.addAction(icon("magnifying-glass"), QLineEdit.ActionPosition.LeadingPosition)
+        self.search.addAction(icon("magnifying-glass"), LineEdit.ActionPosition.LeadingPosition)
         self.chats = ChatList()
         self.remark = Label(role="caption", wrap=True)
         self.remark.setMargin(10)
