@@ -17,8 +17,13 @@ DEEPEST_INDENT = 12
 _MOST_COLUMNS = 40
 _INTERRUPTS = ["paragraph", "blockquote"]
 _DELIMITER_ROW = re.compile(r"(?!- )\|?(?: *:?-+:? *\|)*(?: *:?-+:? *)?")
-_COMPARISON = re.compile(r">(?:=|>>|[-+.]?\d| ?[$£€]\d| \d+(?:[.,]\d+)*(?:[ %]|$))")
-_CRON = re.compile(r"\*(?: +[*\d][*\d/,-]*){4}(?: |$)")
+_NO_MARKER = re.compile(
+    r""">(?:=|>>|[-+.]?\d|[ ]?[$£€]\d|[ ]\d+(?:[.,]\d+)*(?:[ %]|$))  # a comparison
+    | \*(?:[ ]+[*\d][*\d/,-]*){4}(?:[ ]|$)  # a line for cron
+    | \#[ ]of[ ]                            # a number of things
+    """,
+    re.VERBOSE,
+)
 _AS_TYPED = re.compile(
     r"""!\[[^\]\n]*\]\([^)\n]*\)             # an image
     | \[\s*\]\([^)\n]*\)                     # a link with nothing to click
@@ -37,16 +42,17 @@ _BlockRule = Callable[[StateBlock, int, int, bool], bool]
 
 @cache
 def parser() -> MarkdownIt:
-    # Whatever lies deeper than maxNesting is dropped, so `_unless` stops short of it.
+    # Whatever lies deeper than maxNesting is dropped, so `_is_too_deep` stops short of it.
     made = _Parser("commonmark", {"html": False, "maxNesting": 2 * DEEPEST_INDENT + 4})
     made.enable(["table", "strikethrough"]).disable(["reference", "lheading", "entity"])
     made.disable(["escape", "image", "backticks"])
     blocks = made.block.ruler
     blocks.at("table", _table, {"alt": ["paragraph"]})
-    blocks.at("list", _unless(_is_no_marker, rules_block.list_block), {"alt": _INTERRUPTS})
-    blocks.at("hr", _unless(_is_cron, rules_block.hr), {"alt": [*_INTERRUPTS, "list"]})
-    quote = _unless(_is_comparison, rules_block.blockquote)
-    blocks.at("blockquote", quote, {"alt": [*_INTERRUPTS, "list"]})
+    blocks.at("list", _unless(rules_block.list_block, _is_list_text), {"alt": _INTERRUPTS})
+    enders = [*_INTERRUPTS, "list"]
+    blocks.at("blockquote", _unless(rules_block.blockquote, _is_too_deep), {"alt": enders})
+    blocks.at("hr", _unless(rules_block.hr), {"alt": enders})
+    blocks.at("heading", _unless(rules_block.heading), {"alt": _INTERRUPTS})
     blocks.before("paragraph", "formula", _paragraph_with_formula, {"alt": ["paragraph"]})
     for rule in (_formula, _as_typed, _cell_markup, _delimiters):
         made.inline.ruler.before("backticks", rule.__name__, rule)
@@ -66,28 +72,28 @@ def _line(state: StateBlock, line: int) -> str:
     return state.src[state.bMarks[line] + state.tShift[line] : state.eMarks[line]].rstrip()
 
 
-def _unless(is_text: Callable[[StateBlock, int], bool], container: _BlockRule) -> _BlockRule:
-    def rule(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-        if (not silent and state.level >= 2 * DEEPEST_INDENT) or is_text(state, start):
+def _unless(
+    rule: _BlockRule, is_text: Callable[[StateBlock, int, bool], bool] | None = None
+) -> _BlockRule:
+    """The rule, but not for a line whose first character only looks like its marker."""
+
+    def careful(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+        if _NO_MARKER.match(_line(state, start)) or (is_text and is_text(state, start, silent)):
             return False
-        return container(state, start, end, silent)
+        return rule(state, start, end, silent)
 
-    return rule
+    return careful
 
 
-def _is_no_marker(state: StateBlock, line: int) -> bool:
+def _is_too_deep(state: StateBlock, _: int, silent: bool) -> bool:
+    return not silent and state.level >= 2 * DEEPEST_INDENT
+
+
+def _is_list_text(state: StateBlock, line: int, silent: bool) -> bool:
     """In `- - 5` the second is a minus."""
     start = state.bMarks[line] + state.tShift[line]
     before = state.src[state.src.rfind("\n", 0, start) + 1 : start]
-    return bool(before.strip(" \t>")) or _is_cron(state, line)
-
-
-def _is_cron(state: StateBlock, line: int) -> bool:
-    return bool(_CRON.match(_line(state, line)))
-
-
-def _is_comparison(state: StateBlock, line: int) -> bool:
-    return bool(_COMPARISON.match(_line(state, line)))
+    return bool(before.strip(" \t>")) or _is_too_deep(state, line, silent)
 
 
 def _paragraph_with_formula(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -158,7 +164,7 @@ def _alignment(mark: str) -> str:
 
 
 def _cells(row: str, width: int) -> list[str]:
-    """Pipes in code and formulas are theirs, unless the row needs them to fill its columns."""
+    """Pipes in code, formulas and `P(a|b)` are theirs, unless the row needs them as borders."""
 
     def split(at: list[int]) -> list[str]:
         cells = [row[left + 1 : right] for left, right in pairwise([-1, *at, len(row)])]
@@ -168,7 +174,9 @@ def _cells(row: str, width: int) -> list[str]:
     if len(cells := split(pipes)) == width:
         return cells
     spans = tex.spans(row)
-    return split([at for at in pipes if not any(start < at < end for start, end in spans)])
+    free = [at for at in pipes if not any(start < at < end for start, end in spans)]
+    spaced = split([at for at in free if row[max(at - 1, 0) : at + 2].strip() == "|"])
+    return spaced if len(spaced) == width < len(split(free)) else split(free)
 
 
 def _fitted(cells: list[str], width: int) -> list[str]:
