@@ -20,7 +20,7 @@ def type_and_go_on():
     while not (window.windowHandle().isExposed() and QApplication.focusWidget()):
         QCoreApplication.processEvents()
     box = QApplication.focusWidget()
-    box.clear()  # of the last run's draft
+    box.clear()  # of the last run's unsent message
     key = QKeyEvent(QEvent.Type.KeyPress, Qt.Key.Key_A, Qt.KeyboardModifier.NoModifier, "a")
     QCoreApplication.sendEvent(box, key)
     box.repaint()
@@ -56,7 +56,7 @@ def main():
 
     model = smol("360M", "Q4_0")
     with private_display():
-        write_window_state(WindowState(model=str(model)))
+        write_window_state(WindowState(model=str(model)), WindowState())
         seconds, stalls = zip(*(launch() for _ in range(RUNS)), strict=True)
     median = statistics.median
     report(

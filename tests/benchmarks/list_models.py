@@ -43,7 +43,7 @@ def open_page(count):
     from elbowroom.ui.session import Session
 
     session, loop = Session(), QEventLoop()
-    shelf = library_of(session)
+    library = library_of(session)
     named, stall = None, 0.0
     start = last = time.perf_counter()
 
@@ -53,7 +53,7 @@ def open_page(count):
         stall, last = max(stall, now - last), now
         if named is None and len(page.installed.rows.items) >= count:
             named = now - start
-        if named and len(shelf.details) >= count:
+        if named and len(library.details) >= count:
             loop.quit()
 
     page = LibraryPage(session)
