@@ -152,3 +152,11 @@ def test_a_plan_notes_a_template_that_fails(tmp_path, template, reason):
 
 def test_the_version_is_printed():
     assert elbowroom("--version").stdout == f"Elbowroom {__version__}\n"
+
+
+@pytest.mark.parametrize("saving", [[], ["--conversation", "Long"]])
+def test_a_huge_prompt_is_refused_before_it_is_stored_or_a_model_loads(tiny_model, saving):
+    result = elbowroom("chat", tiny_model, "-", *saving, stdin="word " * 400_000)
+    assert result.returncode == 1
+    assert result.stderr.startswith("This message is too long")
+    assert "2,000,000 characters" in result.stderr

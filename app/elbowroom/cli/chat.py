@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from elbowroom.chat.context_limits import bounded
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.cli.options import (
     JsonOption,
@@ -60,9 +61,11 @@ def chat(
     title = "Unsaved" if conversation is None else conversation
 
     def say(text: str) -> Done:
-        name = runtime.planner.describe(path).name
-        send = Conversation(history).send
-        with send(title, text, name, settings, replace_system=replaces) as recorder:
+        rules, info = Conversation(history), runtime.planner.describe(path)
+        if len(text) > 1_000_000:  # storing and indexing it first would take seconds
+            context = runtime.planner.plan(terminal.spec).accepted().config.context
+            bounded(rules.prefill_request(text, settings, (), None), context, info.trained_context)
+        with rules.send(title, text, info.name, settings, replace_system=replaces) as recorder:
             recorder.finish(done := terminal.answer(recorder))
         if conversation is not None:
             history.tidy()
