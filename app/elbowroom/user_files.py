@@ -2,7 +2,6 @@
 
 import json
 import locale
-import re
 import stat
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,13 +13,10 @@ from elbowroom.sizes import format_size
 # Coloured logs and some tables hold these control codes, for which chardet would call them binary.
 _CONTROL_CODES = b"\x01\a\b\x0e\x0f\x1a\x1b\x1c\x1d\x1e\x1f"
 _AS_SPACES = bytes.maketrans(_CONTROL_CODES, b" " * len(_CONTROL_CODES))
-# chardet often takes a Western table for one of these, and reads £3 as Ł3 or °C as one Korean
-# letter. So each is a candidate only where it is the system's own code page.
-_REGIONAL = ("cp874", "cp949", "cp950", "cp1250", "cp1254", "cp1257", "cp1258")
-# It also reads £3 or café as Cyrillic or Greek, though those are written in whole words.
-_OTHER_ALPHABETS = ("cp1251", "cp1253", "cp1255", "cp1256", "koi8-r", "koi8-u")
-_WORD_IN_THEM = re.compile(rb"[\xc0-\xff]{3}")
-_NEVER = ("shift_jis_2004", "tis-620")  # cp932 and cp874 cover them, and keep a backslash
+# chardet often takes a Western table for one of these, and reads £3 as Ł3 or café as Greek.
+# So each is a candidate only where it is the system's own code page.
+_REGIONAL = ("cp874", "cp949", "cp950", "cp1250", "cp1251", *(f"cp{n}" for n in range(1253, 1259)))
+_NEVER = ("shift_jis_2004", "tis-620", "koi8-r", "koi8-u")  # the code pages serve better
 # Python's names, as editors give them. UTF-8 goes without saying.
 _LABELS = {"ascii": "", "utf-8": "", "utf-8-sig": "", "cp932": "Shift-JIS"}
 
@@ -38,13 +34,12 @@ def decode(content: bytes, source: object) -> Decoded:
     """Text in whichever encoding chardet finds. `source` names it in errors."""
     import chardet
 
-    unlikely = _REGIONAL if _WORD_IN_THEM.search(content) else _REGIONAL + _OTHER_ALPHABETS
     codec = chardet.detect(
         content.translate(_AS_SPACES),
         max_bytes=len(content) + 1,
         # Rarer encodings are more often a wrong guess than a right one.
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        exclude_encodings={*unlikely, *_NEVER} - {locale.getencoding()},
+        exclude_encodings={*_REGIONAL, *_NEVER} - {locale.getencoding()},
         no_match_encoding=None,
         compat_names=False,
     )["encoding"]
