@@ -51,8 +51,8 @@ def test_a_table_is_read_in_the_systems_own_code_page(monkeypatch, text, system)
 @pytest.mark.parametrize("system", ["UTF-8", "cp1252"])
 @pytest.mark.parametrize("rows", [1, 40])
 @pytest.mark.parametrize(
-    "cell", ["£{}.50", "{} × 3", "§ {}", "café {}", "créé {}", "Nº {}", "ÅÄÖ {}"]
-)  # noqa: RUF001
+    "cell", ["£{}.50", "{} \xd7 3", "§ {}", "café {}", "créé {}", "Nº {}", "ÅÄÖ {}"]
+)
 def test_a_stray_western_sign_is_no_letter_of_another_alphabet(monkeypatch, cell, rows, system):
     monkeypatch.setattr("locale.getencoding", lambda: system)
     text = "".join(cell.format(17 * row) + "\r\n" for row in range(rows))

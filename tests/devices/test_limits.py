@@ -3,9 +3,9 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from elbowroom.devices.cgroup import cgroup_available_bytes
 from elbowroom.devices.machine_files import built_in_machines, read_machine
 from elbowroom.devices.pressure import MemoryReading, PressureGauge
+from elbowroom.devices.system import cgroup_available_bytes
 from elbowroom.errors import BadValue
 from elbowroom.sizes import GIB, MIB
 from tests.support.numa import tree

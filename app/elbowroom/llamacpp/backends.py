@@ -11,8 +11,8 @@ from elbowroom.devices import sysfs
 from elbowroom.errors import UserError
 from elbowroom.ipc.engine_build import EngineBuild, bindings_version
 from elbowroom.ipc.launch import NO_GPU_VARIABLE, driver_fault, gpu_is_off
-from elbowroom.llamacpp.backend_libraries import module, started
 from elbowroom.llamacpp.bindings import COMMIT, FOLDER, VARIANT, backend, function, llama, text
+from elbowroom.llamacpp.libraries import module, started
 from elbowroom.llamacpp.log import EngineFault
 
 LIBRARY = Path(llama._lib._name)

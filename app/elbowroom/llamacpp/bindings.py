@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from elbowroom.llamacpp import backend_libraries, release
+from elbowroom.llamacpp import libraries
 from elbowroom.llamacpp.structures import DeviceProperties
 
 # The package's own __init__ imports its high-level API and NumPy, which would double the start
@@ -16,16 +16,16 @@ from elbowroom.llamacpp.structures import DeviceProperties
 _package = importlib.util.find_spec("llama_cpp")
 assert _package and _package.origin
 sys.modules.setdefault("llama_cpp", importlib.util.module_from_spec(_package))
-COMMIT = release.require_pinned(Path(_package.origin).parent)
+COMMIT = libraries.require_pinned(Path(_package.origin).parent)
 
 from llama_cpp import llama_cpp  # noqa: E402
 
 llama: Any = llama_cpp
 FOLDER = Path(llama._base_path).absolute()
-_variants = backend_libraries.cpu_variants(FOLDER)
-VARIANT = backend_libraries.best_variant(_variants) if _variants else None
+_variants = libraries.cpu_variants(FOLDER)
+VARIANT = libraries.best_variant(_variants) if _variants else None
 
-_beside = [VARIANT, backend_libraries.module(FOLDER, "rpc")] if VARIANT else []
+_beside = [VARIANT, libraries.module(FOLDER, "rpc")] if VARIANT else []
 # Elsewhere a library's handle also finds the symbols of the libraries that it needs.
 if sys.platform == "win32":
     _beside += (

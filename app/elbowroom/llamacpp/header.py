@@ -1,17 +1,19 @@
-"""Read a GGUF header with the engine's own reader, and refuse what it could not run."""
+"""Read a GGUF header with the engine's own reader: what it holds, and the weights a token reads."""
 
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from elbowroom.buffers import CPU
 from elbowroom.errors import BadModel
 from elbowroom.ipc import process
 from elbowroom.llamacpp.bindings import HeaderParameters, ggml, gguf, llama, text
 from elbowroom.llamacpp.log import EngineLog
-from elbowroom.llamacpp.weight_traffic import WeightMatrix, WeightsRead
 from elbowroom.models.gguf.file_names import shard_paths
 from elbowroom.models.gguf.format import (
     AGAIN,
@@ -22,9 +24,14 @@ from elbowroom.models.gguf.format import (
     check_start,
 )
 from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.planning.footprint import LoadConfig, WeightTraffic
 from elbowroom.settings import SETTINGS
 from elbowroom.sizes import MIB, format_size
 
+_BLOCK = re.compile(r"blk\.(\d{1,4})\.")
+_TABLE = re.compile(r"_embd\.|^token_types\.|\.embed_tokens\.")  # a token looks up one row
+_EXPERTS = re.compile(r"_(ch)?exps\.")
+_OUTPUT_LAYER = -1
 _SAMPLING_KEYS = {
     "temperature": "temp",
     "top_k": "top_k",
@@ -36,6 +43,35 @@ _SAMPLING_KEYS = {
 _HEADER_MEMORY = 192 * MIB  # the largest real vocabularies need about 60 MiB
 _MOST_LAYERS = 512  # the engine's own limit
 _NOT_CHAT = ("t5", "t5encoder", "dream", "llada", "llada-moe", "rnd1", "wavtokenizer-dec")
+
+
+@dataclass(frozen=True)
+class WeightMatrix:
+    name: str
+    type: str
+    bytes: int
+
+
+class WeightsRead:
+    def __init__(self, matrices: Iterable[WeightMatrix], blocks: int, expert_share: float) -> None:
+        """Blocks beyond `blocks` predict further tokens, and are not run."""
+        by_name = {matrix.name: matrix for matrix in matrices}
+        if table := by_name.get("token_embd.weight"):  # a small model's is its output too
+            by_name.setdefault("output.weight", table)
+        self._bytes = Counter[tuple[int, bool, str]]()
+        for name, matrix in by_name.items():
+            layer = int(block[1]) if (block := _BLOCK.match(name)) else _OUTPUT_LAYER
+            if layer < blocks and not _TABLE.search(name):
+                is_expert = bool(block and _EXPERTS.search(name))
+                size = matrix.bytes * expert_share if is_expert else matrix.bytes
+                self._bytes[layer, is_expert, matrix.type] += round(size)
+
+    def under(self, config: LoadConfig, layers: int) -> tuple[WeightTraffic, ...]:
+        devices, totals = config.layer_devices(layers), Counter[tuple[str, str]]()
+        for (layer, is_expert, kind), size in self._bytes.items():
+            device = CPU if is_expert and layer < config.cpu_experts else devices[layer]
+            totals[device, kind] += size
+        return tuple(WeightTraffic(*key, size) for key, size in sorted(totals.items()) if size)
 
 
 @dataclass(frozen=True)
