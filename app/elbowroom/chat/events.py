@@ -5,8 +5,9 @@ from typing import Literal
 
 from elbowroom.chat.messages import Part, ReasoningPart, TextPart, text_of
 
-# The model ended its turn; it reached max tokens or the context length; the user stopped it.
-Finish = Literal["stop", "length", "cancelled"]
+# The model ended its turn; it reached max tokens or the context length; the user stopped it;
+# the model ended its turn with calls, and waits for their results.
+Finish = Literal["stop", "length", "cancelled", "tool_calls"]
 
 
 @dataclass(frozen=True)

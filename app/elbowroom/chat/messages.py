@@ -6,7 +6,7 @@ A reply streams as deltas. A delta has the type of the part that it adds to.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 Role = Literal["system", "user", "assistant"]
 
@@ -21,7 +21,39 @@ class ReasoningPart:
     text: str
 
 
-Part = TextPart | ReasoningPart
+@dataclass(frozen=True)
+class ToolCall:
+    """Each delta of a call repeats its id and name, with more of its arguments."""
+
+    id: str
+    name: str
+    text: str  # the arguments, as a JSON object
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """It follows its call, in the assistant's message."""
+
+    id: str  # of the call
+    name: str
+    text: str
+    is_error: bool = False
+
+
+Part = TextPart | ReasoningPart | ToolCall | ToolResult
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A function that the model may call."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON schema
+    is_strict: bool = False  # refuse a keyword that cannot be enforced, rather than loosen it
+
+
+ToolChoice = Literal["auto", "none", "required"] | Tool
 
 
 @dataclass(frozen=True)
@@ -48,6 +80,6 @@ def text_of(parts: Iterable[Part], kind: type[Part]) -> str:
 
 def joined(deltas: Iterable[Part]) -> tuple[Part, ...]:
     """The parts that a run of deltas adds up to."""
-    said = (delta for delta in deltas if delta.text)
+    said = (delta for delta in deltas if delta.text or isinstance(delta, ToolCall | ToolResult))
     runs = groupby(said, lambda delta: replace(delta, text=""))
     return tuple(replace(empty, text="".join(delta.text for delta in run)) for empty, run in runs)

@@ -1,8 +1,9 @@
 """What the model is asked to answer."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from elbowroom.chat.messages import Message
+from elbowroom.chat.messages import Message, Tool, ToolChoice
 from elbowroom.settings import ChatSettings
 
 
@@ -19,3 +20,9 @@ class GenerationRequest:
     schema: str | None = None  # from `schemas.enforceable`
     logit_bias: tuple[tuple[int, float], ...] = ()
     effort: str | None = None  # of reasoning, for templates that have levels
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = "auto"
+    parallel_calls: bool = True  # several in one round
+    template_variables: Mapping[str, object] = field(default_factory=dict)
+    logprobs: int | None = None  # how many alternatives to give for each token
+    suffix: str | None = None  # of a raw prompt: the reply is what belongs between them

@@ -226,6 +226,8 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
         and not file.count(f"{architecture}.pooling_type")
         and architecture not in _NOT_CHAT,
         has_template=bool(template),
+        has_tools="tool" in template,
+        has_reasoning=bool(re.search("think|THINK|reasoning", template)),
         can_switch_reasoning="enable_thinking" in template,
         sampling=tuple(_recommended_sampling(file)),
         vocabulary_size=file.length("tokenizer.ggml.tokens"),

@@ -22,3 +22,6 @@ class ModelInfo:
     can_switch_reasoning: bool
     sampling: tuple[tuple[str, float], ...]  # recommended values, by setting name
     vocabulary_size: int = 0
+    # Judged from the template's words. Without a format of its own, a model gets a generic one.
+    has_tools: bool = False
+    has_reasoning: bool = False

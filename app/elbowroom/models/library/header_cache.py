@@ -19,7 +19,7 @@ from elbowroom.storage import write_atomically
 
 Describe = Callable[[Path], ModelInfo]
 
-_VERSION = 2
+_VERSION = 3
 _WORTH_A_PROCESS = 20  # headers
 
 
