@@ -45,6 +45,7 @@ class BadSchema(BadValue):
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"The schema cannot be used: {reason}.")
+        self.reason = reason
 
 
 class Cancelled(Exception):

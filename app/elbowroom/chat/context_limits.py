@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from elbowroom.chat.messages import Message
+from elbowroom.chat.messages import Message, ReasoningPart, joined
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import BadValue, PromptTooLong
 
@@ -11,6 +11,7 @@ _MOST_CHARACTERS_A_TOKEN = 32  # far above any real text
 _USUAL_CHARACTERS_A_TOKEN = 4
 _TURN_CHARACTERS = 2 * _MOST_CHARACTERS_A_TOKEN  # even an empty turn takes tokens
 MOST_REPLY_ROOM = 1024
+MOST_COUNTED_TOKENS = 2**20  # of a prompt that is only counted
 
 Lack = Literal["message", "follow-up", "crowded", "cut"]
 
@@ -19,7 +20,7 @@ def bounded(request: GenerationRequest, context: int, trained: int = 0) -> Gener
     """Without the oldest turns and reasoning, where no context of this size could reach them."""
     turns, most = request.messages, context * _MOST_CHARACTERS_A_TOKEN
     last = 0 if request.keeps_all_messages else last_asked(request)
-    size = len(request.settings.system) + sum(len(turn.text) for turn in turns[last:])
+    size = sum(map(len, prompt_texts(request, last)))
     if request.keeps_all_messages:
         size += sum(len(turn.reasoning) for turn in turns)
     if size > most:
@@ -30,14 +31,18 @@ def bounded(request: GenerationRequest, context: int, trained: int = 0) -> Gener
     # Most templates omit earlier reasoning, so its length must not cost a turn its place.
     kept, room = [], most
     for turn in reversed(turns[_first_in_reach(turns, last, most) :]):
-        kept.append(Message.of(turn.role, turn.text, turn.reasoning[:room]))
-        room -= len(kept[-1].reasoning)
+        parts = []
+        for part in reversed(turn.parts):
+            is_reasoning = isinstance(part, ReasoningPart)
+            parts.append(replace(part, text=part.text[:room]) if is_reasoning else part)
+            room -= len(parts[-1].text) * is_reasoning
+        kept.append(Message(turn.role, joined(reversed(parts))))
     return replace(request, messages=tuple(reversed(kept)))
 
 
 def _first_in_reach(turns: tuple[Message, ...], last: int, most: int) -> int:
     """It moves in large steps, since a new first turn costs the prompt cache."""
-    sizes = [len(turn.text) + _TURN_CHARACTERS for turn in turns]
+    sizes = [sum(map(len, texts_of(turn))) + _TURN_CHARACTERS for turn in turns]
     left, step = sum(sizes), most // 4
     passed = step
     for index, turn in enumerate(turns[:last]):
@@ -48,6 +53,18 @@ def _first_in_reach(turns: tuple[Message, ...], last: int, most: int) -> int:
         passed += sizes[index]
         left -= sizes[index]
     return last
+
+
+def texts_of(turn: Message) -> list[str]:
+    """Without reasoning, which most templates leave out."""
+    return [part.text for part in turn.parts if not isinstance(part, ReasoningPart)]
+
+
+def prompt_texts(request: GenerationRequest, start: int) -> list[str]:
+    """What a prompt holds if it begins at this message."""
+    tools = (tool.description for tool in request.tools)
+    said = (text for turn in request.messages[start:] for text in texts_of(turn))
+    return [request.settings.system, *tools, *said]
 
 
 def last_asked(request: GenerationRequest) -> int:
@@ -67,6 +84,8 @@ def too_long(
     subject = "This message is too long: with the system prompt it"
     if request.keeps_all_messages:
         subject = "The prompt is too long: it"
+    elif request.tools:
+        subject = "This message is too long: with the tools and their results it"
     return PromptTooLong(
         f"{subject} {needs}, and the context holds {context:,} tokens, reply included.",
         advice,

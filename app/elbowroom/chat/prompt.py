@@ -1,16 +1,23 @@
 """Build the prompt for a request: the model's own format, within the context."""
 
+import json
+import re
 from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache, partial
 from itertools import groupby
-from typing import Any
 
-from elbowroom.chat import reasoning
-from elbowroom.chat.context_limits import last_asked, reply_room, too_long
-from elbowroom.chat.messages import Message
+from elbowroom.chat.context_limits import last_asked, prompt_texts, reply_room, texts_of, too_long
+from elbowroom.chat.formats import families
+from elbowroom.chat.formats.call_format import ANY_NAME
+from elbowroom.chat.formats.markers import ControlCodes
+from elbowroom.chat.formats.model_format import ExpectedReply, ModelFormat, ReplyStart
+from elbowroom.chat.formats.probes import Entry, Prober, assistant_entry, tool_entry
+from elbowroom.chat.formats.tool_format import Round, rounds_of
+from elbowroom.chat.messages import Message, Part, TextPart, Tool, ToolCall, ToolResult
 from elbowroom.chat.prompt_tokens import PromptTokens, Vocabulary
-from elbowroom.chat.reply_text import Opening
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.chat.template import ChatTemplate, TemplateRefusal
 from elbowroom.errors import BadValue
@@ -26,24 +33,24 @@ _PROBE = "Answer in rhyme"
 _STAND_IN = "Good day"
 _LARGE_CHARACTERS = 16_384
 _MOST_COUNTS = 4096
+_NO_FORMAT = "This model's template has no format for tool calls, so a generic one is used."
+_NO_LIST = "This model's template cannot list these tools, so the system prompt does."
 _TURN_TOKENS = 5  # about what a template adds
 
 
 @dataclass(frozen=True)
 class Prompt:
     tokens: list[int]
-    opening: Opening
-    notes: tuple[str, ...]
-    stop: tuple[str, ...]
+    reply: ExpectedReply
+    notes: tuple[str, ...] = ()
+    stop: tuple[str, ...] = ()
     messages_left_out: int = 0
-    may_open: reasoning.Markers | None = None  # reasoning that the model may begin by itself
 
 
 class PromptBuilder:
     def __init__(self, template: str, vocabulary: Vocabulary, trained_context: int = 0) -> None:
         self._trained = trained_context
         self._vocabulary = vocabulary
-        self._tokens = PromptTokens(vocabulary)
         self._notes: tuple[str, ...] = ()
         self._stop: tuple[str, ...] = ()
         if "{" not in template:
@@ -53,15 +60,19 @@ class PromptBuilder:
             used = "ChatML" if is_chatml else "a plain transcript"
             self._notes = (f"This model has no chat template, so {used} is used.",)
         self._template = ChatTemplate(template)
+        self._tokens = PromptTokens(vocabulary, template)
+        controls = vocabulary.controls
+        ends = {text for text, control in controls.items() if vocabulary.ends_turn(control.token)}
+        self.controls = ControlCodes(controls, ends)
+        self._formats = lru_cache(4)(self._learn)
         self._counts: dict[int, int] = {}
         self._takes = cache(self._probe)
 
     def build(self, request: GenerationRequest, context: int) -> Prompt:
         turns, settings = request.messages, request.settings
         count = self._tokens.count_raw if request.is_raw else self._count
-
-        def texts(start: int) -> list[str]:
-            return [settings.system, *(turn.text for turn in turns[start:])]
+        texts = partial(prompt_texts, request)
+        _check_tools(request)
 
         @cache
         def beginning_at(start: int) -> Prompt | None:
@@ -70,7 +81,7 @@ class PromptBuilder:
             if is_large and sum(map(count, texts(start))) > context * 1.05:
                 return None
             if request.is_raw:
-                return self._raw(turns[0].text)
+                return self._raw(request)
             return self._prompt(turns[start:], request)
 
         def leaves_room(start: int) -> bool:
@@ -101,7 +112,7 @@ class PromptBuilder:
             if turn.role == "user" and passed >= context // 3:
                 starts.append(index)
                 passed = 0
-            passed += self._count(turn.text) + _TURN_TOKENS
+            passed += sum(map(self._count, texts_of(turn))) + _TURN_TOKENS
         return [*starts, last]
 
     def _count(self, text: str) -> int:
@@ -111,85 +122,163 @@ class PromptBuilder:
             self._counts[key] = self._vocabulary.count(text)
         return self._counts[key]
 
-    def _raw(self, text: str) -> Prompt:
-        if not (tokens := self._tokens.encode_raw(text)):
+    def _raw(self, request: GenerationRequest) -> Prompt:
+        if not (tokens := self._tokens.encode_raw(request.messages[0].text)):
             raise BadValue("The prompt is empty.")
-        return Prompt(tokens, Opening(continues=True), (), ())
+        return Prompt(tokens, self._formats("{}").expect(ReplyStart(is_raw=True), request.schema))
 
     def _prompt(self, turns: tuple[Message, ...], request: GenerationRequest) -> Prompt:
-        settings = request.settings
-        begun = turns[-1] if turns[-1].role == "assistant" else None
-        messages = self._messages(turns[:-1] if begun else turns)
-        notes = self._notes
-        if messages[0]["role"] == "assistant" and not self._takes("assistant"):
-            messages.insert(0, {"role": "user", "content": ""})
-        if system := self._tokens.guarded(settings.system):
-            if self._takes("system"):
-                messages.insert(0, {"role": "system", "content": system})
-            else:
-                messages[0]["content"] = f"{system}\n\n{messages[0]['content']}"
-                notes += ("This model has no system role, so that prompt opens the first message.",)
-        rendered = self._render(messages, settings.reasoning, request.effort)
-        opening = Opening(reasoning.left_open(rendered))
-        if begun and (begun.text or begun.reasoning):
-            rendered, opening = self._continued(rendered, begun)
+        guarded = self._tokens.guarded
+        own = self._tokens.guarded_data(request.template_variables)
+        form = self._formats(json.dumps(own))
+        variables = {"enable_thinking": request.settings.reasoning is not False}
+        variables = (
+            variables | ({"reasoning_effort": request.effort} if request.effort else {}) | own
+        )
+        turns, begun = _without_begun(turns)
+        rendered, notes = self._with_tools(turns, request, form, variables)
+        start = form.start_after(rendered)
+        if begun.text or begun.reasoning:
+            added, start = form.continuation(start, guarded(begun.reasoning), guarded(begun.text))
+            rendered += added
         tokens = self._tokens.encode(rendered)
         if not tokens:
             raise TemplateRefusal("it wrote nothing")
-        source = self._template.source
-        markers = reasoning.used_by(source)
-        thinks = markers.opening in source or markers.closing in source
-        # Some templates answer a "no" by writing empty reasoning, and some know no "no".
-        is_open_to_it = opening == Opening() and not rendered.rstrip().endswith(markers.closing)
-        may_open = markers if thinks and is_open_to_it else None
-        return Prompt(tokens, opening, notes, self._stop, may_open=may_open)
+        reply = form.expect(
+            start, request.schema, request.tools, request.tool_choice, request.parallel_calls
+        )
+        return Prompt(tokens, reply, self._notes + notes, self._stop)
 
-    def _messages(self, turns: tuple[Message, ...]) -> list[dict[str, Any]]:
+    def _with_tools(
+        self,
+        turns: tuple[Message, ...],
+        request: GenerationRequest,
+        form: ModelFormat,
+        variables: Mapping[str, object],
+    ) -> tuple[str, tuple[str, ...]]:
+        """The rendered chat, and notes on what its template could not take."""
+
+        def render(system: str, tools: list[Entry], *notes: str) -> tuple[str, tuple[str, ...]]:
+            messages = self._messages(turns, form)
+            if messages[0]["role"] == "assistant" and not self._takes("assistant"):
+                messages.insert(0, {"role": "user", "content": ""})
+            if system and self._takes("system"):
+                messages.insert(0, {"role": "system", "content": system})
+            elif system:
+                messages[0]["content"] = f"{system}\n\n{messages[0]['content']}"
+                notes += ("This model has no system role, so that prompt opens the first message.",)
+            return self._render(variables, messages, tools), notes
+
+        system = self._tokens.guarded(request.settings.system)
+        if not request.tools:
+            return render(system, [])
+        tools = self._tokens.guarded_data([tool_entry(tool) for tool in request.tools])
+        if form.tools.lists_tools:
+            with suppress(TemplateRefusal):  # many fail on a schema that they did not foresee
+                return render(system, tools)
+        system = "\n\n".join(filter(None, (system, form.tools.instructions(tools))))
+        return render(system, [], _NO_FORMAT if form.tools.is_generic else _NO_LIST)
+
+    def _messages(self, turns: tuple[Message, ...], form: ModelFormat) -> list[Entry]:
         """Roles alternate, as many templates insist, even after a reply that failed."""
-        messages = []
-        said = (turn for turn in turns if turn.text or turn.role == "user")
+        guarded = self._tokens.guarded
+        messages: list[Entry] = []
+        said = (turn for turn in turns if turn.role == "user" or _says_something(turn))
         for role, group in groupby(said, key=self._role):
-            run = list(group)
-            text = self._tokens.guarded("\n\n".join(turn.text for turn in run))
+            last = messages[-1] if messages else {}
+            if role == "assistant":
+                for each in rounds_of(_chained(group)):
+                    safe = replace(each, text=guarded(each.text), reasoning=guarded(each.reasoning))
+                    if safe.calls:
+                        messages += form.tools.writer.entries(safe, self._tokens.guarded_data)
+                    elif safe.text:
+                        messages.append(assistant_entry(safe.text, safe.reasoning))
+                continue
+            text = guarded("\n\n".join(turn.text for turn in group))
+            if last.get("role") == role:  # results that were written as the user's
+                last["content"] += f"\n\n{text}"
+                continue
+            if last.get("role") == "tool" and not form.tools.writer.takes_interruption:
+                messages.append(assistant_entry("..."))
             messages.append({"role": role, "content": text})
-            if run[0].reasoning:
-                messages[-1]["reasoning_content"] = self._tokens.guarded(run[0].reasoning)
         return messages
 
     def _role(self, turn: Message) -> str:
         is_refused = turn.role == "system" and not self._takes("user", "assistant", "system")
         return "user" if is_refused else turn.role
 
-    def _continued(self, rendered: str, begun: Message) -> tuple[str, Opening]:
-        inside = reasoning.left_open(rendered)
-        markers = inside or reasoning.used_by(self._template.source)
-        if not inside and (begun.reasoning or reasoning.ANSWER_OPENING in markers.closing):
-            inside = markers
-            rendered += markers.opening + "\n"
-        rendered += self._tokens.guarded(begun.reasoning)
-        if not begun.text:
-            return rendered, Opening(inside, continues=True)
-        rendered += f"{markers.closing}\n\n" if inside else ""
-        return rendered + self._tokens.guarded(begun.text), Opening(continues=True)
+    def _learn(self, variables: str) -> ModelFormat:
+        source, controls = self._template.source, self._vocabulary.controls
+        plain, own = (
+            Prober(source, partial(self._render, each | {"enable_thinking": True}), self.controls)
+            for each in ({}, json.loads(variables))
+        )
+        listed = frozenset(text for text, control in controls.items() if control.always_matched)
+        return ModelFormat(plain, own, listed)
 
     def _render(
-        self, messages: list[dict[str, Any]], think: bool | None, effort: str | None = None
+        self,
+        variables: Mapping[str, object],
+        messages: list[Entry],
+        tools: list[Entry],
+        add_generation_prompt: bool = True,
     ) -> str:
-        variables = {
-            "add_generation_prompt": True,
+        source = self._template.source
+        fixed = {
+            "add_generation_prompt": add_generation_prompt,
             "bos_token": self._vocabulary.bos_text,
             "eos_token": self._vocabulary.eos_text,
-            "enable_thinking": think is not False,
+            **({"tools": tools} if tools else {}),
         }
-        if effort:
-            variables["reasoning_effort"] = effort
-        return self._template.render(messages, variables)
+        variables = {**families.extra_variables(source, tools), **variables, **fixed}
+        return self._template.render(families.with_required_fields(source, messages), variables)
 
     def _probe(self, *roles: str) -> bool:
         """Whether a chat may begin with these roles. Templates refuse one, or drop it silently."""
         messages = [{"role": role, "content": _STAND_IN} for role in (*roles, "user")]
         messages[-2]["content"] = _PROBE
         try:
-            return _PROBE in self._render(messages, None)
+            return _PROBE in self._render({"enable_thinking": True}, messages, [])
         except TemplateRefusal:
             return False
+
+
+def _without_begun(turns: tuple[Message, ...]) -> tuple[tuple[Message, ...], Round]:
+    """Takes off the round that the model is to continue, which may be empty."""
+    last = turns[-1]
+    begun = rounds_of(last.parts)[-1]
+    if last.role != "assistant" or begun.calls:
+        return turns, Round("")
+    results = [at for at, part in enumerate(last.parts, 1) if isinstance(part, ToolResult)]
+    return (*turns[:-1], replace(last, parts=last.parts[: max(results, default=0)])), begun
+
+
+def _says_something(turn: Message) -> bool:
+    return bool(turn.text) or any(isinstance(part, ToolCall | ToolResult) for part in turn.parts)
+
+
+def _chained(turns: Iterable[Message]) -> Iterator[Part]:
+    last: Part | None = None
+    for turn in turns:
+        if isinstance(last, TextPart) and turn.text:
+            yield TextPart("\n\n")
+        yield from turn.parts
+        last = turn.parts[-1]
+
+
+def _check_tools(request: GenerationRequest) -> None:
+    names: set[str] = set()
+    for tool in request.tools:
+        if not re.fullmatch(ANY_NAME, tool.name):
+            raise BadValue(
+                f"A tool cannot be named {tool.name[:80]!r}.",
+                "Use 1 to 128 characters, with no spaces, quotes or brackets.",
+            )
+        if tool.name in names:
+            raise BadValue(f"Two tools are named {tool.name}.")
+        names.add(tool.name)
+    choice = request.tool_choice
+    if isinstance(choice, Tool) and choice.name not in names:
+        raise BadValue(f"The chosen tool {choice.name[:80]!r} is not among the tools.")
+    if choice == "required" and not names:
+        raise BadValue("A tool call is required, but there are no tools.")

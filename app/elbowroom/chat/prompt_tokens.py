@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 # Noncharacters, set inside each control token's text that a person or a model wrote. The text is
 # joined again at a break, and tokenised in two parts at a cut.
@@ -30,16 +30,25 @@ class Vocabulary(Protocol):
     @property
     def controls(self) -> Mapping[str, ControlToken]: ...
 
+    @property
+    def added(self) -> list[str]: ...
+
+    def ends_turn(self, token: int) -> bool: ...
+
     def encode(self, plain_text: str) -> list[int]: ...
 
     def count(self, plain_text: str) -> int: ...
 
 
 class PromptTokens:
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, template: str) -> None:
         self._vocabulary = vocabulary
         longest_first = sorted(vocabulary.controls, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        tags = (
+            tag for tag in vocabulary.added if tag[0] in "<[" and tag.strip("<>[]/") in template
+        )
+        self._tag = re.compile(f"(?={'|'.join(map(re.escape, tags)) or '(?!)'}).")
 
     def guarded(self, text: str) -> str:
         """Pass every text through this before it goes into the template."""
@@ -50,6 +59,14 @@ class PromptTokens:
             parts += [text[start : found.start() + 1], _CUT if is_matched else _BREAK]
             start = found.start() + 1
         return "".join([*parts, text[start:]])
+
+    def guarded_data(self, value: Any) -> Any:
+        """A copy of what came from a tool or a client, in which the template's tags are text too."""
+        if isinstance(value, str):
+            return self._tag.sub(rf"\g<0>{_CUT}", self.guarded(value))
+        if isinstance(value, Mapping):
+            return {self.guarded_data(key): self.guarded_data(value[key]) for key in value}
+        return list(map(self.guarded_data, value)) if isinstance(value, list | tuple) else value
 
     def encode_raw(self, prompt: str) -> list[int]:
         """For a prompt whose writer takes the template's place."""

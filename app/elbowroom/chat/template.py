@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from jinja2 import Template, TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import SandboxedEnvironment
 
 from elbowroom.errors import BadModel
 
@@ -41,7 +41,9 @@ class _Generation(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class _Sandbox(SandboxedEnvironment):
+    """Kimi's templates append to lists, so values may be changed: pass copies."""
+
     intercepted_binops = frozenset({"*", "**"})
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
@@ -62,12 +64,12 @@ class ChatTemplate:
         self._compiled: Template | None = None
 
     def render(self, messages: list[dict[str, Any]], variables: Mapping[str, object]) -> str:
-        most = _ADDED_CHARACTERS + 2 * sum(len(str(m)) for m in messages)
+        most = _ADDED_CHARACTERS + 2 * sum(len(str(m)) for m in messages) + 8 * len(str(variables))
         parts, length = [], 0
         try:
             template = self.compile()
             with _deadline():
-                for part in template.generate(messages=messages, **variables):
+                for part in template.generate({**variables, "messages": messages}):
                     parts.append(part)
                     if (length := length + len(part)) > most:
                         raise OverflowError("its output is too long")
@@ -114,4 +116,4 @@ def _raise(message: str) -> NoReturn:
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter escapes for HTML, which models were not trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **options)

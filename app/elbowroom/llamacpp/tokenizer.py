@@ -8,6 +8,7 @@ from elbowroom.chat.prompt_tokens import ControlToken
 from elbowroom.llamacpp.bindings import llama, text
 
 _CONTROLS = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_ADDED = llama.LLAMA_TOKEN_ATTR_USER_DEFINED
 _PIECE_CHARACTERS = 8192
 # The engine lists some of a format's own tokens, such as gpt-oss's <|start|>, as ordinary ones.
 _MARKUP = re.compile(r"<.*[|\uff5c].*>")
@@ -25,20 +26,31 @@ class Tokenizer:
 
     @cached_property
     def controls(self) -> dict[str, ControlToken]:
-        found = {}
+        return {
+            text: ControlToken(
+                token,
+                always_matched=bool(attributes & _ADDED),
+                strips_left=bool(attributes & llama.LLAMA_TOKEN_ATTR_LSTRIP),
+                strips_right=bool(attributes & llama.LLAMA_TOKEN_ATTR_RSTRIP),
+            )
+            for text, token, attributes in self._special
+            if attributes & _CONTROLS or _MARKUP.fullmatch(text)
+        }
+
+    @property
+    def added(self) -> list[str]:
+        """Tokens such as <tool_call>, which the tokenizer finds in any text."""
+        return [text for text, _, attributes in self._special if attributes & _ADDED]
+
+    @cached_property
+    def _special(self) -> list[tuple[str, int, int]]:
         attributes_of, vocabulary = llama.llama_vocab_get_attr, self._vocabulary
-        for token in range(self.size):
-            attributes = attributes_of(vocabulary, token)
-            is_listed = bool(attributes & llama.LLAMA_TOKEN_ATTR_USER_DEFINED)
-            if attributes & _CONTROLS or (is_listed and _MARKUP.fullmatch(self._text(token))):
-                found[self._text(token)] = ControlToken(
-                    token,
-                    always_matched=is_listed,
-                    strips_left=bool(attributes & llama.LLAMA_TOKEN_ATTR_LSTRIP),
-                    strips_right=bool(attributes & llama.LLAMA_TOKEN_ATTR_RSTRIP),
-                )
-        found.pop("", None)
-        return found
+        return [
+            (text, token, attributes)
+            for token in range(self.size)
+            if (attributes := attributes_of(vocabulary, token)) & (_CONTROLS | _ADDED)
+            and (text := self._text(token))
+        ]
 
     def encode(self, plain_text: str) -> list[int]:
         """Control tokens in the text stay text."""

@@ -109,7 +109,7 @@ class LoadedModel:
                 self._tokens_in_context = prompt_tokens - round(event.total - event.done)
             on_event(event)
 
-        with self._matcher.in_use() if request.schema else nullcontext():
+        with self._matcher.in_use() if request.schema or request.tools else nullcontext():
             return self._ask(protocol.Generate(sent), note, cancel)
 
     def prefill(self, request: GenerationRequest, cancel: Cancel) -> None:

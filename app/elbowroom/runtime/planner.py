@@ -9,7 +9,7 @@ from pathlib import Path
 from threading import Lock, RLock
 from typing import TypeVar
 
-from elbowroom.chat.context_limits import bounded
+from elbowroom.chat.context_limits import MOST_COUNTED_TOKENS, bounded
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.devices import system
 from elbowroom.devices.machine import Gpu, Machine, order_is_open
@@ -111,7 +111,12 @@ class Planner(AbstractContextManager["Planner"]):
         with self._lock:
             return self._ask(protocol.CountTokens(self._turn_to(path).path, text))
 
-    def count_prompt(self, path: Path, request: GenerationRequest, context: int) -> int:
+    def count_prompt(
+        self, path: Path, request: GenerationRequest, context: int | None = None
+    ) -> int:
+        """A prompt's exact tokens, tools included: as cut to fit this context, or else whole."""
+        if context is None:
+            request, context = replace(request, keeps_all_messages=True), MOST_COUNTED_TOKENS
         request = bounded(request, context)
         with self._lock:
             return self._ask(protocol.CountPrompt(self._turn_to(path).path, request, context))

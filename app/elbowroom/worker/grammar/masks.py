@@ -1,39 +1,34 @@
-"""Which tokens may come next: any reasoning is free, and the answer follows the schema."""
+"""Which tokens the grammar allows next."""
 
-import json
 from array import array
 from collections.abc import Iterator
-from functools import cache
+from dataclasses import replace
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from elbowroom.chat.reasoning import ANSWER_OPENING
-from elbowroom.worker.grammar.protocol import Begin, End, GrammarFault, Mask, TokenPiece
+from elbowroom.chat.formats.constraint import Constraint
+from elbowroom.chat.formats.grammar import grammar_for
+from elbowroom.chat.formats.parameters import outline
+from elbowroom.errors import BadSchema
+from elbowroom.worker.grammar.protocol import Answer, Begin, End, GrammarFault, Mask, TokenPiece
 
 _ALLOWED, _RULED_OUT = 200, 0  # as the matcher marks them
 _SPECIAL = b"\xff"
-# Forcing needs the model's own tokenizer, which is in the worker.
-_START = '%llguidance {"no_forcing": true}\nstart: /[ \\n]{1,2}/? @value'
-_OPTIONS = {
-    "whitespace_pattern": r" |\n[ \t]{0,40}",  # or a model could write spaces without end
-    # With \u, a declared property could be spelt another way and escape its schema.
-    "json_allowed_escapes": 'nrbtf\\"',
-}
 _LIMITS = LLParserLimits(verbose_errors=False)
 _DEAD_END = GrammarFault("no value can follow it")
 
 
 class _Vocabulary:
-    """In the shape that the matcher reads."""
+    """In the shape that the matcher reads, and with a token more for each byte of an entry."""
 
     bos_token_id = None
 
     def __init__(self, pieces: list[TokenPiece], end: int) -> None:
         self.eos_token_id = end
         self.tokens = [
-            piece.text if piece.text and not piece.is_control else b"%s<%d>" % (_SPECIAL, token)
-            for token, piece in enumerate(pieces)
+            piece.text or b"%s<%d>" % (_SPECIAL, token) for token, piece in enumerate(pieces)
         ]
+        self.tokens += [bytes([byte]) for byte in range(_SPECIAL[0])]
 
     def __call__(self, text: bytes) -> list[int]:
         return []
@@ -41,86 +36,58 @@ class _Vocabulary:
 
 class Masks:
     def __init__(self, pieces: list[TokenPiece]) -> None:
-        self._texts = [piece.text for piece in pieces]
+        self._size = len(pieces)
         self._ends = [token for token, piece in enumerate(pieces) if piece.ends_turn]
         wrapped = TokenizerWrapper(_Vocabulary(pieces, self._ends[0])) if self._ends else None
         self._tokenizer = wrapped and LLTokenizer(wrapped, eos_token=self._ends)
-        self._leading_to, self._overrunning = cache(self._find_leading), cache(self._find_overruns)
-        self._openings: dict[bytes, bytes] = {}  # the rest of each, and what would close it
-        self._closing = b""  # of the reasoning that is being written
-        self._tail = b""
+        self._compiled: Constraint | None = None  # every round of a tool loop has the same
 
-    def begin(self, request: Begin) -> Mask | End | GrammarFault:
+    def begin(self, request: Begin) -> Answer:
+        if repr(request.constraint) != repr(self._compiled) or self._matcher.is_error():
+            self._compiled = None
+            if fault := self._compile(request.constraint):
+                return fault
+            self._compiled = request.constraint
+        self._matcher.reset()
+        tokens = [self._size + byte for byte in request.entry]
+        return self._mask() if self._matcher.try_consume_tokens(tokens) == len(tokens) else None
+
+    def after(self, token: int) -> Answer:
+        self._matcher.consume_token(token)
+        return self._mask()
+
+    def _compile(self, constraint: Constraint) -> GrammarFault | None:
         if not self._tokenizer:
             return GrammarFault("this model has no token that ends a reply")
-        value = {"name": "value", "json_schema": json.loads(request.schema)}
-        value["json_schema"]["x-guidance"] = _OPTIONS
-        grammar = json.dumps({"grammars": [{"lark_grammar": _START}, value]})
-        self._matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
-        if fault := self._matcher.get_error() or "".join(self._matcher.get_grammar_warnings()):
-            return _fault(fault)
-        self._closing = request.inside.closing.encode() if request.inside else b""
-        self._openings, self._tail = {}, b""
-        if markers := request.may_open:
-            self._openings[markers.opening.encode()] = markers.closing.encode()
-            if ANSWER_OPENING in markers.closing:
-                self._openings[ANSWER_OPENING.encode()] = b""
-        return self._answer_mask()
+        # If the tools are too much for the matcher, their outlines may not be.
+        outlined = (
+            tool if tool.is_strict else replace(tool, parameters=outline(tool.parameters))
+            for tool in constraint.tools
+        )
+        for tools in (constraint.tools, outlined)[: 1 + bool(constraint.tools)]:
+            try:
+                grammar = grammar_for(replace(constraint, tools=tuple(tools)))
+            except BadSchema as error:
+                return GrammarFault(error.reason)
+            self._matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
+            fault = self._matcher.get_error() or "".join(self._matcher.get_grammar_warnings())
+            if not fault:
+                return None
+        return _fault(fault)
 
-    def after(self, token: int) -> Mask | End | GrammarFault:
-        text = self._texts[token]
-        if self._closing:
-            self._tail = self._tail[-len(self._closing) :] + text
-            self._closing = b"" if self._closing in self._tail else self._closing
-        elif self._openings and (self._tail or not self._matcher.validate_tokens([token])):
-            self._tail += text
-            self._openings = {
-                rest.removeprefix(text): closing
-                for rest, closing in self._openings.items()
-                if rest.startswith(text)
-            }
-            if b"" not in self._openings:
-                return Mask(self._opening_tokens(), are_allowed=True)
-            self._closing, self._openings, self._tail = self._openings[b""], {}, b""
-        else:
-            self._openings = {}
-            self._matcher.consume_token(token)
-        return self._answer_mask()
-
-    def _answer_mask(self) -> Mask | End | GrammarFault:
-        if closing := self._closing:
-            begun = (at for at in range(len(closing)) if self._tail.endswith(closing[:at]))
-            overruns = (token for at in begun for token in self._overrunning(closing, at))
-            return Mask(array("i", overruns), are_allowed=False)
-        marks = bytearray(self._matcher.compute_logit_bias())
+    def _mask(self) -> Answer:
+        marks = self._matcher.compute_logit_bias()[: self._size]
         if self._matcher.is_error():
             return _fault(self._matcher.get_error())
-        if self._matcher.is_stopped():
-            whole = self._matcher.is_accepting()
-            return End(self._ends[0]) if whole else _DEAD_END
-        for token in self._opening_tokens():
-            marks[token] = _ALLOWED
-        are_allowed = marks.count(_ALLOWED) < len(marks) // 4
+        count = marks.count(_ALLOWED)
+        if self._matcher.is_stopped() or not count:
+            return End(self._ends[0]) if self._matcher.is_accepting() else _DEAD_END
+        are_allowed = count < len(marks) // 4
         listed = _places(marks, _ALLOWED if are_allowed else _RULED_OUT)
         return Mask(array("i", listed), are_allowed)
 
-    def _opening_tokens(self) -> list[int]:
-        return [token for rest in self._openings for token in self._leading_to(rest)]
 
-    def _find_leading(self, rest: bytes) -> list[int]:
-        return [token for token, text in enumerate(self._texts) if text and rest.startswith(text)]
-
-    def _find_overruns(self, closing: bytes, written: int) -> list[int]:
-        """Tokens that would end the reply inside its reasoning, or begin the answer unchecked."""
-        start = closing[:written]
-        return [
-            token
-            for token, text in enumerate(self._texts)
-            if not text or (start + text).partition(closing)[2].strip(b" \n")
-        ]
-
-
-def _places(marks: bytearray, mark: int) -> Iterator[int]:
+def _places(marks: bytes, mark: int) -> Iterator[int]:
     at = -1
     while (at := marks.find(mark, at + 1)) >= 0:
         yield at

@@ -1,27 +1,27 @@
 """What the worker and its matcher say to each other.
 
 First come lists of `TokenPiece`, ended by an empty one. Then each `Begin`, and each token that was
-picked, is answered by one `Mask`, `End` or `GrammarFault`.
+picked, is answered by one `Mask`, `End` or `GrammarFault`, or by None: see `Begin`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from elbowroom.chat.reasoning import Markers
+from elbowroom.chat.formats.constraint import Constraint
 
 
 class TokenPiece(NamedTuple):
-    text: bytes  # empty if the token is never shown
-    is_control: bool
+    text: bytes  # as the reply's parser reads it; empty if the token must not be written
     ends_turn: bool
 
 
 @dataclass(frozen=True)
 class Begin:
-    schema: str
-    inside: Markers | None  # reasoning that the prompt has opened
-    may_open: Markers | None  # reasoning that the model may open
+    """Starts a constrained stretch. The answer is None if the grammar refuses this entry."""
+
+    constraint: Constraint
+    entry: bytes  # from `Constraint.entry`
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Mask:
 
 @dataclass(frozen=True)
 class End:
-    """The value is whole, and nothing may follow it but this token."""
+    """The reply is whole, and nothing may follow it but this token."""
 
     token: int
 
@@ -42,3 +42,6 @@ class End:
 @dataclass(frozen=True)
 class GrammarFault:
     reason: str
+
+
+Answer = Mask | End | GrammarFault | None

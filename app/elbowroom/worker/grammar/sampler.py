@@ -1,91 +1,91 @@
-"""Sample under a grammar: ask the matcher what may come next, and mask every other logit."""
+"""Pick the tokens of a reply that has a schema or tools, so that it keeps to its grammar."""
 
 import math
-import pickle
-import subprocess
 from array import array
 from collections.abc import Callable
-from contextlib import suppress
-from typing import IO, cast
+from copy import copy
+from typing import Protocol
 
-from elbowroom.chat.reasoning import Markers, is_marker
+from elbowroom.chat.formats.constraint import Constraint
+from elbowroom.chat.formats.scanner import Scanner
 from elbowroom.errors import BadSchema
-from elbowroom.ipc.launch import MATCHER_FLAG, worker_command, write_message
-from elbowroom.llamacpp.context import Logits
-from elbowroom.llamacpp.tokenizer import Tokenizer
-from elbowroom.worker.grammar.protocol import Begin, End, GrammarFault, Mask, TokenPiece
+from elbowroom.worker.grammar.protocol import Answer, Begin, End, GrammarFault, Mask
 
-_PIECES_AT_ONCE = 1024
 _NEVER = array("f", [-math.inf]) * 4096
+_MOST_REFUSALS = 256
+
+
+class Matcher(Protocol):
+    def begin(self, request: Begin) -> Answer: ...
+
+    def tell(self, message: int) -> None: ...
+
+    def answer(self) -> Answer: ...
 
 
 class GrammarSampler:
-    """The matcher works out the next mask while the model works out the next logits."""
+    """Free text never reaches the matcher: a token there is only checked once it is picked.
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-        self._process: subprocess.Popen[bytes] | None = None
-        self._answer: Mask | End | GrammarFault | None = None  # None while one is owed
+    `piece` gives a token's text as the scanner reads it, or None if it ends the turn. Making one
+    raises `BadSchema`, as does `pick`.
+    """
 
-    def begin(self, schema: str, inside: Markers | None, may_open: Markers | None) -> None:
-        """Raises `BadSchema`, as does `pick`."""
-        if self._process:
-            with suppress(BadSchema):
-                self._next()  # the answer to the last reply's last token
-        if not self._process or self._process.poll() is not None:
-            self._start()
-        self._send(Begin(schema, inside, may_open))
-        self._next()
+    def __init__(
+        self,
+        constraint: Constraint,
+        scanner: Scanner,
+        matcher: Matcher,
+        piece: Callable[[int], bytes | None],
+    ) -> None:
+        self._constraint, self._scanner = constraint, scanner
+        self._matcher, self._piece = matcher, piece
+        # Whatever may be refused is compiled now, before the reply starts.
+        if constraint.is_forced or any(tool.is_strict for tool in constraint.tools):
+            self._begins(constraint.entry(scanner, is_start=True))
 
-    def pick(self, logits: Logits, sample: Callable[[], int]) -> int:
-        answer = self._next()
+    def pick(self, logits: "memoryview[float]", sample: Callable[[], int]) -> int:
+        if not self._constraint.holds(self._scanner):
+            return self._pick_freely(logits, sample)
+        answer = _unless_fault(self._matcher.answer())
         if isinstance(answer, End):
             return answer.token
-        _rule_out(memoryview(logits).cast("B").cast("f"), answer)
+        assert answer
+        _rule_out(logits, answer)
         token = sample()
-        self._send(token)
+        if (piece := self._piece(token)) is not None:
+            self._scanner.feed(piece)
+            if self._constraint.holds(self._scanner):
+                self._matcher.tell(token)
         return token
 
-    def _start(self) -> None:
-        self._process = subprocess.Popen(
-            [*worker_command(), MATCHER_FLAG],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # its messages would quote the schema
-        )
-        tokens, suppressed = range(self._tokenizer.size), set(self._tokenizer.suppressed())
-        for start in tokens[::_PIECES_AT_ONCE]:
-            part = tokens[start : start + _PIECES_AT_ONCE]
-            self._send([self._piece(token, token in suppressed) for token in part])
-        self._send([])
+    def _pick_freely(self, logits: "memoryview[float]", sample: Callable[[], int]) -> int:
+        for _ in range(_MOST_REFUSALS):
+            if self._accepts(token := sample()):
+                return token
+            logits[token] = -math.inf
+        raise BadSchema("the model finds no way to follow it")
 
-    def _piece(self, token: int, is_suppressed: bool) -> TokenPiece:
-        tokenizer = self._tokenizer
-        piece, is_control = tokenizer.read_piece(token), tokenizer.is_control(token)
-        ends_turn = tokenizer.ends_turn(token)
-        is_markup = is_control and not is_marker(tokenizer.piece_text(token))
-        is_hidden = ends_turn or is_suppressed or is_markup
-        return TokenPiece(b"" if is_hidden else piece, is_control, ends_turn)
+    def _accepts(self, token: int) -> bool:
+        """Not an end where an answer is due, nor a start of one that the grammar refuses."""
+        constraint, trial = self._constraint, copy(self._scanner)
+        if (piece := self._piece(token)) is None:
+            return not constraint.is_forced
+        trial.feed(piece)
+        if trial.kind == "calls" and not constraint.tools:
+            return False
+        if constraint.holds(trial) and not self._begins(constraint.entry(trial, is_start=False)):
+            return False
+        self._scanner = trial
+        return True
 
-    def _send(self, message: object) -> None:
-        assert self._process
-        self._answer = None
-        with suppress(OSError):  # reading the answer reports it
-            write_message(cast(IO[bytes], self._process.stdin), message)
+    def _begins(self, entry: bytes) -> bool:
+        return bool(_unless_fault(self._matcher.begin(Begin(self._constraint, entry))))
 
-    def _next(self) -> Mask | End:
-        assert self._process
-        if self._answer is None:
-            try:
-                self._answer = pickle.load(cast(IO[bytes], self._process.stdout))
-            except (EOFError, pickle.UnpicklingError):
-                self._process.kill()
-                self._process.wait()
-                self._answer = GrammarFault("following it takes too much time or memory")
-        assert self._answer
-        if isinstance(self._answer, GrammarFault):
-            raise BadSchema(self._answer.reason)
-        return self._answer
+
+def _unless_fault(answer: Answer) -> Mask | End | None:
+    if isinstance(answer, GrammarFault):
+        raise BadSchema(answer.reason)
+    return answer
 
 
 def _rule_out(logits: "memoryview[float]", mask: Mask) -> None:

@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable
 
 from elbowroom.chat.events import Done, Finish, Generated
-from elbowroom.chat.reply_text import ReplyText
+from elbowroom.chat.formats.parser import ReplyParser
 
 # Each message wakes the front end, on a core that the engine is using.
 _SEND_EVERY_S = 0.06
 
 
 class DeltaStream:
-    def __init__(self, reply: ReplyText, send: Callable[[object], None], started: float) -> None:
+    def __init__(self, reply: ReplyParser, send: Callable[[object], None], started: float) -> None:
         self.reply, self.count = reply, 0
         self._send = send
         self._started = self._first = self._last = started

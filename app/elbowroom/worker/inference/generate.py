@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from elbowroom.chat.events import Done, Finish, Prompted
-from elbowroom.chat.messages import Message
+from elbowroom.chat.formats.parser import ReplyParser
+from elbowroom.chat.messages import Message, ToolResult
 from elbowroom.chat.prompt import Prompt, PromptBuilder
-from elbowroom.chat.reasoning import is_marker
-from elbowroom.chat.reply_text import ReplyText
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.diagnostics.evidence import Stage, Step
 from elbowroom.errors import BadValue, Cancelled
@@ -32,6 +31,7 @@ from elbowroom.worker.inference.speculative_decoding import BatchCosts, NgramSpe
 from elbowroom.worker.status import StatusReporter
 
 if TYPE_CHECKING:
+    from elbowroom.worker.grammar.matcher_process import MatcherProcess
     from elbowroom.worker.grammar.sampler import GrammarSampler
 
 _SCHEMA_PATIENCE_S = 60  # the matcher gives up sooner
@@ -52,6 +52,8 @@ class TokenGenerator:
         self._info = info = header.info
         self.tokenizer = Tokenizer(model.vocabulary)
         self._prompts = PromptBuilder(header.template, self.tokenizer, info.trained_context)
+        codes, controls = self._prompts.controls.codes, self.tokenizer.controls
+        self._codes = {controls[text].token: code.encode() for text, code in codes.items()}
         # All that decides the values in a state, and how they are laid out.
         key = content_key(
             LIBRARY,  # its version string is not that of one build
@@ -67,26 +69,29 @@ class TokenGenerator:
     def generate(self, request: GenerationRequest, cancel: Cancel) -> Done:
         started = time.perf_counter()
         prompt = self._prompt(request)
-        self._constrain(request, prompt)
+        grammar = self._constrain(request, prompt)
         self._send(Prompted(len(prompt.tokens), prompt.messages_left_out, prompt.notes))
         ends = self._fixed_batch_ends(request, prompt.tokens)
         cached = self._reuse(request, prompt.tokens, ends)
+        last = request.messages[-1].parts[-1:]
+        self.kv_cache.keep_turn_start(any(isinstance(part, ToolResult) for part in last))
         unread = len(prompt.tokens) - cached
         stop = (*request.settings.stop, *(() if request.schema else prompt.stop))
-        reply = ReplyText(stop, prompt.opening)
+        reply = prompt.reply.parser(stop)
         stream = DeltaStream(reply, self._send, started)
 
         def on_progress(done: int) -> None:
             self._send(Progress("Processing the prompt", done - cached, unread, "tokens"))
 
+        finish: Finish = "cancelled"
         try:
-            self.kv_cache.prefill(prompt.tokens, on_progress, cancel, ends=ends)
-            finish = self._decode(request, prompt.tokens, stream, cancel)
-        except Cancelled:
-            finish = "cancelled"
+            with suppress(Cancelled):
+                self.kv_cache.prefill(prompt.tokens, on_progress, cancel, ends=ends)
+                finish = self._decode(request, prompt, grammar, stream, cancel)
         finally:
-            reply.end()
+            reply.end(is_whole=finish == "stop")
             stream.flush(len(self.kv_cache.tokens))
+        finish = "tool_calls" if finish == "stop" and reply.has_called else finish
         return stream.done(finish, len(prompt.tokens), cached)
 
     def prefill(self, request: GenerationRequest, cancel: Cancel) -> None:
@@ -127,19 +132,28 @@ class TokenGenerator:
         return prompt
 
     @cached_property
-    def _guide(self) -> "GrammarSampler":
-        from elbowroom.worker.grammar.sampler import GrammarSampler  # a plain chat never needs it
+    def _matcher(self) -> "MatcherProcess":
+        from elbowroom.worker.grammar.matcher_process import MatcherProcess
 
-        return GrammarSampler(self.tokenizer)
+        return MatcherProcess(self.tokenizer, self._codes, self._compiling)
 
-    def _constrain(self, request: GenerationRequest, prompt: Prompt) -> None:
+    @contextmanager
+    def _compiling(self) -> Iterator[None]:
+        self._send(Stage(Step.TEMPLATE, _SCHEMA_PATIENCE_S))
+        yield
+        self._status.enter(Step.DECODE, MOST_OUTPUTS)
+
+    def _constrain(self, request: GenerationRequest, prompt: Prompt) -> "GrammarSampler | None":
         for token, _ in request.logit_bias:
             if not 0 <= token < self.tokenizer.size:
                 raise BadValue(f"This model has no token {token} to bias.")
-        if request.schema:
-            self._send(Stage(Step.TEMPLATE, _SCHEMA_PATIENCE_S))
-            self._guide.begin(request.schema, prompt.opening.reasoning, prompt.may_open)
-            self._status.enter(Step.PREFILL)
+        if not (constraint := prompt.reply.constraint):
+            return None
+        from elbowroom.worker.grammar.sampler import GrammarSampler  # a plain chat never needs it
+
+        grammar = GrammarSampler(constraint, prompt.reply.scanner(), self._matcher, self._piece)
+        self._status.enter(Step.PREFILL)
+        return grammar
 
     def _reuse(self, request: GenerationRequest, tokens: list[int], ends: list[int] | None) -> int:
         if request.chat is not None:
@@ -151,15 +165,21 @@ class TokenGenerator:
         return self.kv_cache.make_room_for(tokens, 0 if ends is None else longest)
 
     def _decode(
-        self, request: GenerationRequest, prompt: list[int], stream: DeltaStream, cancel: Cancel
+        self,
+        request: GenerationRequest,
+        built: Prompt,
+        grammar: "GrammarSampler | None",
+        stream: DeltaStream,
+        cancel: Cancel,
     ) -> Finish:
         settings, context = request.settings, self.kv_cache.most_tokens
+        prompt, stop = built.tokens, self._stop_tokens(settings.stop, built)
         most = min(settings.max_tokens or context, context - len(prompt))
         self._status.enter(Step.DECODE, MOST_OUTPUTS)
         with sampler(request, self._info, self.tokenizer, prompt, context) as chain:
-            pick = partial(self._pick, chain, self._guide if request.schema else None)
+            pick = partial(self._pick, chain, grammar)
             for group in self._groups(pick, prompt, most, settings.seed is not None, cancel):
-                fed, has_ended = self._feed(group, stream.reply, settings.stop)
+                fed, has_ended = self._feed(group, stream.reply, stop)
                 stream.arrived(fed, len(prompt) + stream.count + fed)
                 if has_ended:
                     return "stop"
@@ -196,20 +216,30 @@ class TokenGenerator:
             left -= len(group)
             yield group
 
-    def _pick(self, chain: Sampler, guide: "GrammarSampler | None", index: int) -> int:
+    def _pick(self, chain: Sampler, grammar: "GrammarSampler | None", index: int) -> int:
         logits = self.kv_cache.logits(index)
         sample = partial(chain, self.kv_cache.context, index)
-        return guide.pick(logits, sample) if guide else sample()
+        return grammar.pick(memoryview(logits).cast("B").cast("f"), sample) if grammar else sample()
 
-    def _feed(self, group: list[int], reply: ReplyText, stop: tuple[str, ...]) -> tuple[int, bool]:
+    def _piece(self, token: int) -> bytes | None:
+        """As the reply's parser reads it. None ends the turn."""
+        if self.tokenizer.ends_turn(token):
+            return None
+        return self._codes.get(token) or self.tokenizer.piece(token)
+
+    def _stop_tokens(self, stop: tuple[str, ...], prompt: Prompt) -> set[int]:
+        """Control tokens are not in the text, so the parser cannot stop at one."""
+        codes = self._prompts.controls.codes
+        named = (name for name in map(str.strip, stop) if name in codes)
+        controls = self.tokenizer.controls
+        return {controls[name].token for name in named if not prompt.reply.reads(codes[name])}
+
+    def _feed(self, group: list[int], reply: ReplyParser, stop: set[int]) -> tuple[int, bool]:
         """How many of the tokens belong to the reply, and whether it has ended."""
-        tokenizer = self.tokenizer
         for fed, token in enumerate(group):
-            is_hidden = tokenizer.is_control(token) and not is_marker(tokenizer.piece_text(token))
-            is_stop = is_hidden and tokenizer.piece_text(token) in map(str.strip, stop)
-            if is_stop or tokenizer.ends_turn(token):
+            if (piece := self._piece(token)) is None or token in stop:
                 return fed, True
-            reply.feed(b"" if is_hidden else tokenizer.piece(token))
+            reply.feed(piece)
             if reply.has_stopped:
                 return fed + 1, True
         return len(group), False

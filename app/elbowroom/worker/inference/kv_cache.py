@@ -30,7 +30,7 @@ from elbowroom.llamacpp.state_file import (
 )
 from elbowroom.planning.footprint import LoadConfig
 from elbowroom.progress import Cancel
-from elbowroom.worker.memory.overhead import needs_checkpoints
+from elbowroom.worker.memory.overhead import MOST_TURN_START_BYTES, needs_checkpoints
 from elbowroom.worker.status import StatusReporter
 
 _FIRST_CAPACITY = 1024
@@ -52,6 +52,7 @@ class KvCache:
         self.tokens: list[int] = []
         self._model, self._config, self._status = model, config, status
         self._checkpoint: Snapshot | None = None
+        self._turn_start: Snapshot | None = None  # an earlier checkpoint: see `keep_turn_start`
         self._repeatable = 0  # leading tokens that were prefilled in fixed batches
         self._ends: list[int] | None = None  # of the last prompt
         self._extensions: list[tuple[int, list[int]]] = []  # each batch since, and where it began
@@ -123,6 +124,12 @@ class KvCache:
 
     def rewind_for(self, prompt: list[int], ends: list[int] | None = None) -> int:
         """Keep what the prompt starts with, short of its last token. Returns how many stay."""
+        if start := self._turn_start:
+            shared = shared_length(self.tokens, prompt[:-1])
+            if start.length > shared:
+                self._turn_start = None
+            elif not self._checkpoint or self._checkpoint.length > shared:
+                self._checkpoint = start
         keep = self.reusable(prompt, ends)
         if ends is not None and self._has_ring:
             self._fall_back(keep, in_order=True)
@@ -131,6 +138,15 @@ class KvCache:
         if self._checkpoint and self._checkpoint.length > len(self.tokens):
             self._checkpoint = None
         return len(self.tokens)
+
+    def keep_turn_start(self, is_tool_round: bool) -> None:
+        """Through the rounds of a tool loop, also keep the checkpoint from before the first.
+
+        Many templates drop those rounds' reasoning at the next question, which changes them all.
+        """
+        start = self._turn_start or self._checkpoint
+        fits = start and len(start.state) <= MOST_TURN_START_BYTES
+        self._turn_start = start if is_tool_round and fits else None
 
     def make_room_for(self, prompt: list[int], repeatable_reply: int = 0) -> int:
         """Returns how many tokens stay: none, if the state could not be moved.
@@ -289,6 +305,7 @@ class KvCache:
     def _clear(self) -> None:
         self.context.clear()
         self.tokens, self._checkpoint, self._repeatable = [], None, 0
+        self._turn_start = None
 
     def _open(self, capacity: int) -> None:
         with self.kernels.in_new_context() if self.kernels else nullcontext():

@@ -23,6 +23,7 @@ _THREAD_BYTES = MIB
 _THREAD_STACK_BYTES = 8 * MIB
 _HALF_BYTES, _LOGIT_BYTES = 2, 4
 _MULTIPLIES_HALVES = has_f16c()  # by single floats, with no conversion
+MOST_TURN_START_BYTES = 128 * MIB  # of the second checkpoint, which a tool loop keeps
 # Kernels and libraries that a driver loads on first use. Only Vulkan's has been checked.
 DRIVER_BYTES = {"cuda": 512 * MIB, "rocm": 512 * MIB, "vulkan": 192 * MIB, "metal": 64 * MIB}
 
@@ -66,7 +67,7 @@ def overhead_bytes(
         row = max(header.widest_row, config.context * header.heads if converts_scores else 0)
         running += min(config.batch_size, config.context) * row * _HALF_BYTES
     if needs_checkpoints(baseline.window, baseline.is_recurrent, config.context):
-        running += baseline.state_bytes
+        running += baseline.state_bytes + min(baseline.state_bytes, MOST_TURN_START_BYTES)
     # While weights load, the header is still held, but no KV cache or compute buffer yet.
     sizes = bytes_by_kind(buffer for buffer in buffers if buffer.device == CPU)
     loading = _RUNNING_BYTES + (header.info.vocabulary_size + header.merges) * _HEADER_TEXT_BYTES

@@ -1,10 +1,10 @@
 import pytest
+from elbowroom.chat.reasoning import MARKERS
+from elbowroom.chat.reply_text import Opening, ReplyText
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elbowroom.chat.messages import Message
-from elbowroom.chat.reasoning import MARKERS
-from elbowroom.chat.reply_text import Opening, ReplyText
 
 FRESH = Opening()
 

@@ -1,0 +1,135 @@
+"""Split a streaming reply into reasoning, answer and calls, at the markers of its format."""
+
+import codecs
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Literal
+
+from elbowroom.chat.formats.call_format import ANY_NAME, NAME, CallFormat
+from elbowroom.chat.formats.markers import CODE, ELEMENT, Marker, exactly, loosely
+from elbowroom.chat.formats.reply_format import Reasoning, ReplyFormat
+
+Kind = Literal["between", "reasoning", "answer", "calls"]
+
+
+@dataclass(frozen=True)
+class Section:
+    kind: Kind
+    opening: Marker
+    exits: "tuple[Section, ...]" = ()  # those that may begin anywhere inside it
+
+
+class Sections:
+    """All that a reply may consist of. Where two openings match, the earlier one counts."""
+
+    def __init__(
+        self,
+        form: ReplyFormat,
+        calls: CallFormat | None = None,
+        names: Container[str] = (),
+        hidden: Container[str] = (),
+        is_json: bool = False,
+    ) -> None:
+        self.markers = "".join((*form.markers, calls.example if calls else ""))
+        anchored, anywhere, in_reasoning = [], [], []
+        for opening in calls.openings if calls else ():
+            declared = names if NAME in opening.trigger else None
+            anchored.append(Section("calls", Marker(_named(opening.trigger), declared)))
+            anywhere += anchored[-1:] * opening.may_follow_text
+            if calls and calls.interrupts_reasoning:
+                whole = _named(opening.whole) + "[^0-9A-Za-z_.-]" * opening.whole.endswith(NAME)
+                in_reasoning.append(Section("calls", Marker(whole, names)))
+        closings = [_between(closing) for closing in form.answer_closings]
+        own_closing = _between(form.reasoning.closing)
+        exits = [*anywhere, *closings]
+        if form.reasons_anywhere:
+            opens = Marker(form.reasoning_forms[0])
+            exits += [Section("reasoning", opens, (own_closing, *in_reasoning)), own_closing]
+        # Under a schema the grammar ends the answer, and a marker inside it is part of a string.
+        self.answer = Section("answer", Marker(""), () if is_json else tuple(exits))
+        answers = [Section("answer", Marker(each), self.answer.exits) for each in form.answer_forms]
+        if ELEMENT.match(form.answer_opening):  # a model may go on to it with no closing
+            in_reasoning += answers[:1]
+        self._in_reasoning = tuple(in_reasoning)
+        self.openings = (
+            *anchored,
+            *(self.reasoning(form.reasoning, each) for each in form.reasoning_forms),
+            *answers,
+            *(self.reasoning(other) for other in form.other_reasoning),
+            *closings,
+            own_closing,
+            *([_between(form.header)] if form.header else []),
+            Section("between", Marker(f"(?P<name>{CODE})", hidden)),
+        )
+
+    def reasoning(self, kind: Reasoning, opening: str = "") -> Section:
+        marker = Marker(opening or exactly(kind.opening.strip()))
+        return Section("reasoning", marker, (_between(kind.closing), *self._in_reasoning))
+
+
+def _between(marker: str) -> Section:
+    return Section("between", Marker(loosely(marker)))
+
+
+def _named(regex: str) -> str:
+    return regex.replace(NAME, ANY_NAME)
+
+
+BETWEEN = Section("between", Marker(""))
+VERBATIM = Section("answer", Marker(""))
+
+
+class Scanner:
+    """A shallow copy of it can be fed on trial. Calls run to the end of the reply."""
+
+    def __init__(self, sections: Sections, start: Section) -> None:
+        self._sections, self._section = sections, start
+        self._held, self.unfinished = "", b""  # the latter is part of a character
+        # Of the last piece: the text that followed the reasoning, and that of calls it began.
+        self.after_reasoning = self.calls_begun = ""
+
+    @property
+    def kind(self) -> Kind:
+        return self._section.kind
+
+    def feed(self, piece: bytes, is_last: bool = False) -> list[tuple[Kind, str]]:
+        """The text that is now certain. Each new section starts with an empty one."""
+        data = self.unfinished + piece
+        text, used = codecs.utf_8_decode(data, "replace", False)
+        self.unfinished, held = data[used:], self._held + text
+        released: list[tuple[Kind, str]] = []
+        while True:
+            start, following, end = self._next(held, is_last)
+            if self.kind != "between":
+                released.append((self.kind, held[:start]))
+            if not following:
+                self._held = held if self.kind == "between" else held[start:]
+                return released
+            held = held[start if following.kind == "calls" else end :]
+            if self.kind == "reasoning":
+                self.after_reasoning = held
+            if following.kind == "calls":
+                self.calls_begun = held
+            self._section = following
+            released.append((following.kind, ""))
+
+    def _next(self, held: str, is_last: bool) -> tuple[int, Section | None, int]:
+        """Where a marker starts or may start, the section that it opens, and where it ends."""
+        is_between = self.kind == "between"
+        sections = self._sections.openings if is_between else self._section.exits
+        start = len(held) - len(held.lstrip()) if is_between else 0
+        while True:
+            if not is_between:
+                start = min(
+                    (each.opening.find(held, start) for each in sections), default=len(held)
+                )
+            if start == len(held):
+                return start, None, start
+            for section in sections:
+                if (end := section.opening.end(held, start)) is not None:
+                    return start, section, end
+                if not is_last and section.opening.is_unfinished(held, start):
+                    return start, None, start
+            if is_between:
+                return 0, self._sections.answer, 0
+            start += 1
