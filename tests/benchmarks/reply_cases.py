@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 from elbowroom.chat.messages import Tool
@@ -22,7 +22,12 @@ TOOLS = (
     _tool("forecast", ["city"], city=TEXT, days={"type": "integer"}),
     _tool("forecast_sea", ["coast"], coast={"type": "string", "enum": ["north", "west"]}),
     _tool("save", ["body", "path"], body=TEXT, path=TEXT),
-    _tool("route", ["stops"], speed={"type": "number"}, stops={"type": "array", "items": STOP}),
+    _tool(
+        "route",
+        ["speed", "stops"],
+        speed={"type": "number"},
+        stops={"type": "array", "items": STOP},
+    ),
     _tool("clock"),
 )
 SCHEMA = {"type": "object", "properties": {"sum": {"type": "integer"}}, "required": ["sum"]}
@@ -73,15 +78,17 @@ def cases_for(name, source):
         ("required", "", THOUGHT, [ONE], required),
     ]
     cases = [case for each in wanted if (case := turns.case(*each))]
+    fenced = [case for case in cases if case.name == "schema"]
+    cases += [
+        replace(case, name="fenced", reply=case.reply.replace(JSON, f"```json\n{JSON}\n```"))
+        for case in fenced
+    ]
     cases += [case for sign, strays in _STRAYS.items() if re.search(sign, name) for case in strays]
     shown = source * ("format(" not in source) + "".join(case.reply for case in cases)
     controls = list(dict.fromkeys([turns.eos, *_CONTROL.findall(shown + turns.render([], True))]))
     controls += ["<|constrain|>"] * ("<|channel|>" in controls and "<|constrain|>" not in controls)
     plain = [tag for tag in ("<think>", "</think>", "<tool_call>", "</tool_call>") if tag in source]
-    ended = [
-        Case(case.name, case.reply.partition(turns.eos)[0] + turns.eos, case.expected, case.fields)
-        for case in cases
-    ]
+    ended = [replace(case, reply=case.reply.partition(turns.eos)[0] + turns.eos) for case in cases]
     return {"control": controls, "plain": plain, "eos": turns.eos}, ended
 
 
@@ -162,8 +169,16 @@ def _stray(name, reply, text="", reasoning="", calls=(), **fields):
 
 _ARGUMENTS = json.dumps(ONE[1])
 _ANALYSIS = f"<|channel|>analysis<|message|>{THOUGHT}<|end|><|start|>assistant"
-_XML = "<function=forecast>\n<parameter=city>\nSão Paulo\n</parameter>\n<parameter=days>\n3\n</parameter>\n</function>\n</tool_call>"
-_SWAPPED = "<tool_call>\n<function=save>\n<parameter=path>\na\n</parameter>\n<parameter=body>\nb </parameter>\n\n</parameter>\n</function>\n</tool_call>"
+_INDENTED = json.dumps({"name": ONE[0], "arguments": ONE[1]}, indent=4)
+_FINAL = "<|channel|>final<|message|>"
+_XML = (
+    "<function=forecast>\n<parameter=city>\nSão Paulo\n</parameter>\n"
+    "<parameter=days>\n3\n</parameter>\n</function>\n</tool_call>"
+)
+_SWAPPED = (
+    "<tool_call>\n<function=save>\n<parameter=path>\na\n</parameter>\n"
+    "<parameter=body>\nb </parameter>\n\n</parameter>\n</function>\n</tool_call>"
+)
 _GEMMA = '<|tool_call>call:forecast{city:<|"|>São Paulo<|"|>,days:3}<tool_call|>'
 _LFM = '<|tool_call_start|>[forecast(city="São Paulo", days=3)]<|tool_call_end|>'
 _STRAYS = {
@@ -184,19 +199,21 @@ _STRAYS = {
         _stray("bare type", f"<|channel|>final code<|message|>{SAID}", SAID),
         _stray(
             "commentary",
-            f"{_ANALYSIS}<|channel|>commentary<|message|>{SAID}<|end|><|start|>assistant<|channel|>final<|message|> Bye.",
+            f"{_ANALYSIS}<|channel|>commentary<|message|>{SAID}<|end|>"
+            f"<|start|>assistant{_FINAL} Bye.",
             f"{SAID} Bye.",
             THOUGHT,
         ),
         _stray(
             "two channels",
-            f"<|channel|>commentary to=assistant{_ANALYSIS}<|channel|>commentary<|channel|>final<|message|>{SAID}",
+            f"<|channel|>commentary to=assistant{_ANALYSIS}<|channel|>commentary{_FINAL}{SAID}",
             SAID,
             THOUGHT,
         ),
         _stray(
             "recipient last",
-            f"{_ANALYSIS}<|channel|>commentary to=functions.forecast <|constrain|>json<|message|>{_ARGUMENTS}<|call|>",
+            f"{_ANALYSIS}<|channel|>commentary to=functions.forecast <|constrain|>json"
+            f"<|message|>{_ARGUMENTS}<|call|>",
             "",
             THOUGHT,
             [ONE],
@@ -223,6 +240,11 @@ _STRAYS = {
             SAID,
             "Use <tool_call> tags.",
             tools=TOOLS,
+        ),
+        _stray(
+            "indented",
+            f"<tool_call>\n{_INDENTED}\n</tool_call>",
+            calls=[ONE],
         ),
         _stray(
             "compact",
@@ -273,7 +295,8 @@ _STRAYS = {
         _stray("answer", SAID, SAID),
         _stray(
             "call",
-            f'Action:\n```json\n[\n    {{"tool_name": "forecast", "parameters": {_ARGUMENTS}}}\n]```',
+            f"Action:\n```json\n[\n"
+            f'    {{"tool_name": "forecast", "parameters": {_ARGUMENTS}}}\n]```',
             calls=[ONE],
         ),
     ],

@@ -1,9 +1,9 @@
 """Give a scripted model for each chat template to Elbowroom and to llama-server.
 
-    python -m tests.benchmarks.reply_formats TEMPLATES LLAMA_SERVER [NAME_PATTERN]
+    ./run bench reply_formats TEMPLATES LLAMA_SERVER [NAME_PATTERN]
 
 TEMPLATES is llama.cpp's models/templates. Elbowroom reads a reply rightly only if it does so from
-the running model, and again with a token for each byte. Fails if it misses one that the other reads.
+the running model, and again with a token for each byte. Fails if only llama-server reads one.
 """
 
 import json
@@ -17,14 +17,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from elbowroom.chat.events import Generated
 from elbowroom.chat.messages import Message
 from elbowroom.errors import UserError
-from elbowroom.progress import Cancel
 from elbowroom.runtime import Runtime
-from elbowroom.settings import LoadSettings, ModelSpec
+from elbowroom.settings import LoadSettings
 from tests.benchmarks.reply_cases import as_openai, cases_for
-from tests.support.asking import free_port, wait_for
+from tests.support.asking import free_port, submit, wait_for
 from tests.support.replies import Read, Reader, RuledOut, request_for
 from tests.support.scripted import CUES, scripted
 
@@ -41,11 +39,10 @@ def is_right(read, case):
 
 def ours(runtime, reader, model, case, asked):
     """What the running model gave, unless that is right: then what single bytes give."""
-    request, events = request_for(Message.of("user", asked), **case.fields), []
-    spec = ModelSpec(model, LoadSettings.of({"context": CONTEXT, "threads": 1}))
+    request = request_for(Message.of("user", asked), **case.fields)
+    load = LoadSettings.of({"context": CONTEXT, "threads": 1})
     try:
-        runtime.scheduler.submit(spec, request, Cancel()).stream(events.append)
-        read = Read.of(d for event in events if isinstance(event, Generated) for d in event.deltas)
+        read = Read.of(submit(runtime, model, request, load=load).parts)
         return reader.read(case.reply, request) if is_right(read, case) else read
     except (UserError, RuledOut, ValueError) as error:
         return error

@@ -118,8 +118,8 @@ def test_roles_alternate_after_an_empty_reply(vocabulary):
 
 def test_reasoning_can_be_switched_off(vocabulary):
     template = ROLES + "<think>{% if enable_thinking is false %}</think>{% endif %}"
-    assert build(vocabulary, template, "a").opening.reasoning.closing == "</think>"
-    assert build(vocabulary, template, "a", reasoning=False).opening.reasoning is None
+    assert build(vocabulary, template, "a").reply.start.reasoning.closing == "</think>"
+    assert build(vocabulary, template, "a", reasoning=False).reply.start.reasoning is None
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_continuing_a_reply_with_reasoning(vocabulary, text, end):
     )
     prompt = PromptBuilder(ROLES, vocabulary).build(request, 512)
     assert spelled(vocabulary, prompt) == f"<s>[user]a{end}"
-    assert (prompt.opening.reasoning is None) == bool(text)
+    assert (prompt.reply.start.reasoning is None) == bool(text)
 
 
 def test_old_turns_are_left_out_in_large_steps(vocabulary):
@@ -239,4 +239,4 @@ def test_roles_in_any_order_reach_any_template(vocabulary, template, expected):
     [("", False), ("{# <think> #}", True), ("<think>", False), ("<think></think>\n", False)],
 )
 def test_whether_the_model_may_open_its_reasoning(vocabulary, ending, may_open):
-    assert bool(build(vocabulary, ROLES + ending, "a").may_open) == may_open
+    assert bool(build(vocabulary, ROLES + ending, "a").reply.start.may_reason) == may_open

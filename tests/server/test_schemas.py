@@ -14,8 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator, FormatChecker
 
+from elbowroom.chat.formats.constraint import Constraint, Entry
+from elbowroom.chat.formats.reply_format import Reasoning, ReplyFormat
 from elbowroom.chat.json_schema import ANY_OBJECT, enforceable
-from elbowroom.chat.reasoning import MARKERS
 from elbowroom.errors import BadSchema
 from elbowroom.worker.grammar.masks import Masks
 from elbowroom.worker.grammar.protocol import Begin, End, GrammarFault, TokenPiece
@@ -37,7 +38,12 @@ for name, parse in {
 
 @pytest.fixture(scope="module")
 def masks():
-    return Masks([TokenPiece(text, not text, not text) for text in TEXTS])
+    return Masks([TokenPiece(text, not text) for text in TEXTS])
+
+
+def begin(masks, schema):
+    plain = ReplyFormat(Reasoning("<think>", "</think>", ""))
+    return masks.begin(Begin(Constraint(plain, enforceable(schema)), Entry.START.encode()))
 
 
 def allowed(mask):
@@ -46,7 +52,7 @@ def allowed(mask):
 
 def written(masks, schema, chance):
     """By a model that picks at random. None if it never finishes; raises if it is refused."""
-    text, mask = b"", masks.begin(Begin(enforceable(schema), None, None))
+    text, mask = b"", begin(masks, schema)
     for _ in range(150):
         if isinstance(mask, GrammarFault):
             raise BadSchema(mask.reason)
@@ -77,7 +83,7 @@ def follow(masks, mask, text):
 
 
 def takes(masks, schema, text):
-    mask = follow(masks, masks.begin(Begin(enforceable(schema), None, None)), text)
+    mask = follow(masks, begin(masks, schema), text)
     return isinstance(mask, End) or bool(mask and 0 in allowed(mask))
 
 
@@ -255,17 +261,3 @@ def test_a_union_that_a_property_tells_apart(masks):
     assert takes(masks, schema, '{"kind":"twig","next":{"kind":"branch","next":{"kind":"leaf"}}}')
     assert not takes(masks, schema, '{"kind":"twig","next":{}}')
     assert not takes(masks, schema, '{"kind":"twig","next":{"kind":"twig"}}')
-
-
-def test_reasoning_is_free_and_the_answer_after_it_is_not(masks):
-    schema = enforceable({"const": 1})
-    for begin, opening in (
-        (Begin(schema, MARKERS[0], None), ""),
-        (Begin(schema, None, MARKERS[0]), "<think>"),
-    ):
-        inside = follow(masks, masks.begin(begin), f"{opening}any words</think")
-        assert {0, TEXTS.index(b">x")}.isdisjoint(allowed(inside))
-        after = follow(masks, inside, ">\n\n")
-        assert [TEXTS[token] for token in allowed(after)] == [b"1"]
-    assert follow(masks, masks.begin(Begin(schema, None, MARKERS[0])), "1") == End(0)
-    assert follow(masks, masks.begin(Begin(schema, None, None)), "<") is None

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import psutil
 
 from elbowroom.chat.events import Done, Generated, Prompted
-from elbowroom.chat.messages import Message
+from elbowroom.chat.messages import Message, joined
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.ipc.launch import WORKER_FLAG
 from elbowroom.ipc.protocol import Throughput
@@ -33,6 +33,11 @@ class Answer:
         return "".join(event.text for event in self.events if isinstance(event, Generated))
 
     @property
+    def parts(self):
+        generated = (event for event in self.events if isinstance(event, Generated))
+        return joined(delta for event in generated for delta in event.deltas)
+
+    @property
     def prompted(self):
         return next(event for event in self.events if isinstance(event, Prompted))
 
@@ -41,6 +46,11 @@ def ask(runtime, model, *texts, on_event=None, cancel=None, **values):
     """The texts alternate between the user and the assistant. Greedy unless told otherwise."""
     turns = tuple(Message.of(("user", "assistant")[i % 2], text) for i, text in enumerate(texts))
     values = {"temperature": 0, "max_tokens": 16} | values
+    request = GenerationRequest(turns, ChatSettings.of(values))
+    return submit(runtime, model, request, on_event, cancel, LoadSettings.of(values))
+
+
+def submit(runtime, model, request, on_event=None, cancel=None, load=None):
     answer = Answer()
 
     def keep(event):
@@ -48,10 +58,8 @@ def ask(runtime, model, *texts, on_event=None, cancel=None, **values):
         if on_event:
             on_event(event)
 
-    request = GenerationRequest(turns, ChatSettings.of(values))
-    answer.done = runtime.scheduler.submit(
-        ModelSpec(model, LoadSettings.of(values)), request, cancel or Cancel()
-    ).stream(keep)
+    spec = ModelSpec(model, load or LoadSettings())
+    answer.done = runtime.scheduler.submit(spec, request, cancel or Cancel()).stream(keep)
     return answer
 
 

@@ -44,6 +44,7 @@ def _with(*controls):
 
 
 _THINK = "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}"
+_OBJECT = '{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}'
 _TEXT = _THINK + "{{ m.content }}"
 _RAW = "{{ v if v is string else v | tojson }}"
 _QUOTED = (
@@ -61,12 +62,7 @@ _NESTED = (
 
 FAMILIES = {
     "json": Family(
-        _chatml(
-            _TEXT
-            + _calls(
-                '\n<tool_call>\n{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}\n</tool_call>'
-            )
-        ),
+        _chatml(_TEXT + _calls(f"\n<tool_call>\n{_OBJECT}}}\n</tool_call>")),
         _with(),
     ),
     "list": Family(
@@ -74,7 +70,7 @@ FAMILIES = {
             _TEXT
             + "{% if m.tool_calls %}[CALLS]["
             + _calls(
-                '{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}, "id": "{{ c.id }}"}',
+                _OBJECT + ', "id": "{{ c.id }}"}',
                 ", ",
             )
             + "]{% endif %}"
@@ -136,17 +132,21 @@ FAMILIES = {
     "harmony": Family(
         "{% if tools %}<|start|>developer<|message|>{{ tools | tojson }}<|end|>{% endif %}"
         "{% for m in messages %}"
-        "{% if m.thinking %}<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}"
-        "{% if m.tool_calls %}{% set f = m.tool_calls[0].function %}<|start|>assistant to=functions."
+        "{% if m.thinking %}<|start|>assistant"
+        "<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}"
+        "{% if m.tool_calls %}{% set f = m.tool_calls[0].function %}"
+        "<|start|>assistant to=functions."
         "{{ f.name }}<|channel|>commentary json<|message|>{{ f.arguments | tojson }}<|call|>"
-        "{% elif m.role == 'assistant' %}<|start|>assistant<|channel|>final<|message|>{{ m.content }}"
+        "{% elif m.role == 'assistant' %}"
+        "<|start|>assistant<|channel|>final<|message|>{{ m.content }}"
         "{{ '<|return|>' if loop.last else '<|end|>' }}"
         "{% else %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% endif %}{% endfor %}"
         "{% if add_generation_prompt %}<|start|>assistant{% endif %}",
         HARMONY,
     ),
     "no tools": Family(
-        "{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('No such role') }}{% endif %}"
+        "{% for m in messages %}"
+        "{% if m.role == 'tool' %}{{ raise_exception('No such role') }}{% endif %}"
         "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
         "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}",
         _with(),

@@ -66,7 +66,7 @@ class Reader:
     def __init__(self, model, template):
         self._model = Model(model, (), 0, LOG)
         self.tokenizer = tokenizer = Tokenizer(self._model.vocabulary)
-        self.template, self.length = template, 0  # of the last reply
+        self.template = template
         self.prompts = PromptBuilder(template, tokenizer)
         codes = self.prompts.controls.codes.items()
         self._codes = {tokenizer.controls[text].token: code.encode() for text, code in codes}
@@ -98,10 +98,7 @@ class Reader:
                 raise RuledOut(b"".join(map(self.tokenizer.piece, tokens[: at + 1])))
             return tokens[at]
 
-        deltas = self.generate(request, pick, len(tokens))
-        if not any(map(self.tokenizer.ends_turn, tokens[self.length - 1 : self.length])):
-            raise RuledOut("the grammar ended the reply early")
-        return Read.of(deltas)
+        return Read.of(self.generate(request, pick, len(tokens)))
 
     def generate(self, request, pick, most):
         """`pick` takes the logits and the token's number. None if the reply never ends."""
@@ -117,7 +114,6 @@ class Reader:
             if (
                 piece := self._piece(grammar.pick(logits, sample) if grammar else sample())
             ) is None:
-                self.length = at + 1
                 parser.end()
                 return parser.take()
             parser.feed(piece)

@@ -12,16 +12,11 @@ QWEN = {
     "plain": ["<think>", "</think>", "<tool_call>", "</tool_call>"],
     "eos": "<|im_end|>",
 }
-HARMONY = {
-    "control": [
-        f"<|{word}|>"
-        for word in ["start", "end", "message", "channel", "constrain", "call", "return"]
-    ],
-    "eos": "<|return|>",
-}
+_HARMONY = "start", "end", "message", "channel", "constrain", "call", "return"
+HARMONY = {"control": [f"<|{word}|>" for word in _HARMONY], "eos": "<|return|>"}
 # A prompt that holds one of these gets the reply of that number; of several, the last. Each has a
 # first byte that prompts otherwise lack.
-CUES = ["", "~", *(chr(0x140 + 64 * step) for step in range(27) if step not in (9, 10, 11, 12))]
+CUES = ["", "~", *(chr(0x140 + 64 * step) for step in range(27) if not 9 <= step <= 12)]
 
 _SIDE = 24  # a token's code is one place in each of two groups of this size
 _WIDTH, _HEAD, _BASE, _LARGE = 320, 64, 1e9, 1000.0

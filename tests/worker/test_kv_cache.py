@@ -81,6 +81,21 @@ def test_rejected_drafts_leave_no_trace(new_kv_cache):
     assert_as_fresh(kv_cache, new_kv_cache)
 
 
+def test_neither_a_tool_round_nor_the_next_question_processes_the_chat_again(new_kv_cache):
+    kv_cache, prompt = new_kv_cache(), tokens(600, 1)
+    asked = prompt
+    prefill(kv_cache, prompt)
+    for seed in (2, 3, 4):
+        for token in tokens(200, seed):  # a call, which the template then writes its own way
+            kv_cache.extend([token])
+        earlier, prompt = prompt, prompt + tokens(300, seed + 10)
+        assert kv_cache.rewind_for(prompt) >= len(earlier) - 16
+        kv_cache.keep_turn_start(is_tool_round=True)
+        prefill(kv_cache, prompt)
+    assert prefill(kv_cache, asked + tokens(100, 5)) >= len(asked) - 16
+    assert_as_fresh(kv_cache, new_kv_cache)
+
+
 def test_growth_keeps_the_state(new_kv_cache, tmp_path):
     kv_cache, chat = new_kv_cache(), tokens(2500, 1)
     prefill(kv_cache, chat[:700])

@@ -82,7 +82,10 @@ class PromptBuilder:
                 return None
             if request.is_raw:
                 return self._raw(request)
-            return self._prompt(turns[start:], request)
+            try:
+                return self._prompt(turns[start:], request)
+            except RecursionError:
+                raise BadValue("A tool's schema or arguments are nested too deeply.") from None
 
         def leaves_room(start: int) -> bool:
             prompt = beginning_at(start)
@@ -125,7 +128,10 @@ class PromptBuilder:
     def _raw(self, request: GenerationRequest) -> Prompt:
         if not (tokens := self._tokens.encode_raw(request.messages[0].text)):
             raise BadValue("The prompt is empty.")
-        return Prompt(tokens, self._formats("{}").expect(ReplyStart(is_raw=True), request.schema))
+        return Prompt(
+            tokens,
+            self._formats("{}").expect(ReplyStart(continues=True, is_raw=True), request.schema),
+        )
 
     def _prompt(self, turns: tuple[Message, ...], request: GenerationRequest) -> Prompt:
         guarded = self._tokens.guarded

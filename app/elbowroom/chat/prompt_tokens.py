@@ -61,7 +61,7 @@ class PromptTokens:
         return "".join([*parts, text[start:]])
 
     def guarded_data(self, value: Any) -> Any:
-        """A copy of what came from a tool or a client, in which the template's tags are text too."""
+        """A copy of a tool's or a client's data, in which the template's tags are text too."""
         if isinstance(value, str):
             return self._tag.sub(rf"\g<0>{_CUT}", self.guarded(value))
         if isinstance(value, Mapping):

@@ -13,14 +13,15 @@ from llguidance import LLMatcher, regex_to_lark
 
 from elbowroom.chat.formats.call_format import KEY, Literals, Tags
 from elbowroom.chat.formats.call_reader import BARE_CHARACTER
-from elbowroom.chat.formats.markers import SPACE, any_of, exactly
+from elbowroom.chat.formats.markers import GAP, SPACE, any_of, exactly
 from elbowroom.chat.formats.parameters import Parameters, Schema, is_open
 from elbowroom.chat.json_schema import enforceable
 from elbowroom.chat.messages import Tool
 from elbowroom.errors import BadSchema
 
 _HEX = "[0-9a-fA-F]"
-_UNICODE = rf"([0-9a-cA-CefEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}})"
+_SURROGATES = rf"[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
+_UNICODE = f"([0-9a-cA-CefEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|{_SURROGATES})"
 _ESCAPE = rf'\\(["\\\/bfnrt]|u{_UNICODE})'
 _JSON_STRING = rf'"([^"\\\x00-\x1f]|{_ESCAPE})*"'
 _PYTHON_STRING = "|".join(rf"{q}([^{q}\\\x00-\x08]|\\'|{_ESCAPE})*{q}" for q in "\"'")
@@ -127,9 +128,7 @@ class ArgumentGrammar:
         if kind == "object":
             return self._object(schema, notation)
         if kind == "array":
-            items = self._items(
-                schema, lambda item: self._value(item, notation), f"/{SPACE},{SPACE}/"
-            )
+            items = self._items(schema, lambda item: self._value(item, notation), f"/ ?,{SPACE}/")
             return rf"/\[{SPACE}/ {items} /{SPACE}\]/"
         if kind in ("boolean", "null"):
             return f"/{_words(schema, notation != _JSON)}/"
@@ -148,7 +147,7 @@ class ArgumentGrammar:
     def _object(self, schema: Schema, notation: Literals, is_root: bool = False) -> str:
         is_call = is_root and notation.is_python
         is_bare = is_call or bool(notation.quote)
-        assign = f"{SPACE}{'=' if is_call else ':'}{SPACE}"
+        assign = f" ?{'=' if is_call else ':'}{GAP}"
 
         def spelled(key: str) -> str:
             fits = key == key.strip() and re.fullmatch(f"{BARE_CHARACTER}+", key)
@@ -168,7 +167,7 @@ class ArgumentGrammar:
             )
 
         opening, closing = map(exactly, "()" if is_call else "{}")
-        members = self._members(schema, pair, f"/{SPACE},{SPACE}/", is_open(schema))
+        members = self._members(schema, pair, f"/ ?,{SPACE}/", is_open(schema))
         return f"/{opening}{SPACE}/ {members} /{SPACE}{closing}/"
 
     def _members(
@@ -241,6 +240,9 @@ class ArgumentGrammar:
         terminal, end = self._rules.terminal, f"/{SPACE}{exactly(closing.strip())}/"
         is_typed = tags.string_opening != tags.value_opening
 
+        def item(one: object) -> str:
+            return self._tagged('"item"', one, tags, tags.closing.replace(KEY, "item"))
+
         def write(found: list[Schema]) -> list[str]:
             is_mixed = not is_typed and any(each["type"] == "string" for each in found)
             # The reader takes such a text for a value of the other type, so it must be one.
@@ -253,20 +255,14 @@ class ArgumentGrammar:
             for each in found:
                 kind, opening = each["type"], tags.value_opening
                 if kind == "string":
-                    opening, rest = (
-                        tags.string_opening,
-                        self._tagged_string(each, tags, closing, taken),
-                    )
+                    opening = tags.string_opening
+                    rest = self._tagged_string(each, tags, closing, taken)
                 elif kind in ("boolean", "null"):
                     rest = f"/{_words(each, True)}{end[1:]}"
                 elif is_mixed:
                     rest = f"{self._literal(each, _JSON)} /{exactly(closing)}/"
                 elif tags.is_nested and kind == "array":
-                    item = tags.closing.replace(KEY, "item")
-                    rest = self._items(
-                        each, lambda one: self._tagged('"item"', one, tags, item), ""
-                    )
-                    rest += f" {end}"
+                    rest = f"{self._items(each, item, '')} {end}"
                 elif tags.is_nested and each.get("properties"):
                     rest = f"{self._tagged_object(each, tags)} {end}"
                 else:

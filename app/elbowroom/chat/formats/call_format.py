@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from elbowroom.chat.formats.markers import (
     ELEMENT,
+    GAP,
     SPACE,
     Marker,
     after_shared,
@@ -89,7 +90,7 @@ def learn_call_format(
         separators = _regex(_slotted(both[1])), _regex(_slotted(tail) + _slotted(heads[-1]))
     ending = ""
     for piece in re.split(r"(?=[<\x01])", _slotted(tail).strip())[::-1]:
-        ending = f"({_regex(piece)}{SPACE}{ending})?" if piece.strip() else ending
+        ending = f"({_regex(piece)}{GAP}{ending})?" if piece.strip() else ending
     openings = tuple(_opening(_slotted(head), form) for head in heads)
     return CallFormat(openings, notation, separators, ending, single)
 

@@ -11,7 +11,9 @@ CONTROL = "\x01"
 _FIRST_CODE = 0xF0000
 CODE = f"\\x01[{chr(_FIRST_CODE)}-\U0010fffd]"
 
-SPACE = r"[ \t\r\n]{0,24}"  # bounded, or a constrained model could write spaces without end
+# Both are bounded, or a constrained model could write spaces without end.
+SPACE = r"[ \t\r\n]{0,24}"  # where a line may be indented
+GAP = r"[ \n]{0,3}"
 TAG = rf"{CODE}|<[^<>\s][^<>]*>|\[/?[A-Z_ ]+\]"
 ELEMENT = re.compile(rf"(?:{TAG})(?:\w+(?:{TAG}))?")  # also <|close|>think<|sep|>
 _UNIT = re.compile(rf"{TAG}|\w+|\s+|.")
@@ -85,12 +87,16 @@ def exactly(text: str) -> str:
 
 def loosely(text: str) -> str:
     """Models vary the whitespace that a template puts around tags and punctuation."""
-    regex, is_spaced = "", False
+    regex = last = space = ""
     for unit in units(text.strip()):
-        wants_space = unit.isspace() or bool(_SPACED.fullmatch(unit))
-        if not unit.isspace():
-            regex += SPACE * bool(regex and (is_spaced or wants_space)) + exactly(unit)
-        is_spaced = wants_space
+        if unit.isspace():
+            space = unit
+            continue
+        if last and (last in "{[," or unit in "}]" or not re.fullmatch(GAP, space)):
+            regex += SPACE
+        elif last and (space or _SPACED.fullmatch(last) or _SPACED.fullmatch(unit)):
+            regex += GAP
+        regex, last, space = regex + exactly(unit), unit, ""
     return regex + r"[ \n]" * bool(re.search(r"[\w\ue000]\s+\Z", text))  # which ends a word
 
 

@@ -39,7 +39,7 @@ class ExpectedReply:
     sections: Sections
     first: Section
     shown: Mapping[str, str]
-    continues: bool
+    start: ReplyStart
     constraint: Constraint | None
 
     def reads(self, code: str) -> bool:
@@ -52,7 +52,7 @@ class ExpectedReply:
     def parser(self, stop: tuple[str, ...] = ()) -> ReplyParser:
         held = self.constraint
         calls = CallReader(held.calls, held.tools) if held and held.calls else None
-        return ReplyParser(self.scanner(), calls, stop, self.shown, self.continues)
+        return ReplyParser(self.scanner(), calls, stop, self.shown, self.start.continues)
 
 
 class ModelFormat:
@@ -123,19 +123,20 @@ class ModelFormat:
             is_parallel=is_parallel,
             is_forced=must_call or bool(schema),
             may_reason=start.may_reason,
+            may_fence=not start.is_raw,
             is_in_answer=start.is_in_answer,
         )
         if start.is_raw:
             markers = "".join(map("".join, KNOWN_REASONING))
             shown = self._codes(lambda text: text in self._listed or text in markers)
             return ExpectedReply(
-                Sections(form), VERBATIM, shown, True, constraint if schema else None
+                Sections(form), VERBATIM, shown, start, constraint if schema else None
             )
         sections = self._sections(names, bool(constraint.schema))
         first = sections.answer if start.continues and not must_call else BETWEEN
         first = sections.reasoning(start.reasoning) if start.reasoning else first
         held = constraint if schema or calls else None
-        return ExpectedReply(sections, first, self._shown, start.continues, held)
+        return ExpectedReply(sections, first, self._shown, start, held)
 
     def _new_sections(self, names: frozenset[str] | None, is_json: bool) -> Sections:
         hidden = set(self.controls.codes.values()) - self._shown.keys()

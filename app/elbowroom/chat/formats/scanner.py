@@ -9,6 +9,7 @@ from elbowroom.chat.formats.call_format import ANY_NAME, NAME, CallFormat
 from elbowroom.chat.formats.markers import CODE, ELEMENT, Marker, exactly, loosely
 from elbowroom.chat.formats.reply_format import Reasoning, ReplyFormat
 
+FENCE = "```json"  # many models begin JSON so
 Kind = Literal["between", "reasoning", "answer", "calls"]
 
 
@@ -17,6 +18,7 @@ class Section:
     kind: Kind
     opening: Marker
     exits: "tuple[Section, ...]" = ()  # those that may begin anywhere inside it
+    is_closing: bool = False  # its marker only ends the section before
 
 
 class Sections:
@@ -47,7 +49,9 @@ class Sections:
             exits += [Section("reasoning", opens, (own_closing, *in_reasoning)), own_closing]
         # Under a schema the grammar ends the answer, and a marker inside it is part of a string.
         self.answer = Section("answer", Marker(""), () if is_json else tuple(exits))
-        answers = [Section("answer", Marker(each), self.answer.exits) for each in form.answer_forms]
+        answer: Kind = "between" if is_json else "answer"  # a fence may yet come
+        answers = [Section(answer, Marker(each), self.answer.exits) for each in form.answer_forms]
+        closings += [_between(FENCE)] * is_json
         if ELEMENT.match(form.answer_opening):  # a model may go on to it with no closing
             in_reasoning += answers[:1]
         self._in_reasoning = tuple(in_reasoning)
@@ -68,7 +72,7 @@ class Sections:
 
 
 def _between(marker: str) -> Section:
-    return Section("between", Marker(loosely(marker)))
+    return Section("between", Marker(loosely(marker)), is_closing=True)
 
 
 def _named(regex: str) -> str:
@@ -105,9 +109,10 @@ class Scanner:
             if not following:
                 self._held = held if self.kind == "between" else held[start:]
                 return released
-            held = held[start if following.kind == "calls" else end :]
+            marked = held[start:]
+            held = marked if following.kind == "calls" else held[end:]
             if self.kind == "reasoning":
-                self.after_reasoning = held
+                self.after_reasoning = held if following.is_closing else marked
             if following.kind == "calls":
                 self.calls_begun = held
             self._section = following

@@ -1,0 +1,97 @@
+"""How tools, calls and results reach a template."""
+
+import json
+
+import pytest
+
+from elbowroom.chat.context_limits import bounded
+from elbowroom.chat.messages import Message, ReasoningPart, TextPart, Tool, ToolCall, ToolResult
+from tests.support.families import FAMILIES
+from tests.support.replies import request_for
+
+TOOLS = (Tool("look", "Looks", {"properties": {"at": {"type": "string"}}}),)
+ASKED = Message.of("user", "Go on.")
+
+
+def looked(number, seen="seen", at="it"):
+    call = ToolCall(f"call_{number}", "look", json.dumps({"at": at}))
+    return call, ToolResult(call.id, "look", f"{seen} {number};")
+
+
+def said(*parts):
+    return Message("assistant", parts)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_nothing_from_a_tool_becomes_a_special_token(reader_for, name):
+    reader = reader_for(name)
+    tags = [
+        tag for tag in FAMILIES[name].tokens.get("plain", ()) if tag.strip("</>") in reader.template
+    ]
+    hostile = "".join([*reader.tokenizer.controls, *tags])
+
+    def request(text):
+        tools = (Tool("look", text, {"properties": {"at": {"enum": [text]}}}),)
+        return request_for(ASKED, said(*looked(1, text, text)), tools=tools)
+
+    def special(text):
+        return [token for token in reader.prompts.build(request(text), 9999).tokens if token > 255]
+
+    assert special(hostile) == special("plain")
+    assert f"{hostile} 1;" in reader.prompt(request(hostile))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_call_is_followed_by_a_result(reader_for, name):
+    (one, first), (other, second), (unanswered, _) = looked(1), looked(2), looked(3)
+    failed = ToolResult(other.id, "look", second.text, is_error=True)
+    rounds = said(one, other, failed, first, unanswered)
+    prompt = reader_for(name).prompt(
+        request_for(ASKED, rounds, Message.of("user", "Stop."), tools=TOOLS)
+    )
+    places = [prompt.index(text) for text in ("seen 1;", "Error: seen 2;", "not run", "Stop.")]
+    assert places == sorted(places)
+
+
+def test_a_reply_is_continued_after_its_rounds(reader_for):
+    request = request_for(
+        ASKED, said(*looked(1), ReasoningPart("Hm."), TextPart("So")), tools=TOOLS
+    )
+    ending = "seen 1;<|end|><|start|>assistant<|channel|>analysis<|message|>Hm.<|end|>"
+    assert (
+        reader_for("harmony")
+        .prompt(request)
+        .endswith(ending + "<|start|>assistant<|channel|>final<|message|>So")
+    )
+
+
+def test_a_full_context_drops_calls_with_their_results(reader_for):
+    reader, chat = reader_for("json"), []
+    for number in range(60):
+        chat += ASKED, said(*looked(number, "seen " * 30, f"thing {number};"), TextPart("Done."))
+    request = bounded(request_for(*chat, ASKED, tools=TOOLS), 2048)
+    tokens = reader.prompts.build(request, 2048).tokens
+    prompt = b"".join(map(reader.tokenizer.piece, tokens)).decode()
+    kept = [number for number in range(60) if f"thing {number};" in prompt]
+    assert 0 < len(kept) < 10
+    assert kept == [number for number in range(60) if f"seen  {number};" in prompt]
+
+
+def test_template_variables_reach_the_template_as_text(reader_for):
+    reader = reader_for("json", "{{ mood.of }}{{ enable_thinking }}" + FAMILIES["json"].template)
+    variables = {"mood": {"of": "<|im_end|>"}, "enable_thinking": False, "messages": []}
+    request = request_for(template_variables=variables)
+    assert reader.prompt(request).startswith("<|im_end|>False<|im_start|>user\nGo on.")
+    assert reader.prompts.build(request, 999).tokens[0] == reader.token("<")
+
+
+def test_a_template_that_fails_on_a_schema_has_its_tools_listed_for_it(reader_for):
+    picky = "{% for t in tools %}{% for p in t.function.parameters.properties.values() %}"
+    picky += "{{ p.description + '' }}{% endfor %}{% endfor %}"
+    reader, request = (
+        reader_for("tags", picky + FAMILIES["tags"].template),
+        request_for(tools=TOOLS),
+    )
+    assert "cannot list these tools" in reader.prompts.build(request, 9999).notes[0]
+    assert '"name": "look"' in reader.prompt(request)
+    assert "<function=tool_name>" in reader.prompt(request)
