@@ -214,13 +214,13 @@ class PromptBuilder:
         return "user" if is_refused else turn.role
 
     def _learn(self, variables: str) -> ModelFormat:
-        source, controls = self._template.source, self._vocabulary.controls
-        plain, own = (
-            Prober(source, partial(self._render, each | {"enable_thinking": True}), self.controls)
-            for each in ({}, json.loads(variables))
-        )
+        def prober(own: dict[str, object]) -> Prober:
+            render = partial(self._render, own | {"enable_thinking": True})
+            return Prober(self._template.source, render, self.controls)
+
+        controls = self._vocabulary.controls
         listed = frozenset(text for text, control in controls.items() if control.always_matched)
-        return ModelFormat(plain, own, listed)
+        return ModelFormat(prober({}), prober(json.loads(variables)), listed)
 
     def _render(
         self,

@@ -126,5 +126,6 @@ def test_reasoning_may_be_left_out_and_needs_a_template_that_has_it(reader_for):
     [("tags", "Hm.</think>```json\n"), ("blocks", "<|muse|>Hm.<|say|>")],
 )
 def test_an_answer_under_a_schema_may_have_a_fence_or_cut_reasoning_short(reader_for, name, start):
+    assert reader_for(name).read(f"{start}1\n<|im_end|>", request_for(schema="{}")).text == "1"
     read = reader_for(name).read(f"{start}[1]\n```<|im_end|>", request_for(schema='{"const": [1]}'))
     assert read == Read("[1]", "Hm.")

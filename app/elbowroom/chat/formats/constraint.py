@@ -27,7 +27,9 @@ class Constraint:
     is_parallel: bool = True
     is_forced: bool = False  # a free answer is ruled out
     may_reason: bool = False
-    may_fence: bool = False  # the answer may start as a Markdown code block
+    may_fence: bool = (
+        False  # the answer may be a Markdown code block, or have a line break after it
+    )
     is_in_answer: bool = False  # the prompt has opened it
 
     def holds(self, scanner: Scanner) -> bool:

@@ -4,11 +4,12 @@ Only the matcher's process imports this module.
 """
 
 import json
+import re
 
 from elbowroom.chat.formats.argument_grammar import ArgumentGrammar, Rules
 from elbowroom.chat.formats.call_format import NAME, CallFormat, Tags
 from elbowroom.chat.formats.constraint import Constraint, Entry
-from elbowroom.chat.formats.markers import GAP, SPACE, any_of, exactly, loosely
+from elbowroom.chat.formats.markers import CODE, GAP, SPACE, any_of, exactly, loosely
 from elbowroom.chat.formats.scanner import FENCE
 
 _JSON_OPTIONS = {
@@ -39,9 +40,11 @@ def grammar_for(constraint: Constraint) -> str:
         opening = f"({form.answer_forms[0]}{_LEAD})" if form.answer_forms else ""
         opening += "?" * bool(opening and (constraint.is_in_answer or not form.answer_opening))
         opening += f"({FENCE}{_LEAD})?" * constraint.may_fence
+        after = any_of([r"\n{1,2}", r"\n`{1,3}", *map(exactly, re.findall(CODE, form.ending)[:1])])
+        value = "@value" + f" /{after}/?" * constraint.may_fence
         for entry, lead in leads.items():
-            entries[entry].append(f"{rules.optional(lead + opening)} @value")
-        entries[Entry.ANSWER].append(f"{rules.optional(_LEAD)} @value")
+            entries[entry].append(f"{rules.optional(lead + opening)} {value}")
+        entries[Entry.ANSWER].append(f"{rules.optional(_LEAD)} {value}")
     if constraint.calls and constraint.tools:
         openings = _calls(constraint, constraint.calls, rules)
         if form.answer_opening and form.answer_closings and not constraint.schema:

@@ -24,7 +24,7 @@ class ReplyParser:
         continues: bool = False,
     ) -> None:
         self.has_stopped = False
-        self._scanner, self._calls = scanner, calls
+        self._scanner, self._calls, self._is_json = scanner, calls, scanner.is_json
         self._stop, self._shown = tuple(stop), shown or {}
         self._begun: set[Kind] = {scanner.kind} if continues else set()
         # Whitespace is dropped where it only sets the parts apart.
@@ -54,7 +54,8 @@ class ReplyParser:
         if self.is_reasoning and "reasoning" in self._begun:
             self._deltas.append(ReasoningPart(self._spaces["reasoning"]))
         if "answer" in self._begun:
-            self._deltas.append(TextPart(self._spaces["answer"] + self._maybe_stop))
+            rest = self._spaces["answer"] + self._maybe_stop
+            self._deltas.append(TextPart(rest.rstrip() if is_whole and self._is_json else rest))
 
     def take(self) -> tuple[Part, ...]:
         """The deltas that are new since the last call."""
@@ -86,7 +87,8 @@ class ReplyParser:
         self._release(kind, text)
 
     def _release(self, kind: Kind, text: str) -> None:
-        holds_space = kind == "reasoning" or (self._calls and not self.has_stopped)
+        may_be_dropped = self._calls or self._is_json  # before a call, or after the value
+        holds_space = kind == "reasoning" or (may_be_dropped and not self.has_stopped)
         certain = text.rstrip() if holds_space else text
         if certain or not holds_space:
             part = ReasoningPart if kind == "reasoning" else TextPart

@@ -32,6 +32,7 @@ class Sections:
         hidden: Container[str] = (),
         is_json: bool = False,
     ) -> None:
+        self.is_json = is_json
         self.markers = "".join((*form.markers, calls.example if calls else ""))
         anchored, anywhere, in_reasoning = [], [], []
         for opening in calls.openings if calls else ():
@@ -48,10 +49,11 @@ class Sections:
             opens = Marker(form.reasoning_forms[0])
             exits += [Section("reasoning", opens, (own_closing, *in_reasoning)), own_closing]
         # Under a schema the grammar ends the answer, and a marker inside it is part of a string.
-        self.answer = Section("answer", Marker(""), () if is_json else tuple(exits))
+        exits = [Section("between", Marker(r"\n`"))] if is_json else exits  # which no JSON holds
+        self.answer = Section("answer", Marker(""), tuple(exits))
         answer: Kind = "between" if is_json else "answer"  # a fence may yet come
         answers = [Section(answer, Marker(each), self.answer.exits) for each in form.answer_forms]
-        closings += [_between(FENCE)] * is_json
+        closings += [_between(FENCE), _between("`")] * is_json
         if ELEMENT.match(form.answer_opening):  # a model may go on to it with no closing
             in_reasoning += answers[:1]
         self._in_reasoning = tuple(in_reasoning)
@@ -88,6 +90,7 @@ class Scanner:
 
     def __init__(self, sections: Sections, start: Section) -> None:
         self._sections, self._section = sections, start
+        self.is_json = sections.is_json
         self._held, self.unfinished = "", b""  # the latter is part of a character
         # Of the last piece: the text that followed the reasoning, and that of calls it began.
         self.after_reasoning = self.calls_begun = ""
