@@ -26,7 +26,7 @@ TEXT = {"type": "string"}
 STORY = Message.of("user", "Use no tool. Write a long story about a lighthouse.")
 
 
-def tool(name, description, **properties):
+def tool(name, description, /, **properties):
     schema = {"type": "object", "properties": properties, "required": list(properties)[:2]}
     return Tool(name, description, schema)
 

@@ -21,6 +21,7 @@ def bounded(request: GenerationRequest, context: int, trained: int = 0) -> Gener
     turns, most = request.messages, context * _MOST_CHARACTERS_A_TOKEN
     last = 0 if request.keeps_all_messages else last_asked(request)
     size = sum(map(len, prompt_texts(request, last)))
+    size += sum(len(str(tool.parameters)) for tool in request.tools)
     if request.keeps_all_messages:
         size += sum(len(turn.reasoning) for turn in turns)
     if size > most:

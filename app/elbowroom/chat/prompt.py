@@ -173,7 +173,13 @@ class PromptBuilder:
             elif system:
                 messages[0]["content"] = f"{system}\n\n{messages[0]['content']}"
                 notes += ("This model has no system role, so that prompt opens the first message.",)
-            return self._render(variables, messages, tools), notes
+            rendered = self._render(variables, messages, tools)
+            if messages[-1]["role"] == "tool" and system.strip()[:16] not in rendered:
+                # Mistral Nemo's template adds it only to a question that is the last message.
+                asked = next(each for each in reversed(messages) if each["role"] == "user")
+                asked["content"] = f"{system}\n\n{asked['content']}"
+                rendered = self._render(variables, messages, tools)
+            return rendered, notes
 
         system = self._tokens.guarded(request.settings.system)
         if not request.tools:

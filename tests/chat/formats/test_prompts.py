@@ -95,3 +95,17 @@ def test_a_template_that_fails_on_a_schema_has_its_tools_listed_for_it(reader_fo
     assert "cannot list these tools" in reader.prompts.build(request, 9999).notes[0]
     assert '"name": "look"' in reader.prompt(request)
     assert "<function=tool_name>" in reader.prompt(request)
+
+
+def test_text_that_a_template_would_put_after_the_results_is_left_out(reader_for):
+    template = FAMILIES["bare keys"].template.replace("{{ m.content }}{% for c", "{% for c")
+    template += "{% for m in messages if m.role == 'assistant' %}{{ m.content }}{% endfor %}"
+    request = request_for(ASKED, said(TextPart("Wait."), *looked(1)), tools=TOOLS)
+    assert reader_for("bare keys", template).prompt(request).endswith("assistant\n")
+
+
+def test_the_system_prompt_lasts_through_the_rounds(reader_for):
+    kept = "in messages if m.role != 'system' or messages[-1].role == 'user' %}"
+    reader = reader_for("json", FAMILIES["json"].template.replace("in messages %}", kept))
+    request = request_for(ASKED, said(*looked(1)), tools=TOOLS, system="Be brief.")
+    assert "user\nBe brief.\n\nGo on." in reader.prompt(request)

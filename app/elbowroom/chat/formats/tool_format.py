@@ -77,7 +77,8 @@ class RoundWriter:
     takes_objects: bool = True  # else arguments must be JSON text
     takes_results: bool = True
     takes_several: bool = True
-    takes_text: bool = True  # beside both reasoning and calls
+    takes_text: bool = True  # before calls. Gemma 4 would end the turn with it, after the results.
+    takes_all: bool = True  # text and reasoning, beside calls
     takes_interruption: bool = True  # a user's message straight after a result
 
     def entries(self, said: Round, guarded: Callable[[object], object]) -> Iterator[Entry]:
@@ -113,7 +114,7 @@ class RoundWriter:
             text = self.write_calls([call["function"] for call in calls])
             is_apart = said.text and self.write_calls is _generic_calls
             return assistant_entry(said.text + "\n" * bool(is_apart) + text, said.reasoning)
-        keeps_text = self.takes_text or not (said.reasoning and calls)
+        keeps_text = not calls or (self.takes_text and (self.takes_all or not said.reasoning))
         return assistant_entry(said.text * keeps_text, said.reasoning, calls)
 
 
@@ -150,15 +151,18 @@ def learn_tool_format(prober: Prober, reply: ReplyFormat) -> ToolFormat | None:
             break
     else:
         return None
-    answered = Round("", "", CALLS[:1], (ToolResult(CALLS[0].id, CALLS[0].name, RESULT),))
+    answered = Round(SAID, "", CALLS[:1], (ToolResult(CALLS[0].id, CALLS[0].name, RESULT),))
     entries = list(writer.entries(answered, lambda value: value))
     shown = prober.prompt(*entries, tools=tools)
     writer = replace(
         writer,
         takes_results=writer.takes_results and RESULT in shown,
-        takes_interruption=SAID in prober.prompt(*entries, {"role": "user", "content": SAID}),
+        takes_interruption=bool(
+            prober.whole([*entries, {"role": "user", "content": SAID}], tools, True)
+        ),
         takes_several=bool(calls.separators),
-        takes_text=bool(prober.turn(writer.assistant(Round(SAID, THOUGHT, CALLS[:1])), tools)),
+        takes_text=SAID not in shown.partition(RESULT)[2],
+        takes_all=bool(prober.turn(writer.assistant(Round(SAID, THOUGHT, CALLS[:1])), tools)),
     )
     example = prober.controls.decode(calls.example).strip()
     words = "tool_name", "first_parameter", "value", "second_parameter", "value"
