@@ -309,3 +309,13 @@ def test_many_tools_with_many_arguments(reader_for, name):
     tools += (Tool("wide", "", {"properties": wide, "required": list(wide)}),)
     reader, calls = reader_for(name), [("t127", {"k127": 1}), ("wide", dict.fromkeys(wide, "v"))]
     assert reader.read(written(reader, tools, *calls), request_for(tools=tools)).calls == calls
+
+
+def test_a_call_that_is_bare_json_is_told_from_an_answer(reader_for):
+    template = FAMILIES["json"].template.replace("<tool_call>", "").replace("</tool_call>", "")
+    reader, call = reader_for("json", template), '{"name": "plan_all", "arguments": {}}<|im_end|>'
+    for schema in (None, '{"type": "object"}'):
+        request = request_for(tools=TOOLS, schema=schema)
+        assert reader.read(call, request) == Read(calls=[("plan_all", {})])
+        assert reader.read('{"sum": 1}<|im_end|>', request) == Read('{"sum": 1}')
+    assert not reader.read('{"name": "Ann"}<|im_end|>', request_for(tools=TOOLS)).calls
