@@ -319,3 +319,11 @@ def test_a_call_that_is_bare_json_is_told_from_an_answer(reader_for):
         assert reader.read(call, request) == Read(calls=[("plan_all", {})])
         assert reader.read('{"sum": 1}<|im_end|>', request) == Read('{"sum": 1}')
     assert not reader.read('{"name": "Ann"}<|im_end|>', request_for(tools=TOOLS)).calls
+
+
+@pytest.mark.parametrize("name", ["tags", "bare keys"])
+@pytest.mark.parametrize("longest", [4096, 100_000])
+def test_a_long_limit_on_a_raw_string_does_not_exhaust_the_matcher(reader_for, name, longest):
+    reader, call = reader_for(name), ("plan", {"x": "word " * 30})
+    tools = (tool(x={"type": "string", "minLength": 100, "maxLength": longest}),)
+    assert reader.read(written(reader, tools, call), request_for(tools=tools)).calls == [call]

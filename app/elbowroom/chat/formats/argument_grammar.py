@@ -13,7 +13,7 @@ from llguidance import LLMatcher, regex_to_lark
 
 from elbowroom.chat.formats.call_format import KEY, Literals, Tags
 from elbowroom.chat.formats.call_reader import BARE_CHARACTER
-from elbowroom.chat.formats.markers import GAP, SPACE, any_of, exactly
+from elbowroom.chat.formats.markers import CONTROL, GAP, SPACE, any_of, exactly
 from elbowroom.chat.formats.parameters import Parameters, Schema, is_open
 from elbowroom.chat.json_schema import enforceable
 from elbowroom.chat.messages import Tool
@@ -46,6 +46,8 @@ _FORMATS = {
 _FIRST_CHARACTERS = {"array": r"\[", "object": r"\{", "number": "[0-9-]", "integer": "[0-9-]"}
 _TRACKED = 64  # properties, in the bits of a rule's parameter
 _DEEPEST = 48
+# In a string without quotes, the matcher's work grows with the length that it counts to.
+_LONGEST_RAW, _LONGEST_PATTERN = 4096, 512
 _JSON, _PYTHON = Literals(), Literals(is_python=True)
 
 
@@ -287,23 +289,33 @@ class ArgumentGrammar:
     def _raw(self, schema: Schema, closing: str, never_first: Iterable[str] = ()) -> str:
         """A string that is written as it is, up to its closing."""
         schema = self._enforced(schema)
-        terms = [f"/{_TEXT}*/", f"~/(?s:.*){exactly(closing)}(?s:.*)/"]
+        terms = [f"/{_TEXT}*/"]
+        # This makes every other term costly, so it is left out where no such text could come.
+        if CONTROL not in closing and schema.get("format") not in _FORMATS:
+            terms.append(f"~/(?s:.*){exactly(closing)}(?s:.*)/")
+        loosest = len(terms)
         if "enum" not in schema:
             terms += [rf"~/\s*{start}(?s:.*)/" for start in never_first]
+        longest = _LONGEST_PATTERN if schema.keys() & {"pattern", "format"} else _LONGEST_RAW
         for part in _parts(schema):
             if "enum" in part:
                 terms.append(f"/{any_of(map(exactly, part['enum']))}/")
             if "pattern" in part:
                 terms.append(f"/{regex_to_lark(_anchored(part['pattern']), 'dw')}/")
-            if part.keys() & {"minLength", "maxLength"}:
-                terms.append(f"/{_TEXT}{{{part.get('minLength', 0)},{part.get('maxLength', '')}}}/")
+            lengths = {key: part[key] for key in ("minLength", "maxLength") if key in part}
+            counted = {key: length for key, length in lengths.items() if length <= longest}
+            if counted != lengths:
+                self._loosen(f"a length above {longest:,} characters")
+            if counted:
+                least, most = counted.get("minLength", 0), counted.get("maxLength", "")
+                terms.append(f"/{_TEXT}{{{least},{most}}}/")
             if part.get("format") in _FORMATS:
                 terms.append(f"/{_FORMATS[part['format']]}/")
             elif "format" in part:
                 self._loosen(f"the format {part['format']}")
         if not _compiles(f'start: T\nT: ({" & ".join(terms)}) "."'):
             self._loosen("this pattern")
-            del terms[2:]
+            del terms[loosest:]
         return f"({' & '.join(terms)})"
 
     def _enforced(self, schema: Schema) -> Schema:

@@ -35,8 +35,8 @@ def grammar_for(constraint: Constraint) -> str:
         Entry.AFTER_REASONING: _LEAD + _header(form),
     }
     choices: list[tuple[Entry, str]] = []
-    if constraint.may_reason:
-        choices.append((Entry.START, rf"/{_LEAD}{form.reasoning_forms[0]}[^\x01<\[]*/"))
+    if constraint.may_reason:  # the token that opens it may run on, but not to another marker's end
+        choices.append((Entry.START, rf"/{_LEAD}{form.reasoning_forms[0]}[^\x01>\]]*/"))
     if constraint.schema:
         schema = json.loads(constraint.schema) | {"x-guidance": _JSON_OPTIONS}
         grammars.append({"name": "value", "json_schema": schema})
@@ -61,8 +61,8 @@ def _answers(constraint: Constraint, leads: dict[Entry, str], rules: Rules) -> C
     opening = f"({form.answer_forms[0]}{_LEAD})?" if form.answer_forms else ""
     if constraint.may_fence:
         opening += f"({FENCE}{_LEAD})?"
-        control = map(exactly, re.findall(CODE, form.ending)[:1])
-        value += " /" + any_of([r"\n{1,2}", r"\n`{1,3}", *control]) + "/?"
+        control = "".join(f"({exactly(code)})?" for code in re.findall(CODE, form.ending)[:1])
+        value += " " + rules.optional(rf"(\n`{{1,3}})?\n{{0,2}}{control}")
     for entry, lead in leads.items():
         yield entry, f"{rules.optional(lead + opening)} {value}"
     yield Entry.ANSWER, f"{rules.optional(_LEAD)} {value}"

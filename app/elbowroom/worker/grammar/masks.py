@@ -15,6 +15,7 @@ from elbowroom.worker.grammar.protocol import Answer, Begin, End, GrammarFault, 
 _ALLOWED, _RULED_OUT = 200, 0  # as the matcher marks them
 _SPECIAL = b"\xff"
 _LIMITS = LLParserLimits(verbose_errors=False)
+_TOOL_LIMITS = LLParserLimits(verbose_errors=False, step_lexer_fuel=20_000_000)  # for raw strings
 _DEAD_END = GrammarFault("no value can follow it")
 
 
@@ -59,6 +60,7 @@ class Masks:
     def _compile(self, constraint: Constraint) -> GrammarFault | None:
         if not self._tokenizer:
             return GrammarFault("this model has no token that ends a reply")
+        limits = _TOOL_LIMITS if constraint.tools else _LIMITS
         # If the tools are too much for the matcher, their outlines may not be.
         outlined = (
             tool if tool.is_strict else replace(tool, parameters=outline(tool.parameters))
@@ -69,7 +71,7 @@ class Masks:
                 grammar = grammar_for(replace(constraint, tools=tuple(tools)))
             except BadSchema as error:
                 return GrammarFault(error.reason)
-            self._matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
+            self._matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=limits)
             fault = self._matcher.get_error() or "".join(self._matcher.get_grammar_warnings())
             if not fault:
                 return None
