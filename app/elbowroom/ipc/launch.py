@@ -1,9 +1,8 @@
-"""How Elbowroom starts itself as a worker, from a checkout, an installation or a bundle."""
+"""The command and the environment of a worker."""
 
 import os
-import pickle
-import sys
-from typing import IO
+
+from elbowroom.child_processes import own_command, own_environment
 
 WORKER_FLAG = "--engine-worker"
 MATCHER_FLAG = "--schema-matcher"  # after that one, for the worker's own child
@@ -35,11 +34,7 @@ def gpu_is_off() -> bool:
 
 
 def worker_command() -> list[str]:
-    if getattr(sys, "frozen", False):
-        return [sys.executable, WORKER_FLAG]
-    python = vars(sys)["_base_executable"] if _python_is_a_relay() else sys.executable
-    # -P keeps the current folder, which may hold anything, off the import path.
-    return [python, "-P", "-m", "elbowroom", WORKER_FLAG]
+    return [*own_command(), WORKER_FLAG]
 
 
 def worker_environment(scratch: str) -> dict[str, str]:
@@ -47,9 +42,7 @@ def worker_environment(scratch: str) -> dict[str, str]:
     # slow each other by hundreds of times.
     return (
         {"GOMP_SPINCOUNT": "1000"}
-        | os.environ
-        | _library_path()
-        | ({"__PYVENV_LAUNCHER__": sys.executable} if _python_is_a_relay() else {})
+        | own_environment()
         | (_HIDDEN_GPUS if gpu_is_off() else {})
         | {
             SCRATCH_VARIABLE: scratch,
@@ -59,20 +52,3 @@ def worker_environment(scratch: str) -> dict[str, str]:
             "MALLOC_ARENA_MAX": "1",
         }
     )
-
-
-def write_message(pipe: IO[bytes], message: object) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
-
-
-def _python_is_a_relay() -> bool:
-    """In a Windows environment it only starts the real one, whose memory is to be read."""
-    return sys.platform == "win32" and sys.prefix != sys.base_prefix
-
-
-def _library_path() -> dict[str, str]:
-    """An empty entry, as `LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH` leaves, is the current folder."""
-    if not (folders := os.environ.get("LD_LIBRARY_PATH")):
-        return {}
-    return {"LD_LIBRARY_PATH": ":".join(f for f in folders.split(":") if f.startswith("/"))}

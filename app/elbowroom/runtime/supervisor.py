@@ -18,6 +18,7 @@ from typing import IO, Any, TypeVar, cast
 import psutil
 
 from elbowroom.buffers import CPU
+from elbowroom.child_processes import start_child, write_message
 from elbowroom.devices.system import largest_programs
 from elbowroom.diagnostics.crash_advice import explain
 from elbowroom.diagnostics.evidence import Allocations, Evidence, Stage, Step
@@ -177,7 +178,7 @@ class Worker(AbstractContextManager["Worker"]):
     def _send(self, message: object) -> None:
         # A worker that has ended is noticed by the reader.
         with suppress(OSError, ValueError):
-            launch.write_message(cast(IO[bytes], self._process.stdin), (self._id, message))
+            write_message(cast(IO[bytes], self._process.stdin), (self._id, message))
 
     def _read_messages(self) -> None:
         pipe = cast(IO[bytes], self._process.stdout)
@@ -218,20 +219,8 @@ class Worker(AbstractContextManager["Worker"]):
 
 
 def _spawn(scratch: Path) -> subprocess.Popen[bytes]:
-    # Away from the terminal, so that Ctrl+C stops a reply and not the engine.
-    flags = 0
-    if sys.platform == "win32":
-        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
     try:
-        return subprocess.Popen(
-            launch.worker_command(),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=launch.worker_environment(str(scratch)),
-            start_new_session=True,
-            creationflags=flags,
-        )
+        return start_child(launch.worker_command(), launch.worker_environment(str(scratch)))
     except OSError as error:
         raise UserError(f"The engine could not be started: {error.strerror}.") from None
 

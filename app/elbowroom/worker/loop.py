@@ -1,20 +1,19 @@
 """The worker's main loop: answer requests from its pipes until the parent goes or it fails."""
 
-import os
 import pickle
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, NoReturn
 
+from elbowroom.child_processes import take_pipes, write_message
 from elbowroom.diagnostics.evidence import Stage
 from elbowroom.errors import UserError
 from elbowroom.ipc import process
-from elbowroom.ipc.launch import FAULT_STATUS, FORGET_LINE, write_message
+from elbowroom.ipc.launch import FAULT_STATUS, FORGET_LINE
 from elbowroom.ipc.protocol import Answer, Stop, WorkerRequest
 from elbowroom.progress import Cancel
 
@@ -53,15 +52,7 @@ def serve() -> NoReturn:
 
 class Channel:
     def __init__(self) -> None:
-        self._incoming = os.fdopen(os.dup(0), "rb")
-        self._outgoing = os.fdopen(os.dup(1), "wb")
-        # Whatever a library prints must not land among the messages.
-        os.dup2(2, 1)
-        # On Windows, a library that looks at standard input as it loads would wait for our read.
-        with Path(os.devnull).open("rb") as nothing:
-            os.dup2(nothing.fileno(), 0)
-        # A windowed bundle starts with no Python streams.
-        sys.stdout = sys.stderr = os.fdopen(2, "w", 1, "utf-8", "replace", closefd=False)
+        self._incoming, self._outgoing = take_pipes()
         self._requests = SimpleQueue[tuple[int, WorkerRequest[Any]]]()
         self._cancels: dict[int, Cancel] = {}
         self._id = 0  # of the request that is being answered

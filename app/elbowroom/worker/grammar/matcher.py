@@ -7,8 +7,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import NoReturn
 
+from elbowroom.child_processes import write_message
 from elbowroom.ipc import process
-from elbowroom.ipc.launch import write_message
 from elbowroom.sizes import MIB
 from elbowroom.worker.grammar.masks import Masks
 from elbowroom.worker.grammar.protocol import Begin

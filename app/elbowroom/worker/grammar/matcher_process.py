@@ -8,7 +8,8 @@ from itertools import islice
 from typing import IO, cast
 
 from elbowroom.chat.formats.markers import CONTROL
-from elbowroom.ipc.launch import MATCHER_FLAG, worker_command, write_message
+from elbowroom.child_processes import write_message
+from elbowroom.ipc.launch import MATCHER_FLAG, worker_command
 from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.worker.grammar.protocol import Answer, Begin, GrammarFault, TokenPiece
 
