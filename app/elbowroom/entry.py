@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+from elbowroom.child_processes import MCP_HOST_FLAG
 from elbowroom.ipc.launch import MATCHER_FLAG, TYPESETTER_FLAG, WORKER_FLAG
 
 
@@ -17,6 +18,10 @@ def main() -> None:
         from elbowroom.chat.maths.typesetting import serve_drawings
 
         serve_drawings()
+    elif arguments == [MCP_HOST_FLAG]:
+        from elbowroom.chat.tools.host import serve_mcp
+
+        serve_mcp()
     elif arguments[:1] == [WORKER_FLAG]:
         from elbowroom.worker.loop import serve
 

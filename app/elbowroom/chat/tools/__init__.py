@@ -1,0 +1,1 @@
+"""Tools from MCP servers: which there are, who may call them, and running them."""
