@@ -4,6 +4,8 @@ The model is made by hand, and says the letters that it has not yet seen. That t
 the whole chat and products with quantised weights, in batches and for single tokens.
 """
 
+import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from string import ascii_lowercase
@@ -34,6 +36,16 @@ def require_answer(command: Sequence[str | Path], work: Path) -> None:
         raise SetupError(f"The bundle lacks a kernel, or one computes wrongly: see {log}.")
     if _ANSWER not in said.split():
         raise SetupError(f"The bundle computes wrongly: {log} should have the reply {_ANSWER}.")
+
+
+def require_mcp(command: Sequence[str | Path], work: Path) -> None:
+    """With no message to answer, `chat` only starts the server and lists its tools."""
+    server = {"command": sys.executable, "args": ["-m", "mcp_server_time"]}
+    with TemporaryDirectory(dir=work) as home:
+        _write_model(model := Path(home, "letters.gguf"))
+        (file := Path(home, "mcp.json")).write_text(json.dumps({"mcpServers": {"time": server}}))
+        chat = [*command, "chat", model, "--mcp", file, "--gpu-layers", "0"]
+        step("Trying an MCP server", chat, work / "mcp.log", {"ELBOWROOM_HOME": home})
 
 
 def _write_model(path: Path) -> None:

@@ -33,7 +33,7 @@ def test_quitting_on_a_full_disk_asks_and_saves_once_there_is_room(
 ):
     window = start(endless_model)
     session = window.session
-    monkeypatch.setattr(session, "ask", lambda _: None)  # The reply is played below.
+    monkeypatch.setattr(session, "ask", lambda *_: None)  # The reply is played below.
     send(window, "Q")
     with full_disk():
         session.prompted.emit(Prompted(9, 0, ()))

@@ -103,6 +103,11 @@ def room_for_files(context: int, typed: int) -> int:
     return (context - reply_room(context, None)) * 2 // 3 - typed
 
 
+def room_for_results(context: int, used: int) -> int:
+    """For one round's tool results. In a full context, older messages give way to them."""
+    return max(room_for_files(context, used * 2 // 3), context // 8)
+
+
 def can_shorten(context: int, typed: int, files: int) -> bool:
     """Whether the files take too many tokens, and a useful part of them would fit."""
     return files > room_for_files(context, typed) > context // 4

@@ -2,15 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Literal, TypeVar
 
 from elbowroom.chat.attachments import Attachment, with_attachments
 from elbowroom.chat.history import History, Recorder, StoredMessage
 from elbowroom.chat.history.recorder import request_for
 from elbowroom.chat.history.records import ReplyDetails
-from elbowroom.chat.messages import Message
+from elbowroom.chat.messages import Message, Tool, ToolCall
 from elbowroom.chat.request import GenerationRequest
+from elbowroom.chat.tools.calls import answered
+from elbowroom.chat.tools.config import ChatTools, ServerConfig
+from elbowroom.chat.tools.loop import ToolLoop
+from elbowroom.chat.tools.store import SavedServer, allow_always, saved_servers
+from elbowroom.chat.tools.toolbox import OfferedTool, Toolbox
 from elbowroom.errors import UserError
+from elbowroom.progress import Cancel
 from elbowroom.settings import ChatSettings
+
+T = TypeVar("T")
+Approval = Literal["no", "once", "chat", "always"]
+# Given the chat's name. It waits for the user, on the reply's thread.
+AskUser = Callable[[str, ToolCall, OfferedTool, Cancel], Approval]
 
 
 class StillWriting(UserError):
@@ -24,6 +36,8 @@ class Conversation:
         self.history = history
         self.chat: int | None = None
         self._on_saved_late = on_saved_late
+        self.toolbox = Toolbox()
+        self._new_chat_tools: ChatTools | None = None  # None: every server that is on
         self.running: Recorder | None = None
         # Kept in memory, and shown from there, until the disk has room again.
         self._unsaved: list[Recorder] = []
@@ -51,7 +65,8 @@ class Conversation:
     def resume(self, reply: StoredMessage, model: str, settings: ChatSettings) -> Recorder:
         """Write a version that starts with all of this reply and goes on."""
         details = ReplyDetails(model, reasoning_s=reply.details.reasoning_s)
-        begun = replace(reply, ending="writing", details=details)
+        rounds = answered(reply.tool_rounds)
+        begun = replace(reply, ending="writing", details=details, tool_rounds=rounds)
         return self._begin(reply.chat, [begun], reply, settings)
 
     def prefill_request(
@@ -65,14 +80,57 @@ class Conversation:
         chat = self.history.chat(self.chat) if self.chat else None
         thread = self.history.thread(editing.parent if editing else chat.leaf) if chat else []
         text = with_attachments(f"{typed}.", attachments).removesuffix(".")
-        return request_for([*thread, StoredMessage(0, 0, None, "user", 0, text)], chat, settings)[0]
+        thread.append(StoredMessage(0, 0, None, "user", 0, text))
+        return replace(request_for(thread, chat, settings)[0], tools=self.declared_tools())
 
     def request_up_to(
         self, last: StoredMessage | None, settings: ChatSettings
     ) -> GenerationRequest:
         """For counting how much of the context a branch takes."""
         request, _ = request_for(self.history.thread(last.id if last else None), None, settings)
-        return replace(request, messages=request.messages or (Message.of("user", ""),))
+        messages = request.messages or (Message.of("user", ""),)
+        return replace(request, messages=messages, tools=self.declared_tools())
+
+    def tools_of(self, chat: int | None) -> ChatTools:
+        """A new chat has the choice that was last made for one."""
+        if chat:
+            return found.tools if (found := self.history.chat(chat)) else ChatTools()
+        return self._new_chat_tools or ChatTools(frozenset(self.toolbox.servers))
+
+    def declared_tools(self) -> tuple[Tool, ...]:
+        """The open chat's, as far as their servers have started."""
+        offered = self.toolbox.offered(self.tools_of(self.chat)) if self.toolbox.servers else {}
+        return tuple(tool.declared for tool in offered.values())
+
+    def choose_server(self, name: str, is_used: bool) -> None:
+        tools = self.tools_of(self.chat)
+        self._set_tools(self.chat, replace(tools, servers=_with(tools.servers, name, is_used)))
+
+    def choose_tool(self, server: str, tool: str, is_used: bool) -> None:
+        tools = self.tools_of(self.chat)
+        left_out = _with(tools.left_out, (server, tool), not is_used)
+        self._set_tools(self.chat, replace(tools, left_out=left_out))
+
+    def allow(self, chat: int | None, server: ServerConfig, tool: str, given: Approval) -> None:
+        """This takes the place of any earlier permission, so "once" revokes."""
+        allow_always(server, tool, given == "always")
+        tools = self.tools_of(chat)
+        allowed = _with(tools.allowed, (server.identity, tool), given == "chat")
+        self._set_tools(chat, replace(tools, allowed=allowed))
+
+    def tool_loop(self, recorder: Recorder, ask: AskUser) -> ToolLoop | None:
+        """Permissions are read again for each call, so that revoking one works at once."""
+        chat = recorder.chat
+
+        def permit(call: ToolCall, tool: OfferedTool, cancel: Cancel) -> bool:
+            server, name = tool.server.config, tool.own_name
+            if standing_approval(saved_servers(), self.tools_of(chat.id), server, name) != "once":
+                return True
+            if (given := ask(chat.name, call, tool, cancel)) in ("chat", "always"):
+                self.allow(chat.id, server, name, given)
+            return given != "no"
+
+        return ToolLoop(self.toolbox, chat.tools, permit) if chat.tools.servers else None
 
     def message(self, number: int) -> StoredMessage | None:
         """Also a reply of which the disk does not have everything."""
@@ -102,6 +160,12 @@ class Conversation:
             del self._unsaved[0]
             self._on_saved_late()
 
+    def _set_tools(self, chat: int | None, tools: ChatTools) -> None:
+        if chat:
+            self.history.set_tools(chat, tools)
+        else:
+            self._new_chat_tools = tools
+
     def _begin(
         self,
         chat: int | str | None,
@@ -114,8 +178,25 @@ class Conversation:
             raise StillWriting("A reply is still being written.", "Wait, or stop it with Esc.")
         self.save_unsaved()
         chat = beside.chat if beside else chat
-        self.running = Recorder(self.history, chat, added, beside, settings, replace_system)
+        tools = self.tools_of(None)
+        self.running = Recorder(self.history, chat, added, beside, settings, replace_system, tools)
+        if chat is None and self._new_chat_tools:  # A permission was for that chat alone.
+            self._new_chat_tools = replace(tools, allowed=frozenset())
         return self.running
+
+
+def standing_approval(
+    saved: dict[str, SavedServer], tools: ChatTools, server: ServerConfig, tool: str
+) -> Approval:
+    """With "once", the user is asked for each call."""
+    kept = saved.get(server.name)
+    if kept and kept.config.identity == server.identity and tool in kept.always_allowed:
+        return "always"
+    return "chat" if (server.identity, tool) in tools.allowed else "once"
+
+
+def _with(members: frozenset[T], member: T, is_in: bool) -> frozenset[T]:
+    return members | {member} if is_in else members - {member}
 
 
 def _blank(model: str) -> StoredMessage:

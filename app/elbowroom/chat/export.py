@@ -9,7 +9,10 @@ from markdown_it import MarkdownIt
 
 from elbowroom.chat.attachments import code_block
 from elbowroom.chat.history import Chat, History, StoredMessage
+from elbowroom.chat.history.messages import part_fields
 from elbowroom.chat.history.records import ENDINGS
+from elbowroom.chat.messages import Part, TextPart, ToolCall, ToolResult
+from elbowroom.chat.tools.calls import shown_arguments
 
 EXPORT_VERSION = 1
 _BLOCKS = MarkdownIt("commonmark", {"html": False}).disable("inline")
@@ -50,18 +53,29 @@ def _message_parts(message: StoredMessage) -> list[str]:
     parts = [f"## {_literal(speaker)}"]
     for file in message.attachments:
         parts += [f"Attached: {_literal(file.name)}", code_block(file.text)]
-    if message.reasoning.strip():
-        lines = ["**Reasoning**", "", *_inert(message.reasoning.strip()).splitlines()]
-        parts.append("\n".join(f"> {line}".rstrip() for line in lines))
-    parts.append(_closed(_inert(message.text)))
+    parts += (block for part in message.parts for block in _part_blocks(part))
     if message.ending and message.ending != "stop":
         parts.append(f"*{ENDINGS[message.ending]}.* {_literal(message.details.error)}".rstrip())
     return parts
 
 
+def _part_blocks(part: Part) -> list[str]:
+    if isinstance(part, ToolCall):
+        return [f"**Tool call:** {_literal(part.name)}", code_block(shown_arguments(part))]
+    if isinstance(part, ToolResult):
+        title = "Tool error" if part.is_error else "Tool result"
+        return [f"**{title}:** {_literal(part.name)}", code_block(part.text)]
+    if isinstance(part, TextPart):
+        return [_closed(_inert(part.text))]
+    lines = ["**Reasoning**", "", *_inert(part.text.strip()).splitlines()]
+    return ["\n".join(f"> {line}".rstrip() for line in lines)] if part.text.strip() else []
+
+
 def _message_fields(message: StoredMessage) -> dict[str, object]:
     fields = {**asdict(message), "created": _moment(message.created)}
-    del fields["chat"]
+    del fields["chat"], fields["tool_rounds"]
+    if message.tool_rounds:
+        fields["tool_rounds"] = part_fields(message.tool_rounds)
     fields["attachments"] = [{"name": file.name, "text": file.text} for file in message.attachments]
     details = fields.pop("details")
     return fields | details if message.role == "assistant" else fields

@@ -3,12 +3,14 @@
 import sys
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from elbowroom.chat.context_limits import bounded
 from elbowroom.chat.events import Done, Generated, Prompted
+from elbowroom.chat.messages import ReasoningPart, TextPart, joined
 from elbowroom.cli.options import (
     JsonOption,
     ModelArgument,
@@ -29,6 +31,7 @@ from elbowroom.settings import ChatSettings, LoadSettings, ModelSpec
 
 if TYPE_CHECKING:
     from elbowroom.chat.history import Recorder
+    from elbowroom.cli.tool_calls import TerminalTools
 
 
 @with_settings(LoadSettings, ChatSettings)
@@ -43,6 +46,14 @@ def chat(
     conversation: Annotated[
         str | None, typer.Option(metavar="NAME", help="Continue this saved chat, or start it.")
     ] = None,
+    mcp: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Offer the tools of the MCP servers in this mcp.json."),
+    ] = None,
+    allow_tool: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Run this tool without asking. May be repeated."),
+    ] = None,
     json: JsonOption = False,
     **options: Any,
 ) -> None:
@@ -53,9 +64,18 @@ def chat(
     runtime: Runtime = invocation.obj
     if sys.stdin is None and prompt in (None, "-"):
         raise BadValue("Standard input is closed.", "Give the prompt as an argument.")
+    if allow_tool and not mcp:
+        raise BadValue("--allow-tool needs --mcp.", "Name the file that lists the MCP servers.")
     message = None if prompt is None else read_prompt(prompt)
     path, values = model_and_values(model, preset, options)
     terminal = _Terminal(runtime, ModelSpec(path, LoadSettings.of(values)), json)
+    if mcp:
+        from elbowroom.cli.tool_calls import TerminalTools
+
+        terminal.tools = TerminalTools(mcp, allow_tool or [], json)
+        invocation.with_resource(terminal.tools.toolbox)
+        with cancel_on_interrupt() as cancel:
+            terminal.tools.start(cancel)
     history = invocation.with_resource(History(in_memory=conversation is None))
     settings, replaces = ChatSettings.of(values), options["system"] is not None
     title = "Unsaved" if conversation is None else conversation
@@ -91,17 +111,19 @@ class _Terminal:
     runtime: Runtime
     spec: ModelSpec
     json: bool
+    tools: "TerminalTools | None" = None
+    _line_is_open: bool = False
     _noted: set[str] = field(default_factory=set)
 
     def answer(self, recorder: "Recorder") -> Done:
         with ExitStack() as waiting, cancel_on_interrupt() as cancel:
             on_progress = waiting.enter_context(progress_display())
-            line_is_open = False
+            is_waiting = True
 
             def on_event(event: Event) -> None:
-                nonlocal line_is_open
+                nonlocal is_waiting
                 recorder.feed(event)
-                if isinstance(event, Progress):
+                if isinstance(event, Progress) and is_waiting:
                     on_progress(event)
                 elif isinstance(event, Plan):
                     self._note_once(event.machine.gpu_note)
@@ -109,31 +131,43 @@ class _Terminal:
                     self._note_once(*event.notes, _left_out(event.messages_left_out))
                 elif isinstance(event, Generated):
                     waiting.close()
-                    line_is_open = line_is_open or bool(event.text)
+                    is_waiting = False
                     self._show(event)
 
             try:
-                generation = self.runtime.scheduler.submit(self.spec, recorder.request, cancel)
-                done = generation.stream(on_event)
+                loop = self.tools.loop if self.tools else None
+                done = self.runtime.reply(self.spec, recorder.request, loop, on_event, cancel)
             finally:
-                if line_is_open and not self.json:
-                    show("")
+                self._end_line()
         if self.json:
             show_json({"event": "done", **asdict(done)}, indent=None)
         elif done.finish == "length":
             note("The reply reached its longest length, or the end of the context.")
+        elif done.finish == "tool_calls":
+            note("The reply reached the limit of tool rounds.")
         return done
 
     def _show(self, event: Generated) -> None:
         if sample := self.runtime.pool.sample():
             self._note_once(sample.warning)
-        if self.json:
-            for name, text in (("reasoning", event.reasoning), ("text", event.text)):
-                if text:
-                    show_json({"event": name, "text": text}, indent=None)
-        else:
-            note(event.reasoning, end="")
-            show(event.text, end="")
+        for delta in joined(event.deltas):
+            if not isinstance(delta, TextPart | ReasoningPart):
+                self._end_line()
+                if self.tools:
+                    self.tools.hear(delta)
+            elif self.json:
+                name = "text" if isinstance(delta, TextPart) else "reasoning"
+                show_json({"event": name, "text": delta.text}, indent=None)
+            elif isinstance(delta, TextPart):
+                self._line_is_open = True
+                show(delta.text, end="")
+            else:
+                note(delta.text, end="")
+
+    def _end_line(self) -> None:
+        if self._line_is_open:
+            self._line_is_open = False
+            show("")
 
     def _note_once(self, *notes: str) -> None:
         for text in filter(None, notes):

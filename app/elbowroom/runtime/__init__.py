@@ -2,11 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from elbowroom.chat.events import Done
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.diagnostics.report import EngineFailure
-from elbowroom.runtime.model_pool import ModelPool
+from elbowroom.progress import Cancel
+from elbowroom.runtime.model_pool import ModelPool, OnEvent
 from elbowroom.runtime.planner import Planner
 from elbowroom.runtime.scheduler import Scheduler
+from elbowroom.settings import ModelSpec
+
+if TYPE_CHECKING:
+    from elbowroom.chat.tools.loop import ToolLoop
 
 
 class Runtime(AbstractContextManager["Runtime"]):
@@ -18,6 +27,35 @@ class Runtime(AbstractContextManager["Runtime"]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def reply(
+        self,
+        spec: ModelSpec,
+        request: GenerationRequest,
+        tools: "ToolLoop | None",
+        on_event: OnEvent,
+        cancel: Cancel,
+    ) -> Done:
+        """To the user. While a tool runs or waits to be allowed, the engine is free."""
+        model = _ChatModel(self, spec)
+        if tools:
+            return tools.run(model, request, on_event, cancel)
+        return model.generate(request, on_event, cancel)
+
     def close(self) -> None:
         self.planner.close()
         self.pool.unload()
+
+
+@dataclass(frozen=True)
+class _ChatModel:
+    runtime: Runtime
+    spec: ModelSpec
+
+    def generate(self, request: GenerationRequest, on_event: OnEvent, cancel: Cancel) -> Done:
+        return self.runtime.scheduler.submit(self.spec, request, cancel).stream(on_event)
+
+    def count_tokens(self, text: str) -> int:
+        return self.runtime.planner.count_tokens(self.spec.path, text)
+
+    def context_length(self) -> int:
+        return self.runtime.planner.plan(self.spec).settings.context or 0

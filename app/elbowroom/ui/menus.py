@@ -41,6 +41,7 @@ def _fill_file(menu: QMenu, window: MainWindow) -> None:
     _add(menu, "&Search chats", "Ctrl+F", search)
     menu.addSeparator()
     _add(menu, "&Attach files…", "Ctrl+U", attach)
+    _add(menu, "&Tools…", "Ctrl+T", window.workspace.pane.open_tools)
     _add(menu, "&Open a GGUF file…", "Ctrl+O", window.workspace.models.open_file)
     menu.addSeparator()
     _add(menu, "&Quit", "Ctrl+Q", window.close).setMenuRole(QAction.MenuRole.QuitRole)

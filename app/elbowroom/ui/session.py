@@ -11,6 +11,7 @@ from PySide6.QtCore import QObject, Signal
 
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.request import GenerationRequest
+from elbowroom.chat.tools.loop import ToolLoop
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
 from elbowroom.models.gguf.file_names import first_shard
@@ -54,6 +55,7 @@ class Session(QObject):
     done = Signal(object)  # Done; only in answer to `ask`
     failed = Signal(object)  # UserError; only in answer to `ask`
     notice = Signal(str)
+    tool_memory = Signal(object)  # the bytes of RAM that MCP servers hold
     # The server's replies, for the graphs. They carry no text.
     served_prompt = Signal()
     served_text = Signal(object)  # Generated
@@ -143,13 +145,11 @@ class Session(QObject):
             False, lambda spec, cancel: self.runtime.scheduler.load(spec, self._events.put, cancel)
         )
 
-    def ask(self, request: GenerationRequest) -> None:
+    def ask(self, request: GenerationRequest, tools: ToolLoop | None = None) -> None:
         """Loads if needed, and ends in exactly one of `done` and `failed`, never at once."""
         self._run(
             True,
-            lambda spec, cancel: self.runtime.scheduler.submit(spec, request, cancel).stream(
-                self._events.put
-            ),
+            lambda spec, cancel: self.runtime.reply(spec, request, tools, self._events.put, cancel),
         )
 
     def tune(self) -> None:

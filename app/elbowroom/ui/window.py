@@ -69,6 +69,7 @@ class MainWindow(QMainWindow):
         """For once the window is on the screen."""
         self.session.prepare()
         self.server.hosting.restore()
+        self.workspace.pane.tools.refresh()
         self.inspector.monitor.import_plotting()
         self.inspector.fit.machines.list_built_in()
 

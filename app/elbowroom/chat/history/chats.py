@@ -1,27 +1,33 @@
 """Rows of the chats table, and the names that chats go by on the command line."""
 
 import itertools
+import json
 import re
 import sqlite3
 import time
 
 from elbowroom.chat.history import search_index
 from elbowroom.chat.history.records import Chat
+from elbowroom.chat.tools.config import ChatTools
 from elbowroom.errors import BadValue, UserError
 from elbowroom.plain_text import name_key, storable
 
 LONGEST_NAME = 200
 _TITLE_LENGTH = 48
+_NO_TOOLS = ChatTools()
 _NOT_PRINTED = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
 
 
 def select(connection: sqlite3.Connection, rest: str, *values: object) -> list[Chat]:
     rows = connection.execute(
-        "SELECT id, name, system, pinned, created, updated, leaf FROM chats"
+        "SELECT id, name, system, pinned, created, updated, leaf, tools FROM chats"
         f" WHERE deleted IS NULL {rest}",
         values,
     )
-    return [Chat(row[0], row[1], row[2], bool(row[3]), *row[4:]) for row in rows]
+    return [
+        Chat(chat, name, system, bool(pinned), created, updated, leaf, _tools(tools))
+        for chat, name, system, pinned, created, updated, leaf, tools in rows
+    ]
 
 
 def numbered(connection: sqlite3.Connection, chat: int) -> Chat | None:
@@ -61,6 +67,11 @@ def set_system(connection: sqlite3.Connection, chat: int, system: str) -> None:
     connection.execute("UPDATE chats SET system = ? WHERE id = ?", (storable(system), chat))
 
 
+def set_tools(connection: sqlite3.Connection, chat: int, tools: ChatTools) -> None:
+    stored = json.dumps(vars(tools), default=sorted) if tools != _NO_TOOLS else None
+    connection.execute("UPDATE chats SET tools = ? WHERE id = ?", (stored, chat))
+
+
 def set_leaf(connection: sqlite3.Connection, chat: int, leaf: int | None) -> None:
     connection.execute("UPDATE chats SET leaf = ? WHERE id = ?", (leaf, chat))
 
@@ -84,6 +95,17 @@ def title_for(text: str) -> str:
         space = title.rfind(" ", _TITLE_LENGTH // 2, _TITLE_LENGTH + 1)
         title = title[: space if space > 0 else _TITLE_LENGTH].rstrip(",;: ")
     return title or "New chat"
+
+
+def _tools(stored: str | None) -> ChatTools:
+    if not stored:
+        return _NO_TOOLS
+    try:
+        lists = json.loads(stored)
+        left_out, allowed = (frozenset(map(tuple, lists[key])) for key in ("left_out", "allowed"))
+        return ChatTools(frozenset(lists["servers"]), left_out, allowed)
+    except (ValueError, TypeError, KeyError) as error:
+        raise sqlite3.DatabaseError("a chat's tools cannot be read") from error
 
 
 def _one_line(text: str) -> str:

@@ -11,11 +11,13 @@ from typing import Any
 from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.history import search_index
 from elbowroom.chat.history.records import ReplyDetails, StoredMessage
+from elbowroom.chat.messages import Part, ReasoningPart, TextPart, ToolCall, ToolResult
+from elbowroom.chat.tools.calls import shown_arguments
 from elbowroom.plain_text import storable
 
 _COLUMNS = (
     "messages.id, chat, messages.parent, role, created, text, reasoning,"
-    " attachments, ending, details, writer"
+    " attachments, ending, details, writer, tool_rounds"
 )
 _PATH = """WITH RECURSIVE path (id) AS (
     SELECT id FROM messages WHERE id = ? UNION ALL
@@ -23,6 +25,12 @@ _PATH = """WITH RECURSIVE path (id) AS (
 ) SELECT id FROM path"""
 _INDEXED_ATTACHMENT_CHARACTERS = 100_000
 _INDEXED_CHARACTERS = 4_000_000  # A longer message is about to be refused, and should be at once.
+_PART_TYPES: dict[str, type[Part]] = {
+    "text": TextPart,
+    "reasoning": ReasoningPart,
+    "tool_call": ToolCall,
+    "tool_result": ToolResult,
+}
 
 
 def one(connection: sqlite3.Connection, message: int) -> StoredMessage | None:
@@ -90,14 +98,15 @@ def save(connection: sqlite3.Connection, message: StoredMessage) -> None:
     writing = message.ending == "writing"
     text = storable(message.text)
     changed = connection.execute(
-        "UPDATE messages SET text = ?, reasoning = ?, ending = ?, writer = ?, details = ?"
-        " WHERE id = ?",
+        "UPDATE messages SET text = ?, reasoning = ?, ending = ?, writer = ?, details = ?,"
+        " tool_rounds = ? WHERE id = ?",
         (
             text,
             storable(message.reasoning),
             message.ending,
             f"{os.getpid()} {_started(os.getpid()) or 0}" if writing else None,
             json.dumps(asdict(message.details)) if message.role == "assistant" else None,
+            json.dumps(part_fields(message.tool_rounds)) if message.tool_rounds else None,
             message.id,
         ),
     )
@@ -108,8 +117,25 @@ def save(connection: sqlite3.Connection, message: StoredMessage) -> None:
     connection.execute("UPDATE chats SET leaf = leaf WHERE id = ?", (message.chat,))
     if not writing:
         files = (f"{f.name} {f.text[:_INDEXED_ATTACHMENT_CHARACTERS]}" for f in message.attachments)
-        indexed = " ".join([text[:_INDEXED_CHARACTERS], *map(storable, files)])
+        indexed = " ".join(
+            [storable(searched_text(message)[:_INDEXED_CHARACTERS]), *map(storable, files)]
+        )
         search_index.put(connection, message.chat, message.id, indexed)
+
+
+def searched_text(message: StoredMessage) -> str:
+    rounds = [
+        f"{part.name} {shown_arguments(part, None)}" if isinstance(part, ToolCall) else part.text
+        for part in message.tool_rounds
+        if not isinstance(part, ReasoningPart)
+    ]
+    return " ".join([message.text, *rounds])
+
+
+def part_fields(parts: Iterable[Part]) -> list[dict[str, Any]]:
+    """As they are stored, and exported."""
+    names = {kind: name for name, kind in _PART_TYPES.items()}
+    return [{"type": names[type(part)], **asdict(part)} for part in parts]
 
 
 def extend(connection: sqlite3.Connection, message: int, text: str, reasoning: str) -> None:
@@ -126,7 +152,7 @@ def erase(connection: sqlite3.Connection, chat: int, numbers: Iterable[int]) -> 
 
 
 def _message(connection: sqlite3.Connection, row: tuple[Any, ...]) -> StoredMessage:
-    number, chat, parent, role, created, text, reasoning, files, ending, details, writer = row
+    number, chat, parent, role, created, text, reasoning, files, ending, details, writer = row[:-1]
     if writer:
         pieces = connection.execute(
             "SELECT text, reasoning FROM pieces WHERE message = ? ORDER BY id", (number,)
@@ -138,10 +164,12 @@ def _message(connection: sqlite3.Connection, row: tuple[Any, ...]) -> StoredMess
     try:
         attachments = tuple(Attachment(*file) for file in json.loads(files)) if files else ()
         made = _details(json.loads(details)) if details else ReplyDetails()
-    except (ValueError, TypeError, KeyError) as error:
+        stored = json.loads(row[-1]) if row[-1] else ()
+        rounds = tuple(_PART_TYPES[part.pop("type")](**part) for part in stored)
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise sqlite3.DatabaseError(f"message {number} cannot be read") from error
     return StoredMessage(
-        number, chat, parent, role, created, text, reasoning, attachments, ending, made
+        number, chat, parent, role, created, text, reasoning, attachments, ending, made, rounds
     )
 
 

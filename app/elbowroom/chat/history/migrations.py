@@ -51,4 +51,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TRIGGER chat_removed AFTER DELETE ON chats
             BEGIN UPDATE revision SET number = number + 1; END""",
     ),
+    (
+        "ALTER TABLE messages ADD COLUMN tool_rounds TEXT",
+        "ALTER TABLE chats ADD COLUMN tools TEXT",
+    ),
 )

@@ -10,8 +10,10 @@ from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.history import chats, messages, search_index
 from elbowroom.chat.history.records import Chat, Ending, StoredMessage
 from elbowroom.chat.history.store import History
-from elbowroom.chat.messages import Message
+from elbowroom.chat.messages import Message, ToolCall, ToolResult
 from elbowroom.chat.request import GenerationRequest
+from elbowroom.chat.tools.calls import answered
+from elbowroom.chat.tools.config import ChatTools
 from elbowroom.errors import UserError
 from elbowroom.settings import ChatSettings
 
@@ -33,6 +35,7 @@ class Recorder(AbstractContextManager["Recorder"]):
         beside: StoredMessage | None,
         settings: ChatSettings,
         replace_system: bool,
+        new_chat_tools: ChatTools,
     ) -> None:
         """`added` ends with the reply, and goes at the chat's end, or `beside` a message."""
         self._database = history.database
@@ -46,6 +49,8 @@ class Recorder(AbstractContextManager["Recorder"]):
                 else chats.named(connection, chat)
             )
             found = self._before or chats.create(connection, str(chat), settings.system)
+            if not self._before:
+                chats.set_tools(connection, found.id, new_chat_tools)
             if replace_system:
                 chats.set_system(connection, found.id, settings.system)
             self.chat = chats.existing(connection, found.id)
@@ -164,13 +169,8 @@ class Recorder(AbstractContextManager["Recorder"]):
         self.settle()
 
     def _with(self, pieces: list[Generated]) -> StoredMessage:
-        return replace(
-            self._begun,
-            text=self._begun.text + "".join(piece.text for piece in pieces),
-            reasoning=self._begun.reasoning + "".join(piece.reasoning for piece in pieces),
-            ending=self._ending,
-            details=self._details,
-        )
+        reply = self._begun.extended([delta for piece in pieces for delta in piece.deltas])
+        return replace(reply, ending=self._ending, details=self._details)
 
     def _keep_saving(self) -> None:
         """On a clock, so that text is saved even when the next token takes long."""
@@ -186,14 +186,16 @@ class Recorder(AbstractContextManager["Recorder"]):
             fresh = self._pieces[saved:]
             if saved is not None and not fresh:
                 return
+            count = (saved or 0) + len(fresh)
+            deltas = (delta for piece in fresh for delta in piece.deltas)
             with self._database.writing() as connection:
-                if saved is None:
-                    messages.save(connection, self._with(fresh))
+                if saved is None or any(isinstance(d, ToolCall | ToolResult) for d in deltas):
+                    messages.save(connection, self._with(self._pieces[:count]))
                 else:
                     text = "".join(piece.text for piece in fresh)
                     reasoning = "".join(piece.reasoning for piece in fresh)
                     messages.extend(connection, self._begun.id, text, reasoning)
-            self._saved_pieces = (saved or 0) + len(fresh)
+            self._saved_pieces = count
 
     def _withdraw(self, connection: sqlite3.Connection) -> None:
         chat, reply, first = self.chat.id, self._begun.id, self.asked
@@ -227,7 +229,12 @@ def request_for(
 
     An empty reply is left out. The messages around it stay two, so a full context can drop one.
     """
-    said = [m for m in thread if m.role == "user" or m.text or (m.reasoning and m is thread[-1])]
-    read = (Message.of(m.role, with_attachments(m.text, m.attachments), m.reasoning) for m in said)
+    said: dict[int, Message] = {}
+    for message in thread:
+        text = with_attachments(message.text, message.attachments)
+        is_begun = message.reasoning and message is thread[-1]
+        if (rounds := answered(message.tool_rounds)) or text or is_begun or message.role == "user":
+            last = Message.of(message.role, text, message.reasoning)
+            said[message.id] = replace(last, parts=rounds + last.parts)
     settings = replace(settings, system=chat.system) if chat else settings
-    return GenerationRequest(tuple(read), settings, chat.id if chat else None), [m.id for m in said]
+    return GenerationRequest(tuple(said.values()), settings, chat.id if chat else None), [*said]

@@ -1,11 +1,22 @@
 """What the history hands out."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from elbowroom.chat.attachments import Attachment
 from elbowroom.chat.events import Finish
-from elbowroom.chat.messages import Role
+from elbowroom.chat.messages import (
+    Part,
+    ReasoningPart,
+    Role,
+    TextPart,
+    ToolCall,
+    ToolResult,
+    joined,
+    text_of,
+)
+from elbowroom.chat.tools.config import ChatTools
 
 # "interrupted" means that the program was killed, or could not save, in mid-reply.
 Ending = Finish | Literal["writing", "failed", "interrupted", "edited"]
@@ -14,6 +25,7 @@ ENDINGS: dict[Ending, str] = {
     "stop": "Finished",
     "length": "Reached the length limit",
     "cancelled": "Stopped",
+    "tool_calls": "Reached the limit of tool rounds",
     "writing": "Being written",
     "failed": "Failed",
     "interrupted": "Cut off before it finished",
@@ -30,6 +42,7 @@ class Chat:
     created: float
     updated: float
     leaf: int | None  # the last message of the branch in use
+    tools: ChatTools
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,21 @@ class StoredMessage:
     attachments: tuple[Attachment, ...] = ()
     ending: Ending | None = None  # None for the user's messages
     details: ReplyDetails = ReplyDetails()
+    # All of a reply up to its last tool call or result. `reasoning` and `text` come after that.
+    tool_rounds: tuple[Part, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (*self.tool_rounds, *joined([ReasoningPart(self.reasoning), TextPart(self.text)]))
+
+    def extended(self, deltas: Sequence[Part]) -> Self:
+        places = (n for n, part in enumerate(deltas, 1) if isinstance(part, ToolCall | ToolResult))
+        begun = self
+        if end := max(places, default=0):
+            rounds = joined([*self.parts, *deltas[:end]])
+            begun, deltas = replace(self, tool_rounds=rounds, text="", reasoning=""), deltas[end:]
+        text, reasoning = text_of(deltas, TextPart), text_of(deltas, ReasoningPart)
+        return replace(begun, text=begun.text + text, reasoning=begun.reasoning + reasoning)
 
 
 @dataclass(frozen=True)

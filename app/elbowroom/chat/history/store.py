@@ -10,6 +10,7 @@ from elbowroom.chat.history import chats, messages, search_index
 from elbowroom.chat.history.database import Database
 from elbowroom.chat.history.records import Chat, ReplyDetails, SearchHit, StoredMessage
 from elbowroom.chat.prompt_cache_cleanup import keep_states_of, mark_deleted
+from elbowroom.chat.tools.config import ChatTools
 from elbowroom.errors import BadValue
 from elbowroom.paths import data_folder
 
@@ -92,7 +93,8 @@ class History(AbstractContextManager["History"]):
             hits = []
             for chat in found:
                 message = messages.one(connection, matches[chat.id] or 0)
-                excerpt = search_index.excerpt(message.text, typed) if message else ""
+                text = messages.searched_text(message) if message else ""
+                excerpt = search_index.excerpt(text, typed) if text else ""
                 hits.append(SearchHit(chat, matches[chat.id], excerpt))
             return hits
 
@@ -122,6 +124,10 @@ class History(AbstractContextManager["History"]):
     def set_system(self, chat: int, system: str) -> None:
         with self.database.writing() as connection:
             chats.set_system(connection, chat, system)
+
+    def set_tools(self, chat: int, tools: ChatTools) -> None:
+        with self.database.writing() as connection:
+            chats.set_tools(connection, chat, tools)
 
     def pin(self, chat: int, pinned: bool) -> None:
         with self.database.writing() as connection:
@@ -190,8 +196,8 @@ def erase_chats(database: Database, doomed: list[int]) -> None:
 def _erase_some(database: Database, chat: int) -> bool:
     with database.writing() as connection:
         blanked = connection.execute(
-            "UPDATE chats SET name = '', name_key = '', system = '', leaf = NULL, deleted = 0"
-            " WHERE id = ? AND deleted IS NOT NULL",
+            "UPDATE chats SET name = '', name_key = '', system = '', leaf = NULL, tools = NULL,"
+            " deleted = 0 WHERE id = ? AND deleted IS NOT NULL",
             (chat,),
         )
         if not blanked.rowcount:

@@ -23,6 +23,7 @@ from elbowroom.ui.chat.composer.unsent_keeper import UnsentKeeper
 from elbowroom.ui.chat.markdown.blocks import Action
 from elbowroom.ui.chat.page import ChatPage
 from elbowroom.ui.chat.replies import Replies
+from elbowroom.ui.chat.tools.state import ToolState
 from elbowroom.ui.chat.transcript.controls import InteractiveTranscript
 from elbowroom.ui.chat.transcript.view import Fetched
 from elbowroom.ui.session import Session
@@ -51,7 +52,7 @@ class ChatPane(ChatPage):
         self._poll.start()
         QTimer.singleShot(_POLL_MS, self, lambda: self._background.start(_warm_up))
 
-        self.replies = Replies(session, self.conversation, self)
+        self.replies = Replies(session, self.conversation, self.composer.approval.ask, self)
         self.replies.accepted.connect(self.refresh)
         self.replies.grew.connect(self._grew)
         self.replies.ended.connect(self._ended)
@@ -79,6 +80,11 @@ class ChatPane(ChatPage):
         self.composer.unsent_replaced.connect(self._count_tokens)
         for changed in (session.model_changed, session.values_changed, session.plan_changed):
             changed.connect(self._count_tokens)
+        self.tools = ToolState(session, self.conversation, self)
+        self.tools.changed.connect(self._show_tools)
+        self.composer.tools.clicked.connect(self.open_tools)
+        # Queued, so that no server starts before the window is up.
+        self.chat_changed.connect(self.tools.refresh, Qt.ConnectionType.QueuedConnection)
 
     @property
     def chat_id(self) -> int | None:
@@ -121,6 +127,12 @@ class ChatPane(ChatPage):
                 self._revision = revision
                 self.history_changed.emit()
 
+    def open_tools(self) -> None:
+        from elbowroom.ui.chat.tools.dialog import ToolsDialog
+
+        self.setFocus()  # The focus comes back to where it was.
+        ToolsDialog(self, self.tools).open()
+
     def save_unsent(self) -> None:
         """Raises `UserError`."""
         self._unsent.autosave.save_now()
@@ -145,6 +157,7 @@ class ChatPane(ChatPage):
         self.prefill.background.close()
         self.replies.close()
         self._unsent.autosave.close()
+        self.tools.close()
         super().closeEvent(event)
 
     def _switch_to(self, chat: int | None) -> None:
@@ -226,8 +239,13 @@ class ChatPane(ChatPage):
             last = self.conversation.message(editing.parent or 0) if editing else self._leaf
             self._tokens.count(last, system, self.composer.context())
 
+    def _show_tools(self) -> None:
+        self.composer.show_tools(len(self.tools.offered), self.tools.tokens, self.tools.has_failed)
+        self._count_tokens()
+        self.prefill.start_afresh()
+
     def _grew(self, reply: int, text: Generated) -> None:
-        self.transcript.extend(reply, text.text, text.reasoning)
+        self.transcript.extend(reply, text.deltas)
         now = time.monotonic()
         if now - self._metered_at > _METER_EVERY_S and self.transcript.path[-1:] == [reply]:
             self._metered_at = now
@@ -240,6 +258,8 @@ class ChatPane(ChatPage):
             self._unsent.give_back_queued(recorder.chat.id)
         self._next_turn.start()
         self.refresh()
+        if self.conversation.toolbox.servers:
+            self.tools.refresh()
         if not recorder.withdrawn:
             if recorder.chat.id == self.chat_id:
                 self.composer.set_cut(recorder.reply.details.first_seen is not None)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from PySide6.QtCore import QObject, Signal
 
-from elbowroom.chat.conversation import Conversation
+from elbowroom.chat.conversation import AskUser, Conversation
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.history import Recorder
 from elbowroom.errors import UserError
@@ -23,15 +23,19 @@ _QUIET_MS = 700  # a shorter wait needs no explanation
 
 
 class Replies(QObject):
-    waiting = Signal(int, str)  # the reply's number, and the load or prefill that it waits for
+    waiting = Signal(
+        int, str
+    )  # the reply's number, and the load, prefill or tool that it waits for
     accepted = Signal()
     grew = Signal(int, object)  # the reply's number, Generated
     ended = Signal(object, object)  # Recorder, and the UserError if it failed
     not_saved = Signal(object)  # UserError
 
-    def __init__(self, session: Session, conversation: Conversation, parent: QObject) -> None:
+    def __init__(
+        self, session: Session, conversation: Conversation, ask: AskUser, parent: QObject
+    ) -> None:
         super().__init__(parent)
-        self._session, self._conversation = session, conversation
+        self._session, self._conversation, self._ask = session, conversation, ask
         self._saving = Background(self)
         self._rate, self._awaited = Rate(), ""
         self._quiet = timer(self, _QUIET_MS, self._tell_wait)
@@ -52,7 +56,7 @@ class Replies(QObject):
             raise UserError("No model is chosen.", "Choose one, then send the message again.")
         name = session.info.name if session.info else session.model.stem
         recorder = begin(name, session.chat_settings)
-        session.ask(recorder.request)
+        session.ask(recorder.request, self._conversation.tool_loop(recorder, self._ask))
         self._rate, self._awaited = Rate(), ""
         self._quiet.start()
         return recorder
@@ -80,7 +84,8 @@ class Replies(QObject):
 
     def _advance(self, progress: Progress) -> None:
         self._rate.add(progress)
-        parts = (progress.label, f"{progress.fraction:.0%}", self._rate.time_left)
+        share = f"{progress.fraction:.0%}" if progress.total else ""
+        parts = (progress.label, share, self._rate.time_left)
         self._awaited = " · ".join(filter(None, parts))
         self._tell_wait()
 
@@ -97,6 +102,7 @@ class Replies(QObject):
             self._session.stop()
             self.not_saved.emit(error)
         if isinstance(event, Generated):
+            self._awaited = ""
             self.grew.emit(recorder.reply_id, event)
         else:
             self.accepted.emit()
@@ -117,7 +123,7 @@ class Replies(QObject):
                 self.not_saved.emit(error)
             self.ended.emit(recorder, None if isinstance(outcome, Done) else outcome)
 
-        if len(recorder.reply.text) > _LONG_REPLY_CHARACTERS:
+        if sum(len(part.text) for part in recorder.reply.parts) > _LONG_REPLY_CHARACTERS:
             self._saving.start(save, saved, saved)
             return
         try:

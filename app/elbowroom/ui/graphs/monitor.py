@@ -11,7 +11,7 @@ from elbowroom.chat.events import Generated
 from elbowroom.devices.pressure import MemorySample
 from elbowroom.planning.plan import MemoryPool, Plan
 from elbowroom.runtime.device_speeds import cached_expected_speed
-from elbowroom.sizes import MIB
+from elbowroom.sizes import MIB, format_size
 from elbowroom.ui.background import Background, timer
 from elbowroom.ui.graphs.records import LatencyRecord, MemoryRecord
 from elbowroom.ui.session import Session, State
@@ -53,6 +53,11 @@ class Monitor(QWidget):
             "", row(Label("KV cache", "caption"), self._kv_cache_meter, self.kv_cache_text)
         )
         self._kv_cache.setToolTip(tooltip("Tokens in the KV cache, of those that it can hold now"))
+        self.tool_memory = Label(role="caption")
+        self._tools = frame("", row(Label("MCP servers", "caption"), None, self.tool_memory))
+        self._tools.setToolTip(tooltip("RAM that they hold now. A plan counts it as in use."))
+        self._tools.hide()
+        session.tool_memory.connect(self._show_tool_memory)
         self.warning = Label(role="warning", wrap=True)
         self._warning_card = frame("warning-card", column(self.warning, margin=8))
         # However many pools there are, the latency graph stays in view.
@@ -64,7 +69,12 @@ class Monitor(QWidget):
         # Beside wrapped text, such as the warning, Qt would give each graph its preferred height.
         self._pools.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self._layout = column(
-            self._placeholder, self._pools, self._kv_cache, self._warning_card, spacing=10
+            self._placeholder,
+            self._pools,
+            self._kv_cache,
+            self._tools,
+            self._warning_card,
+            spacing=10,
         )
         self._layout.setStretchFactor(self._pools, 3)
         self.setLayout(self._layout)
@@ -198,6 +208,10 @@ class Monitor(QWidget):
         self.kv_cache_text.setText(f"{used:,} of {reserved:,} tokens" if reserved else "empty")
         self.warning.setText(sample.warning if sample else "")
         self._warning_card.setVisible(bool(self.warning.text()))
+
+    def _show_tool_memory(self, size: int) -> None:
+        self.tool_memory.setText(f"{format_size(size)} of RAM")
+        self._tools.setVisible(bool(size))
 
     def _pools_in_use(self, plan: Plan) -> list[MemoryPool]:
         """A tier that pages have strayed into is shown too."""

@@ -73,6 +73,10 @@ QComboBox QAbstractItemView {
 }
 QComboBox QAbstractItemView::item { padding: 4px 6px; }
 
+QCheckBox::indicator:unchecked {
+    width: 12px; height: 12px; border: 1px solid $faint; border-radius: 2px;
+}
+
 QSlider { min-height: 20px; }
 QSlider::groove:horizontal { height: 4px; background: $border; border-radius: 2px; }
 QSlider::sub-page:horizontal { background: $accent; border-radius: 2px; }

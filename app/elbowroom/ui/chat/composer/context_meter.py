@@ -1,7 +1,6 @@
 """How much of the context the chat and the message being typed take."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from PySide6.QtCore import QObject, QRect, Qt, Signal
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
@@ -70,23 +69,24 @@ class ChatTokens(QObject):
         self._counting = Background(self, "latest")
         self._asked: object = None
         self._last: int | None = None
-        self._generated_with: dict[int, tuple[Path | None, str]] = {}  # model and system, by reply
+        self._generated_with: dict[int, object] = {}  # model, system prompt and tools, by reply
 
     def count(self, last: StoredMessage | None, system: str, context: int) -> None:
         """The chat up to and including `last`, which is None if it has no message."""
-        model = self._session.model
-        if (asked := (last, system, context, model)) == self._asked:
+        model, tools = self._session.model, self._conversation.declared_tools()
+        setup = model, system, tools
+        if (asked := (last, context, setup)) == self._asked:
             return
         self._asked = asked
         self._counting.cancel()
         known = last.details.prompt_tokens + last.details.reply_tokens if last else 0
         before, self._last = self._last, last.id if last else None
         if last and last.ending == "writing":
-            self._generated_with.setdefault(last.id, (model, system))
+            self._generated_with.setdefault(last.id, setup)
             if known:
                 self.counted.emit(known)
             return
-        is_exact = self._has_figures(last, system) if last else not system
+        is_exact = self._has_figures(last, setup) if last else not (system or tools)
         if is_exact or self._last != before:
             self.counted.emit(known)
         if is_exact or not (model and context):
@@ -102,7 +102,7 @@ class ChatTokens(QObject):
 
         self._counting.start(work, self.counted.emit, lambda _: self.counted.emit(known))
 
-    def _has_figures(self, last: StoredMessage, system: str) -> bool:
-        """They no longer hold with another system prompt, or another model's tokenizer."""
-        is_unchanged = self._generated_with.get(last.id) == (self._session.model, system)
+    def _has_figures(self, last: StoredMessage, setup: object) -> bool:
+        """They no longer hold with another system prompt, other tools or another tokenizer."""
+        is_unchanged = self._generated_with.get(last.id) == setup
         return is_unchanged and bool(last.details.prompt_tokens and last.details.reply_tokens)

@@ -9,6 +9,7 @@ from elbowroom.chat.attachments import is_editable
 from elbowroom.chat.context_limits import can_shorten, need_for, room_for_files
 from elbowroom.chat.history import StoredMessage
 from elbowroom.errors import UserError
+from elbowroom.plain_text import counted
 from elbowroom.ui.background import Background, timer
 from elbowroom.ui.chat.composer.attachment_list import AttachmentList, Slot, with_text
 from elbowroom.ui.chat.composer.context_meter import ContextMeter
@@ -16,6 +17,7 @@ from elbowroom.ui.chat.composer.context_warning import ContextWarning
 from elbowroom.ui.chat.composer.message_box import MessageBox
 from elbowroom.ui.chat.composer.problem_card import ProblemCard
 from elbowroom.ui.chat.composer.unsent_message import QueueBar, UnsentMessage
+from elbowroom.ui.chat.tools.approval import ApprovalCard
 from elbowroom.ui.session import Session
 from elbowroom.ui.style.icons import icon
 from elbowroom.ui.widgets.controls import Label, button, column, frame, icon_button, row, tooltip
@@ -45,6 +47,7 @@ class Composer(QWidget):
         self.problem = ProblemCard(session)
         self.context_warning = ContextWarning(session)
         self.queue = QueueBar()
+        self.approval = ApprovalCard()
         hint = Label("Editing a message. The original is kept as another version.", "caption")
         hint.setMinimumWidth(1)
         hint.setIndent(10)
@@ -56,13 +59,15 @@ class Composer(QWidget):
         self.think = button("Think", self._switch_reasoning, "quiet", "brain")
         self.think.setCheckable(True)
         self.think.setToolTip("Let the model reason before it replies")
+        self.tools = button("Tools", lambda: None, "quiet", "wrench")
+        self.tools.setMinimumWidth(40)
+        self.tools.setToolTip("Choose the MCP tools for this chat")
         self.meter = ContextMeter()
         self.send = icon_button("arrow-up", "Send", self._press, "primary")
-        controls = row(self.attach, self.think, None, self.meter, self.send, spacing=6)
+        controls = row(self.attach, self.think, self.tools, None, self.meter, self.send, spacing=6)
         inside = column(self._editing_bar, self.files, self.box, controls, spacing=2, margin=7)
-        self.setLayout(
-            column(self.context_warning, self.problem, self.queue, frame("card", inside))
-        )
+        above = self.approval, self.context_warning, self.problem, self.queue
+        self.setLayout(column(*above, frame("card", inside)))
         self.setFocusProxy(self.box)
 
         self.box.submitted.connect(self._submit)
@@ -80,6 +85,7 @@ class Composer(QWidget):
         self.context_warning.shortening_asked.connect(self._shorten)
         for answered in (self.problem.answered, self.context_warning.answered, self.files.removed):
             answered.connect(self.box.setFocus)
+        self.approval.answered.connect(self.box.setFocus)
         self._show_reasoning()
         self._unsent_changed()
 
@@ -119,6 +125,13 @@ class Composer(QWidget):
     def set_chat_tokens(self, tokens: int) -> None:
         self._chat_tokens = tokens
         self._show_use()
+
+    def show_tools(self, count: int, tokens: int | None, has_failed: bool) -> None:
+        cost = f" · {counted(tokens, 'token')}" if tokens else ""
+        self.tools.setText(f"{counted(count, 'tool')}{cost}" if count else "Tools")
+        usual = icon("wrench", "accent" if count else "muted")
+        self.tools.setIcon(icon("warning-circle", "danger") if has_failed else usual)
+        self.tools.setAccessibleDescription("An MCP server has failed." if has_failed else "")
 
     def set_cut(self, is_cut: bool) -> None:
         """Whether the reply that has just ended had to leave messages out."""

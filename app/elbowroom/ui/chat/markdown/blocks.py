@@ -60,6 +60,7 @@ class Action(IntEnum):
     PREVIOUS = auto()
     NEXT = auto()
     REASONING = auto()
+    CALLS = auto()
     SOURCE = auto()
     COPY_CODE = auto()
 
@@ -72,6 +73,7 @@ ACTION_NAMES = {
     Action.PREVIOUS: "Previous version",
     Action.NEXT: "Next version",
     Action.REASONING: "Show or hide the reasoning",
+    Action.CALLS: "Show or hide the tool calls",
     Action.SOURCE: "Show or hide the plain source",
     Action.COPY_CODE: "Copy the code",
 }

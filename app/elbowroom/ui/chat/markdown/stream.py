@@ -54,6 +54,14 @@ class PlainStream(BlockStream):
         super().__init__()
         self._next, self._style = first, style
 
+    def whole(self) -> list[Block]:
+        """All that has been added, at once."""
+        blocks: list[Block] = []
+        while self.behind:
+            closed, rest = self.advance()
+            blocks[-1:] = closed + rest
+        return blocks
+
     def _blocks(self) -> tuple[list[Block], list[Block]]:
         parts = (line.rpartition(JOINED) for line in self._lines)
         blocks = [

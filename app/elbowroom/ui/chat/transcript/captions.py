@@ -2,6 +2,8 @@
 
 from elbowroom.chat.history import StoredMessage
 from elbowroom.chat.history.records import ENDINGS
+from elbowroom.chat.messages import ReasoningPart, ToolCall, ToolResult, text_of
+from elbowroom.chat.tools.calls import DECLINED, NOT_RUN, STOPPED, shown_arguments
 from elbowroom.plain_text import counted
 from elbowroom.ui.chat.markdown.blocks import (
     CARD_KINDS,
@@ -12,6 +14,7 @@ from elbowroom.ui.chat.markdown.blocks import (
     Style,
     displayable,
 )
+from elbowroom.ui.chat.markdown.stream import PlainStream
 from elbowroom.ui.chat.transcript.formats import END_PADDING
 
 _CAPTION = Style.SMALL | Style.MUTED
@@ -25,7 +28,13 @@ _ICONS = {
     Action.PREVIOUS: "caret-left",
     Action.NEXT: "caret-right",
 }
-_ENDING_STYLES = {"failed": Style.DANGER, "interrupted": Style.WARNING, "length": Style.WARNING}
+_ENDING_STYLES = {
+    "failed": Style.DANGER,
+    "interrupted": Style.WARNING,
+    "length": Style.WARNING,
+    "tool_calls": Style.WARNING,
+}
+_PREVIEW, _LONG_CALL = 64, 4000  # characters of a folded call's arguments
 
 
 def actions_for(message: StoredMessage, versions: list[int]) -> list[Action]:
@@ -35,10 +44,11 @@ def actions_for(message: StoredMessage, versions: list[int]) -> list[Action]:
         actions.append(Action.EDIT)
         if message.role == "assistant":
             actions.append(Action.REGENERATE)
-            actions += [Action.CONTINUE] if message.text or message.reasoning else []
+            actions += [Action.CONTINUE] if message.parts else []
     actions += [Action.PREVIOUS] if message.id != versions[0] else []
     actions += [Action.NEXT] if message.id != versions[-1] else []
-    return actions + ([Action.REASONING] if message.reasoning.strip() else [])
+    actions += [Action.REASONING] if text_of(message.parts, ReasoningPart).strip() else []
+    return actions + ([Action.CALLS] if message.tool_rounds else [])
 
 
 def heading(message: StoredMessage, is_first_seen: bool) -> list[Block]:
@@ -59,16 +69,42 @@ def heading(message: StoredMessage, is_first_seen: bool) -> list[Block]:
     ]
 
 
-def reasoning_switch(message: StoredMessage, is_open: bool, is_thinking: bool) -> Block:
-    seconds = message.details.reasoning_s
+def reasoning_switch(seconds: float, is_open: bool, is_thinking: bool) -> Block:
     words = f"Thought for {_duration(seconds)}" if seconds else "Reasoning"
     caret = Run("caret-down" if is_open else "caret-right", _CAPTION | Style.ICON, Action.REASONING)
     label = Run(f" {'Thinking…' if is_thinking else words}", _CAPTION, Action.REASONING)
     return Block(BlockKind.LABEL, (caret, label), 8)
 
 
-def waiting(words: str) -> Block:
-    return Block(BlockKind.LABEL, (Run("• • •", Style.FAINT), _SPACE, Run(words, _CAPTION)), 10)
+def tool_call(call: ToolCall, result: ToolResult | None, is_open: bool) -> list[Block]:
+    """Unfolded, it ends in the title over its result."""
+    runs = [
+        Run("caret-down" if is_open else "caret-right", _CAPTION | Style.ICON),
+        Run(" ", _CAPTION),
+        Run("wrench", _CAPTION | Style.ICON),
+        Run(f" {_one_line(call.name)}", _CAPTION | Style.BOLD),
+    ]
+    arguments = _one_line(shown_arguments(call, None)) if len(call.text) < _LONG_CALL else "{…}"
+    if not is_open and arguments != "{}":
+        cut = "…" if len(arguments) > _PREVIEW else ""
+        runs.append(Run(f"  {arguments[:_PREVIEW]}{cut}", _CAPTION))
+    blocks = [Block(BlockKind.LABEL, tuple(run._replace(target=Action.CALLS) for run in runs), 8)]
+    if is_open:
+        lines = PlainStream(Block(BlockKind.CODE), Style.MONOSPACE)
+        lines.add(shown_arguments(call))
+        blocks += [_code_title("Arguments"), *lines.whole()]
+        blocks += [_code_title("Error" if result.is_error else "Result")] if result else []
+    elif result and result.is_error:
+        is_chosen = result.text in (DECLINED, STOPPED, NOT_RUN)
+        style = _CAPTION if is_chosen else _CAPTION | Style.DANGER
+        words = _caption("prohibit" if is_chosen else "warning-circle", result.text[:300], style)
+        blocks.append(Block(BlockKind.LABEL, words, 2, indent=1))
+    return blocks
+
+
+def waiting(words: str, above: BlockKind | None) -> Block:
+    runs = Run("• • •", Style.FAINT), _SPACE, Run(words, _CAPTION)
+    return Block(BlockKind.LABEL, runs, 10 + (END_PADDING if above == BlockKind.CODE else 0))
 
 
 def footer(message: StoredMessage, versions: list[int], above: BlockKind | None) -> list[Block]:
@@ -91,13 +127,19 @@ def footer(message: StoredMessage, versions: list[int], above: BlockKind | None)
     return [*failure, Block(BlockKind.LABEL, tuple(runs), gap)]
 
 
+def _code_title(words: str) -> Block:
+    copy = Run("copy", Style.ICON | Style.MUTED, Action.COPY_CODE)
+    return Block(BlockKind.CODE_TITLE, (copy,), 4, language=words)
+
+
 def _figures(message: StoredMessage) -> str:
     details = message.details
     parts = [
         f"{details.tokens_per_s:,.1f} tok/s" if details.tokens_per_s else "",
         counted(details.reply_tokens, "token") if details.reply_tokens else "",
         f"first token {details.first_token_s:.2f} s" if details.first_token_s else "",
-        "The model wrote nothing" * (message.ending == "stop" and not message.text.strip()),
+        "The model wrote nothing"
+        * (message.ending == "stop" and not message.text.strip() and not message.tool_rounds),
         "earlier messages left out" if details.first_seen else "",
     ]
     return "".join(f"{_unbroken(part)}\xa0· " for part in parts if part)

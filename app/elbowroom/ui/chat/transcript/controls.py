@@ -32,6 +32,7 @@ _KEYS = {
     Action.PREVIOUS: Qt.Key.Key_Left,
     Action.NEXT: Qt.Key.Key_Right,
     Action.REASONING: Qt.Key.Key_T,
+    Action.CALLS: Qt.Key.Key_O,
     Action.SOURCE: Qt.Key.Key_S,
 }
 _MOST_MENU_ITEMS = 12
@@ -63,6 +64,8 @@ class InteractiveTranscript(Transcript):
             self._put_on_clipboard(message.text)
         elif action == Action.REASONING:
             self.toggle_reasoning(entry)
+        elif action == Action.CALLS:
+            self.toggle_calls(entry)
         elif action == Action.SOURCE:
             self.toggle_source(entry)
         else:
@@ -169,7 +172,10 @@ class InteractiveTranscript(Transcript):
         elif url.path() == Action.COPY_CODE.name:
             self._put_on_clipboard(code_under(self.document().findBlock(self._pressed_at)))
         elif url.scheme() == ACTION_SCHEME and (entry := self.entry_at(self._pressed_at)):
-            self.perform(Action[url.path()], entry)
+            if url.path() == Action.CALLS.name:
+                self.toggle_calls(entry, self._pressed_at)
+            else:
+                self.perform(Action[url.path()], entry)
 
     def _put_on_clipboard(self, text: str) -> None:
         QApplication.clipboard().setText(text)

@@ -25,6 +25,7 @@ class Section:
 
     def __init__(self, formats: Formats) -> None:
         self._formats = formats
+        self.above: BlockKind | None = None  # how the section before it ends
         self.length = 0
         self._closed_length = 0
         self._last_closed: BlockKind | None = None
@@ -83,7 +84,7 @@ class Section:
                 self._extend(cursor, old[same], new[same])
                 ends.append(cursor.position() - start)
             for number in range(len(ends), len(new)):
-                above = new[number - 1].kind if number else self._last_closed
+                above = new[number - 1].kind if number else self._last_closed or self.above
                 self._write(cursor, new[number], above)
                 ends.append(cursor.position() - start)
             self.length = cursor.position() - start

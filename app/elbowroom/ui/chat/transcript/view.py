@@ -7,6 +7,7 @@ from typing import NamedTuple
 from PySide6.QtGui import QFontMetricsF
 
 from elbowroom.chat.history import StoredMessage
+from elbowroom.chat.messages import Part
 from elbowroom.ui.background import timer
 from elbowroom.ui.chat.transcript.message_view import MessageView
 from elbowroom.ui.chat.transcript.reading_view import ReadingView
@@ -35,6 +36,7 @@ class Transcript(ReadingView):
         self._first = 0  # where in `path` they start
         self._first_seen: int | None = None
         self._unfolded: set[int] = set()  # messages whose reasoning is shown
+        self._open_calls: set[str] = set()
         self._as_source: set[int] = set()
         self._timer = timer(self, 0, self._work)
         self.moved.connect(self._timer.start)
@@ -72,12 +74,12 @@ class Transcript(ReadingView):
                 self._fill_down_to(value + self.viewport().height())
         self._work()
 
-    def extend(self, message: int, text: str, reasoning: str) -> None:
+    def extend(self, message: int, deltas: tuple[Part, ...]) -> None:
         if self.entries and (entry := self.entry(message)):
-            entry.extend(text, reasoning)
+            entry.extend(deltas)
             if entry.behind and self._write(entry).behind:
                 self._timer.start()
-            if "\n" in text:
+            if any("\n" in delta.text for delta in deltas):
                 self.highlighter.look_in(_COLOUR_WHILE_STREAMING_MS)
 
     def show_wait(self, message: int, words: str) -> None:
@@ -88,6 +90,15 @@ class Transcript(ReadingView):
     def toggle_reasoning(self, entry: MessageView) -> None:
         entry.toggle_reasoning()
         self._unfolded ^= {entry.id}
+        self._show_fold(entry)
+
+    def toggle_calls(self, entry: MessageView, position: int | None = None) -> None:
+        """The one at a position in the document, or else all of a message's."""
+        start = self._start_of(self.entries.index(entry))
+        entry.toggle_calls(None if position is None else position - start)
+        self._show_fold(entry)
+
+    def _show_fold(self, entry: MessageView) -> None:
         if not entry.is_generating:
             self.set_following(False)
         self._work()
@@ -191,7 +202,7 @@ class Transcript(ReadingView):
         metrics = QFontMetricsF(self.document().defaultFont())
         is_short = len(text) < 80 and text.isprintable()
         is_short = is_short and metrics.horizontalAdvance(text) < _SHORT_BUBBLE_WIDTH
-        entry = MessageView(self.formats, fetched.message, is_short)
+        entry = MessageView(self.formats, fetched.message, is_short, self._open_calls)
         entry.update(*fetched, entry.id == self._first_seen)
         if entry.id in self._as_source:
             entry.toggle_source()

@@ -1,0 +1,1 @@
+"""MCP servers and their tools: adding them, choosing them for a chat, and allowing a call."""
