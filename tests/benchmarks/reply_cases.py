@@ -46,6 +46,7 @@ _END = re.compile(
     "|role_end|sampling|<sep>|</assistant>|assistant_end"
 )
 _ASKED = "Go on."
+_GEMMA_ADDED = '<|"|>', "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>"  # as converted
 _EMPTY_TEXT = "<|content_text|><|end_message|><|message_model|>"  # which Inkling does not write
 
 
@@ -88,6 +89,7 @@ def cases_for(name, source):
     controls = list(dict.fromkeys([turns.eos, *_CONTROL.findall(shown + turns.render([], True))]))
     controls += ["<|constrain|>"] * ("<|channel|>" in controls and "<|constrain|>" not in controls)
     plain = [tag for tag in ("<think>", "</think>", "<tool_call>", "</tool_call>") if tag in source]
+    plain += [tag for tag in _GEMMA_ADDED if tag in controls]
     ended = [replace(case, reply=case.reply.partition(turns.eos)[0] + turns.eos) for case in cases]
     return {"control": controls, "plain": plain, "eos": turns.eos}, ended
 
