@@ -65,7 +65,7 @@ def prompt_texts(request: GenerationRequest, start: int) -> list[str]:
     """What a prompt holds if it begins at this message."""
     tools = (tool.description for tool in request.tools)
     said = (text for turn in request.messages[start:] for text in texts_of(turn))
-    return [request.settings.system, *tools, *said]
+    return [request.settings.system, *tools, *said, request.suffix or ""]
 
 
 def last_asked(request: GenerationRequest) -> int:

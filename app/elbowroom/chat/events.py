@@ -20,6 +20,17 @@ class Prompted:
 
 
 @dataclass(frozen=True)
+class TokenLogprob:
+    piece: bytes  # which may be part of a character
+    logprob: float
+    top: tuple["TokenLogprob", ...] = ()  # the likeliest tokens in its place
+
+    @property
+    def text(self) -> str:
+        return self.piece.decode(errors="replace")
+
+
+@dataclass(frozen=True)
 class Generated:
     """Whole characters only. There may be no delta while more tokens are awaited."""
 
@@ -29,6 +40,7 @@ class Generated:
     tokens_in_context: int
     # For each token, how many arrived with it, itself included. They share their wait equally.
     together: tuple[int, ...] = ()
+    logprobs: tuple[TokenLogprob, ...] = ()  # if they were asked for: tokens then come one by one
 
     @property
     def text(self) -> str:
@@ -49,3 +61,5 @@ class Done:
     tokens_per_s: float = 0.0
     reasoning_s: float = 0.0
     drafted_tokens: int = 0  # those of the reply that a draft had right
+    reasoning_tokens: int = 0
+    stop_string: str = ""  # that ended the reply

@@ -126,7 +126,11 @@ class PromptBuilder:
         return self._counts[key]
 
     def _raw(self, request: GenerationRequest) -> Prompt:
-        if not (tokens := self._tokens.encode_raw(request.messages[0].text)):
+        text, suffix = request.messages[0].text, request.suffix
+        tokens = (
+            self._tokens.encode_infill(text, suffix) if suffix else self._tokens.encode_raw(text)
+        )
+        if not tokens:
             raise BadValue("The prompt is empty.")
         return Prompt(
             tokens,

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from elbowroom.errors import BadValue
+
 # Noncharacters, set inside each control token's text that a person or a model wrote. The text is
 # joined again at a break, and tokenised in two parts at a cut.
 _BREAK, _CUT, _ESCAPE = "\ufdd0", "\ufdd1", "\ufdd2"
@@ -26,6 +28,7 @@ class Vocabulary(Protocol):
     adds_bos: bool
     bos_text: str
     eos_text: str
+    infill: tuple[int, ...]  # the tokens before the prefix, the suffix and the middle, if any
 
     @property
     def controls(self) -> Mapping[str, ControlToken]: ...
@@ -71,6 +74,22 @@ class PromptTokens:
     def encode_raw(self, prompt: str) -> list[int]:
         """For a prompt whose writer takes the template's place."""
         return self.encode(_escaped(prompt))
+
+    def encode_infill(self, prefix: str, suffix: str) -> list[int]:
+        """Control tokens in either text stay text, since both come from a user's file."""
+        vocabulary = self._vocabulary
+        if not vocabulary.infill:
+            raise BadValue("This model has no infill tokens, so it cannot take a suffix.")
+        before, after, middle = vocabulary.infill
+        start = [vocabulary.bos] * vocabulary.adds_bos
+        return [
+            *start,
+            before,
+            *vocabulary.encode(prefix),
+            after,
+            *vocabulary.encode(suffix),
+            middle,
+        ]
 
     def count_raw(self, prompt: str) -> int:
         """About as many as `encode_raw` gives, in little memory."""

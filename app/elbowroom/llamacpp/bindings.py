@@ -105,6 +105,7 @@ gguf = _table(
     get_val_data=(_P, _P, c_int64),
     get_arr_type=(c_int, _P, c_int64),
     get_arr_n=(c_size_t, _P, c_int64),
+    get_arr_str=(c_char_p, _P, c_int64, c_size_t),
     get_arr_data=(_P, _P, c_int64),
     find_tensor=(c_int64, _P, c_char_p),
     get_n_tensors=(c_int64, _P),

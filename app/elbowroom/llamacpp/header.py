@@ -42,6 +42,8 @@ _SAMPLING_KEYS = {
 }
 _HEADER_MEMORY = 192 * MIB  # the largest real vocabularies need about 60 MiB
 _MOST_LAYERS = 512  # the engine's own limit
+_SPECIAL_TOKENS = 512  # at most, at either end of a vocabulary
+_INFILL_SUFFIX = re.compile(r"<.*(fim.suffix|fim.hole|code_suffix).?>|<\|suffix\|>|.?<SUF>")
 _NOT_CHAT = ("t5", "t5encoder", "dream", "llada", "llada-moe", "rnd1", "wavtokenizer-dec")
 
 
@@ -121,6 +123,14 @@ class _File:
     def length(self, key: str) -> int:
         index, kind = self._find(key)
         return int(gguf.get_arr_n(self._handle, index)) if kind == ARRAY else 0
+
+    def outer_texts(self, key: str, count: int) -> Iterator[str]:
+        """So many from each end of a list."""
+        index, kind = self._find(key)
+        if kind == ARRAY and gguf.get_arr_type(self._handle, index) == STRING:
+            places = range(self.length(key))
+            for at in (*places[:count], *places[-count:]):
+                yield text(gguf.get_arr_str(self._handle, index, at))
 
     def has_tensor(self, name: str) -> bool:
         return bool(gguf.find_tensor(self._handle, name.encode()) >= 0)
@@ -228,6 +238,7 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
         has_template=bool(template),
         has_tools="tool" in template,
         has_reasoning=bool(re.search("think|THINK|reasoning", template)),
+        has_infill=_has_infill(file),
         can_switch_reasoning="enable_thinking" in template,
         sampling=tuple(_recommended_sampling(file)),
         vocabulary_size=file.length("tokenizer.ggml.tokens"),
@@ -248,6 +259,13 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
             min(1, experts_used / (info.experts or 1)),
         ),
     )
+
+
+def _has_infill(file: _File) -> bool:
+    """The engine searches the whole vocabulary, which would double the time to read a header."""
+    keys = (f"tokenizer.ggml.{name}_token_id" for name in ("fim_suf", "suffix"))
+    tokens = file.outer_texts("tokenizer.ggml.tokens", _SPECIAL_TOKENS)
+    return any(map(file.count, keys)) or any(map(_INFILL_SUFFIX.fullmatch, tokens))
 
 
 def _quantisation(file_type: int) -> str:

@@ -22,6 +22,9 @@ class Tokenizer:
         self.adds_bos: bool = llama.llama_vocab_get_add_bos(vocabulary) and self.bos >= 0
         self.bos_text = self._text(self.bos)
         self.eos_text = self._text(llama.llama_vocab_eos(vocabulary))
+        markers = llama.llama_vocab_fim_pre, llama.llama_vocab_fim_suf, llama.llama_vocab_fim_mid
+        infill = tuple(int(marker(vocabulary)) for marker in markers)
+        self.infill = infill if min(infill) >= 0 else ()
         self.piece = cache(self.read_piece)
 
     @cached_property

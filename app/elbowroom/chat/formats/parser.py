@@ -23,7 +23,7 @@ class ReplyParser:
         shown: Mapping[str, str] | None = None,
         continues: bool = False,
     ) -> None:
-        self.has_stopped = False
+        self.has_stopped, self.stop_string = False, ""
         self._scanner, self._calls, self._is_json = scanner, calls, scanner.is_json
         self._stop, self._shown = tuple(stop), shown or {}
         self._begun: set[Kind] = {scanner.kind} if continues else set()
@@ -83,7 +83,7 @@ class ReplyParser:
             self._begun.add(kind)
         if kind == "answer" and self._stop:
             text, stop, self._maybe_stop = split_before(self._maybe_stop + text, self._stop)
-            self.has_stopped = bool(stop)
+            self.has_stopped, self.stop_string = bool(stop), stop
         self._release(kind, text)
 
     def _release(self, kind: Kind, text: str) -> None:

@@ -25,3 +25,4 @@ class ModelInfo:
     # Judged from the template's words. Without a format of its own, a model gets a generic one.
     has_tools: bool = False
     has_reasoning: bool = False
+    has_infill: bool = False  # tokens for filling in the middle

@@ -19,7 +19,7 @@ from elbowroom.storage import write_atomically
 
 Describe = Callable[[Path], ModelInfo]
 
-_VERSION = 3
+_VERSION = 4
 _WORTH_A_PROCESS = 20  # headers
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from elbowroom.chat.events import Done, Finish, Generated
+from elbowroom.chat.events import Done, Finish, Generated, TokenLogprob
 from elbowroom.chat.formats.parser import ReplyParser
 
 # Each message wakes the front end, on a core that the engine is using.
@@ -16,11 +16,11 @@ class DeltaStream:
         self._send = send
         self._started = self._first = self._last = started
         self._sent = self._reasoning_s = 0.0
-        self._drafted = 0
+        self._drafted = self._reasoned = 0
         self._latencies: list[float] = []
         self._together: list[int] = []
 
-    def arrived(self, count: int, tokens_in_context: int) -> None:
+    def arrived(self, count: int, tokens_in_context: int, *logprobs: TokenLogprob) -> None:
         """Tokens that came from one batch, and have been fed to the reply."""
         if not count:
             return
@@ -32,17 +32,17 @@ class DeltaStream:
         self._drafted += count - 1
         if self.reply.is_reasoning:
             self._reasoning_s = now - self._first
-        if now - self._sent >= _SEND_EVERY_S:
-            self.flush(tokens_in_context)
+            self._reasoned += count
+        if logprobs or now - self._sent >= _SEND_EVERY_S:
+            self.flush(tokens_in_context, *logprobs)
 
-    def flush(self, tokens_in_context: int) -> None:
+    def flush(self, tokens_in_context: int, *logprobs: TokenLogprob) -> None:
         deltas = self.reply.take()
         if deltas or self._sent:  # the first words never wait
             self._sent = self._last
         if deltas or self._latencies:
-            self._send(
-                Generated(deltas, tuple(self._latencies), tokens_in_context, tuple(self._together))
-            )
+            latencies, together = tuple(self._latencies), tuple(self._together)
+            self._send(Generated(deltas, latencies, tokens_in_context, together, logprobs))
             self._latencies.clear()
             self._together.clear()
 
@@ -57,4 +57,6 @@ class DeltaStream:
             tokens_per_s=(self.count - 1) / decode_s if decode_s else 0.0,
             reasoning_s=self._reasoning_s,
             drafted_tokens=self._drafted,
+            reasoning_tokens=self._reasoned,
+            stop_string=self.reply.stop_string,
         )

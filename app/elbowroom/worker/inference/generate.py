@@ -17,6 +17,7 @@ from elbowroom.errors import BadValue, Cancelled
 from elbowroom.llamacpp.backends import LIBRARY
 from elbowroom.llamacpp.context import MOST_OUTPUTS
 from elbowroom.llamacpp.header import Header
+from elbowroom.llamacpp.logprobs import LogprobReader
 from elbowroom.llamacpp.model import Model
 from elbowroom.llamacpp.sampler import Sampler, sampler
 from elbowroom.llamacpp.tokenizer import Tokenizer
@@ -176,11 +177,15 @@ class TokenGenerator:
         prompt, stop = built.tokens, self._stop_tokens(settings.stop, built)
         most = min(settings.max_tokens or context, context - len(prompt))
         self._status.enter(Step.DECODE, MOST_OUTPUTS)
+        reader = (
+            None if request.logprobs is None else LogprobReader(self.tokenizer, request.logprobs)
+        )
         with sampler(request, self._info, self.tokenizer, prompt, context) as chain:
-            pick = partial(self._pick, chain, grammar)
-            for group in self._groups(pick, prompt, most, settings.seed is not None, cancel):
+            pick = partial(self._pick, chain, grammar, reader)
+            for group in self._groups(pick, prompt, most, request, cancel):
                 fed, has_ended = self._feed(group, stream.reply, stop)
-                stream.arrived(fed, len(prompt) + stream.count + fed)
+                logprobs = map(reader.of, group[:fed]) if reader else ()
+                stream.arrived(fed, len(prompt) + stream.count + fed, *logprobs)
                 if has_ended:
                     return "stop"
         return "length"
@@ -190,18 +195,18 @@ class TokenGenerator:
         pick: Callable[[int], int],
         prompt: list[int],
         most: int,
-        is_seeded: bool,
+        request: GenerationRequest,
         cancel: Cancel,
     ) -> Iterator[list[int]]:
         """The sampler picks every token in turn, so a draft changes only how soon they come."""
-        kv_cache = self.kv_cache
+        kv_cache, is_seeded = self.kv_cache, request.settings.seed is not None
         group = [pick(-1)]
         yield group
         speculator, left = NgramSpeculator(prompt), most - 1
         while left:
             cancel.check()
             draft = []
-            if self._costs:
+            if self._costs and request.logprobs is None:
                 for token in group:
                     speculator.add(token)
                 has_room = kv_cache.most_tokens - len(kv_cache.tokens) > MOST_OUTPUTS
@@ -216,8 +221,16 @@ class TokenGenerator:
             left -= len(group)
             yield group
 
-    def _pick(self, chain: Sampler, grammar: "GrammarSampler | None", index: int) -> int:
+    def _pick(
+        self,
+        chain: Sampler,
+        grammar: "GrammarSampler | None",
+        reader: LogprobReader | None,
+        index: int,
+    ) -> int:
         logits = self.kv_cache.logits(index)
+        if reader:
+            reader.keep(logits)
         sample = partial(chain, self.kv_cache.context, index)
         return grammar.pick(memoryview(logits).cast("B").cast("f"), sample) if grammar else sample()
 
