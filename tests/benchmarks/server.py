@@ -7,12 +7,15 @@ import tempfile
 import time
 from contextlib import closing
 from http.client import HTTPConnection
+from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
 
 from elbowroom.chat.events import Generated
+from elbowroom.models.library.collection import add_folder
 from elbowroom.runtime import Runtime
 from tests.benchmarks.display import report
+from tests.benchmarks.list_models import fill
 from tests.benchmarks.peers import SYSTEM, command_line, timed
 from tests.support.asking import ask
 from tests.support.real_models import smol
@@ -63,6 +66,8 @@ def compare_rates(connection, model, rounds):
     )
     report("Tokens a second: command line, server", f"{own:.1f}, {served:.1f}")
     report("  the server's difference", f"{served / own - 1:+.1%}", "within 5%")
+    scored = streamed(connection, STORY, TOKENS, logprobs=True, top_logprobs=20)
+    report("Tokens a second with 20 logprobs each", f"{scored.rate:.1f}")
     wanted = {"type": "json_object", "schema": TEXT | {"required": ["story"]}}
     held = [streamed(connection, STORY, TOKENS, response_format=wanted) for _ in range(2)]
     report("Tokens a second under a schema", f"{held[1].rate:.1f}")
@@ -83,6 +88,19 @@ def compare_first_tokens(connection, model, rounds):
             report("  the server adds", f"{served - own:.1f} ms", "under 10 ms")
 
 
+def time_listing(served, model, folder):
+    fill(folder, 200, model)
+    add_folder(folder)
+    for when, target in (("the first time", "under 3,000 ms"), ("later", "under 100 ms")):
+        started = time.perf_counter()
+        count = len(served.send("GET", "/models").json()["data"])
+        report(
+            f"Listing {count} models, {when}",
+            f"{(time.perf_counter() - started) * 1000:.0f} ms",
+            target,
+        )
+
+
 def main(rounds=5):
     model = smol("360M", "Q4_0")
     with tempfile.TemporaryDirectory() as home:
@@ -93,6 +111,7 @@ def main(rounds=5):
         ):
             compare_rates(connection, model, rounds)
             compare_first_tokens(connection, model, rounds * 8)
+            time_listing(served, model, Path(home, "elsewhere"))
 
 
 if __name__ == "__main__":

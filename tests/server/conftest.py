@@ -2,7 +2,7 @@ import pytest
 
 from elbowroom.paths import models_folder
 from elbowroom.runtime import Runtime
-from tests.support import other_apps
+from tests.support import agents, other_apps
 from tests.support.serving import serving
 
 user = other_apps.user
@@ -24,3 +24,19 @@ def library(tiny_model):
     """Two models that write without end, by name."""
     names = "alpha", "beta"
     return {name: other_apps.put(models_folder() / f"{name}.gguf", tiny_model) for name in names}
+
+
+@pytest.fixture(scope="session")
+def agent_model(tmp_path_factory):
+    return agents.scripted_agent(tmp_path_factory.mktemp("models") / "agent.gguf")
+
+
+@pytest.fixture(scope="module")
+def agent(agent_model, tmp_path_factory):
+    """One server for many tests, with a scripted model that thinks and calls tools."""
+    with Runtime() as runtime, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ELBOWROOM_HOME", str(tmp_path_factory.mktemp("home")))
+        with serving(runtime, agent_model, {"context": 4096, "temperature": 0}) as served:
+            served.chat()
+            patch.undo()
+            yield served

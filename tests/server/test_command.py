@@ -10,6 +10,7 @@ from pathlib import Path
 import openai
 import pytest
 
+from tests.support.agents import ANSWER
 from tests.support.asking import elbowroom, environment, wait_for, workers
 from tests.support.serving import client_for, serve_command
 
@@ -60,3 +61,12 @@ def test_the_web_libraries_load_only_for_the_server():
     command = [sys.executable, "-c", f"{imports}; import sys; print(*sys.modules)"]
     loaded = subprocess.check_output(command, text=True, env=environment()).split()
     assert {"fastapi", "starlette", "uvicorn", "llguidance"}.isdisjoint(loaded)
+
+
+def test_the_example_for_agents(agent_model):
+    page = (Path(__file__).parents[2] / "docs" / "clients.md").read_text("utf-8")
+    (source,) = re.findall("```python\n(.*?)```", page, re.S)
+    with serve_command(agent_model) as (served, _):
+        command = [sys.executable, "-c", source.replace("http://127.0.0.1:8080", served.root)]
+        env = environment(no_proxy="127.0.0.1", NO_PROXY="127.0.0.1", PYTHONUTF8="1")
+        assert ANSWER in subprocess.check_output(command, encoding="utf-8", env=env)

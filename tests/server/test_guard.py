@@ -9,8 +9,8 @@ import pytest
 from elbowroom.errors import BadValue, UserError
 from elbowroom.server.guard import Guard
 from elbowroom.server.lifecycle import Server
-from elbowroom.server.openai.responses import json_response
 from elbowroom.server.options import ServerOptions
+from elbowroom.server.streaming import json_response
 from tests.support.serving import client_for, said, serving
 
 PAGE = "http://localhost:3000"
@@ -79,7 +79,9 @@ def test_on_a_network_it_answers_to_its_addresses_with_the_key(host, key, status
     """Without a socket, since a test must not open the machine to its network."""
     headers, sent = [(b"host", host), (b"authorization", b"Bearer " + key)], asyncio.Queue()
     guard = Guard(json_response({}), typed("0.0.0.0", "secret"))
-    asyncio.run(guard({"type": "http", "method": "GET", "headers": headers}, None, sent.put))
+    asyncio.run(
+        guard({"type": "http", "method": "GET", "path": "/", "headers": headers}, None, sent.put)
+    )
     assert sent.get_nowait()["status"] == status
 
 

@@ -8,10 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elbowroom.errors import UserError
+from elbowroom.server.anthropic.messages import MessagesBody
 from elbowroom.server.body_limits import LARGEST_BODY
 from elbowroom.server.errors import ApiError
-from elbowroom.server.openai.bodies import ChatBody, CompletionBody
-from elbowroom.server.openai.translation import generation_request
+from elbowroom.server.ollama import bodies as ollama
+from elbowroom.server.openai.chat import ChatBody, CompletionBody
+from elbowroom.server.openai.responses import ResponsesBody
 from tests.support.serving import said
 
 TOOL = {"type": "function", "function": {"name": "look", "parameters": {}}}
@@ -35,12 +37,11 @@ def with_schema(schema):
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"tools": [TOOL]}, "tools"),
-        ({"tool_choice": "required"}, "tools"),
-        ({"messages": [{"role": "tool", "content": "1", "tool_call_id": "a"}]}, "tools"),
         ({"messages": said([IMAGE])}, "images"),
-        ({"n": 2}, "n other than 1"),
-        ({"logprobs": True}, "logprobs"),
+        ({"modalities": ["audio"]}, "modalities"),
+        ({"extra_body": {"functions": [TOOL["function"]]}}, "functions"),
+        ({"extra_body": {"grammar": 'root ::= "a"'}}, "grammar"),
+        ({"extra_body": {"guided_choice": ["a"]}}, "guided_choice"),
     ],
 )
 def test_what_is_not_offered_says_so(real, fields, named):
@@ -50,6 +51,16 @@ def test_what_is_not_offered_says_so(real, fields, named):
 def test_embeddings_are_not_offered(real):
     with pytest.raises(openai.BadRequestError, match="does not support embeddings"):
         real.client.embeddings.create(model="", input="a")
+
+
+def test_an_unknown_field_is_ignored_and_listed(real):
+    unknown = {"temprature": 2, "mirostat": 2, "reasoning": {"exclude": True}, "idle": None}
+    with real.recorded() as records:
+        text = real.text(extra_body=unknown)
+    assert [record.ignored for record in records] == [
+        ("temprature", "mirostat", "reasoning.exclude")
+    ]
+    assert text == real.text()
 
 
 def test_fields_that_ask_for_nothing_are_taken(real):
@@ -72,7 +83,7 @@ def test_fields_that_ask_for_nothing_are_taken(real):
 )
 def test_what_programs_for_other_servers_send(fields, meant):
     body = ChatBody.read(json.dumps({"messages": said("a")} | fields).encode())
-    settings = generation_request(body, {"max_tokens": 5, "seed": 5}).settings
+    settings = body.requests({"max_tokens": 5, "seed": 5})[0].settings
     assert meant.items() <= settings.values().items()
 
 
@@ -87,9 +98,14 @@ def test_what_programs_for_other_servers_send(fields, meant):
         ({"max_tokens": 0}, "max_tokens"),
         ({"max_tokens": 1.5}, "max_tokens"),
         ({"max_completion_tokens": -2}, "max_completion_tokens"),
-        ({"extra_body": {"mirostat": 2}}, "mirostat"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"tools": [TOOL], "tool_choice": TOOL | {"function": {"name": "x"}}}, "tool_choice"),
+        ({"tools": [{"type": "function"}]}, "tools[0].function"),
+        ({"messages": [{"role": "tool", "content": "1", "tool_call_id": "a"}]}, "messages[0]"),
+        ({"messages": [*said("a"), {"role": "assistant", "tool_calls": [TOOL]}]}, "messages"),
+        ({"n": 0}, "n"),
+        ({"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
         ({"extra_body": {"repeat_penalty": 1, "repetition_penalty": 2}}, "repetition_penalty"),
-        ({"extra_body": {"temprature": 1}}, "temprature"),
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
         (with_schema({"type": "array", "uniqueItems": True}), "response_format"),
         (with_schema({"type": "string", "pattern": "("}) | {"stream": True}, "response_format"),
@@ -152,23 +168,40 @@ def test_half_an_emoji_is_dropped_and_nothing_else():
 
 
 KEYS = st.sampled_from(
-    ["role", "content", "type", "text", "schema", "json_schema", "items", "$ref", "allOf", "1"]
+    [
+        *("role", "content", "type", "text", "schema", "json_schema", "items", "$ref", "allOf"),
+        *("1", "function", "name", "tools", "format", "tool_calls", "source", "input", "effort"),
+    ]
 )
+WORDS = [
+    *("", "user", "assistant", "system", "tool", "text", "function", "tool_use", "tool_result"),
+    *("function_call", "function_call_output", "namespace", "custom", "allowed_tools", "document"),
+]
 VALUES = st.recursive(
-    st.sampled_from([None, True, -1, 0, 1.5, 10**30, "", "user", "assistant", "system", "text"]),
+    st.sampled_from([None, True, -1, 0, 1.5, 10**30, *WORDS]),
     lambda values: st.lists(values, max_size=3) | st.dictionaries(KEYS, values, max_size=3),
     max_leaves=6,
 )
-FIELDS = st.sampled_from(sorted({*ChatBody.model_fields, *CompletionBody.model_fields}))
+LEAST = {
+    ChatBody: {"messages": said("a")},
+    CompletionBody: {"prompt": "a"},
+    ResponsesBody: {"input": "a"},
+    MessagesBody: {"messages": said("a")},
+    ollama.OllamaChatBody: {"messages": said("a")},
+    ollama.GenerateBody: {"prompt": "a"},
+}
+FIELDS = st.sampled_from(sorted({name for kind in LEAST for name in kind.model_fields}))
 
 
-@settings(max_examples=300)
+@settings(max_examples=400)
 @given(st.dictionaries(FIELDS, VALUES, min_size=1, max_size=2))
-def test_any_body_is_a_question_or_a_clear_error(fields):
-    for kind, least in ((ChatBody, {"messages": said("a")}), (CompletionBody, {"prompt": "a"})):
+def test_any_body_is_a_request_or_a_clear_error(fields):
+    for kind, least in LEAST.items():
         try:
-            request = generation_request(kind.read(json.dumps(least | fields).encode()), {})
+            body = kind.read(json.dumps(least | fields).encode())
+            requests = body.requests({})
         except (ApiError, UserError) as error:
             assert str(error).endswith(".")
         else:
-            assert request.messages and request.is_private and request.keeps_all_messages
+            assert body.writer("model") and all(isinstance(name, str) for name in body.ignored())
+            assert all(r.messages and r.is_private and r.keeps_all_messages for r in requests)

@@ -14,13 +14,16 @@ import pytest
 from elbowroom.chat.events import Generated
 from elbowroom.chat.presets import Presets
 from elbowroom.logs import start_logging
+from elbowroom.runtime.planner import Planner
 from elbowroom.server import body_limits
-from elbowroom.server.activity import Began, Unloaded
+from elbowroom.server.activity import Began, RequestRecord, Unloaded
 from elbowroom.server.request_queue import MOST_WAITING
 from elbowroom.settings import LoadSettings, ModelSpec
 from elbowroom.sizes import MIB
+from tests.support import shapes
 from tests.support.asking import ask, peak_resident, wait_for, workers
-from tests.support.serving import serving, text_of
+from tests.support.other_apps import put
+from tests.support.serving import said, serving, text_of
 
 ENDLESS = {"max_tokens": None, "stream": True}
 SEVEN = {"response_format": {"type": "json_object", "schema": {"const": 7}}}
@@ -72,6 +75,51 @@ def test_any_model_of_the_library_can_be_named(runtime, library):
         for name, meant in (("", "beta"), ("alpha", "alpha"), ("Beta.gguf", "beta")):
             assert served.chat(model=name).model == meant
             assert runtime.pool.loaded.model.path == library[meant]
+
+
+def test_only_models_that_can_run_are_listed_and_each_header_is_read_once(
+    runtime, library, agent_model, monkeypatch
+):
+    folder = library["alpha"].parent
+    put(folder / "agent.gguf", agent_model)
+    shapes.full_size(folder, "qwen-7b")  # it has no tokenizer
+    (folder / "cut.gguf").write_bytes(agent_model.read_bytes()[:100_000])
+    Presets().save("Short", {"context": 256})
+    Presets().set_default(library["beta"], "Short")
+    with serving(runtime) as served:
+        listed = served.client.models.list().data
+        assert not workers()
+        with pytest.raises(openai.BadRequestError, match="cannot chat"):
+            served.client.models.retrieve("cut")
+    assert [(model.id, model.capabilities) for model in listed] == [
+        ("agent", ["completion", "tools", "thinking", "insert"]),
+        *((name, ["completion", "tools"]) for name in library),
+    ]
+    assert (listed[0].context_length, listed[2].context_length) == (32768, 256)
+    monkeypatch.delattr(Planner, "_running")
+    with serving(runtime) as served:
+        assert served.client.models.list().data == listed
+
+
+def test_no_dialect_lets_text_reach_the_activity_or_the_disk(runtime, agent_model, home):
+    start_logging()
+    tool = {"name": "quince", "description": "quince", "strict": True}
+    schema = {"properties": {"quince": {"not": {}}}}
+    with serving(runtime, agent_model, {"max_tokens": 9}) as served:
+        for path, body in (
+            ("/v1/chat/completions", {"messages": said("quince"), "logprobs": True, "x": "quince"}),
+            ("/v1/messages/count_tokens", {"messages": said("quince"), "tools": [tool]}),
+            ("/v1/messages", {"messages": said([{"type": "text", "text": ["quince"]}])}),
+            ("/v1/responses", {"input": "quince", "tools": [tool | {"parameters": schema}]}),
+            ("/api/chat", {"messages": said("quince"), "format": schema}),
+        ):
+            with served.recorded():
+                served.client._client.post(served.root + path, json=body)
+    records = [item for item in served.heard if isinstance(item, RequestRecord)]
+    assert [record.status for record in records] == [200, 200, 400, 400, 400]
+    assert all(record.error for record in records[2:]) and "quince" not in repr(served.heard)
+    assert not any(item.logprobs for item in served.heard if isinstance(item, Generated))
+    assert not any(b"quince" in path.read_bytes() for path in home.rglob("*") if path.is_file())
 
 
 def test_a_models_preset_fills_in_what_a_request_leaves_out(runtime, library):

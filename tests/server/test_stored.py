@@ -6,8 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.server.options import ServerOptions
-from elbowroom.server.stored_options import StoredServer, read_stored, stored_path, write_stored
+from elbowroom.server.options import (
+    ServerOptions,
+    StoredServer,
+    read_stored,
+    stored_path,
+    write_stored,
+)
 from elbowroom.storage import UnreadableFile
 from tests.support.other_apps import put
 

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -9,11 +10,11 @@ import httpx2
 import openai
 import psutil
 
-from elbowroom.server.activity import Ended
+from elbowroom.server.activity import Ended, RequestRecord
 from elbowroom.server.lifecycle import Server
 from elbowroom.server.model_registry import ModelRegistry
 from elbowroom.server.options import ServerOptions
-from tests.support.asking import COMMAND, environment, wait_for
+from tests.support.asking import COMMAND, environment, wait_for, workers
 
 
 def client_for(url, key="unused"):
@@ -28,6 +29,29 @@ def client_for(url, key="unused"):
         ),  # plain HTTP needs no certificates
         _strict_response_validation=True,
     )
+
+
+def anthropic_for(served, **keys):
+    import anthropic
+
+    return anthropic.Anthropic(
+        base_url=served.root,
+        **(keys or {"api_key": "unused"}),
+        max_retries=0,
+        http_client=httpx2.Client(trust_env=False, verify=False),
+        _strict_response_validation=True,
+    )
+
+
+def ollama_for(served, **options):
+    import ollama
+
+    return ollama.Client(served.root, trust_env=False, verify=False, **options)
+
+
+def newest_worker():
+    """A server that a whole module shares has one too."""
+    return max(workers(), key=psutil.Process.create_time)
 
 
 def said(text):
@@ -58,6 +82,21 @@ class Served:
         """For what the official client cannot send."""
         return self.client._client.request(method, self.url + path, **options)
 
+    @property
+    def root(self):
+        return self.url.removesuffix("/v1")
+
+    @contextmanager
+    def recorded(self):
+        """Yields a list, which afterwards holds the record of the one request made meanwhile."""
+        since, records = time.time(), []
+        yield records
+        records += wait_for(
+            lambda: [
+                r for r in list(self.heard) if isinstance(r, RequestRecord) and r.time >= since
+            ]
+        )
+
     def outcomes(self):
         return [item.outcome for item in list(self.heard) if isinstance(item, Ended)]
 
@@ -71,7 +110,7 @@ def serving(runtime, model=None, values=None, **options):
     with Server(ServerOptions(port=0, **options)) as server, client_for(server.url) as client:
         served = Served(server.url, client, server)
         server.start(
-            runtime.scheduler,
+            runtime,
             ModelRegistry(lambda: model, lambda _: values or {}),
             served.heard.append,
         )

@@ -1,5 +1,6 @@
 """The server's switch and settings, with a real client."""
 
+import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +10,13 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
 from elbowroom.paths import models_folder
-from elbowroom.server.options import ServerOptions
-from elbowroom.server.stored_options import StoredServer, read_stored, stored_path, write_stored
+from elbowroom.server.options import (
+    ServerOptions,
+    StoredServer,
+    read_stored,
+    stored_path,
+    write_stored,
+)
 from elbowroom.ui.server.dialog import ServerDialog
 from elbowroom.ui.session import State
 from tests.support.asking import free_port, workers
@@ -146,3 +152,36 @@ def test_it_stays_off_and_says_why_if_it_cannot_start(qtbot, window):
             assert not settled(qtbot, window)
             assert reason in window.workspace.notices.texts[-1]
             stored_path().write_text("{")
+
+
+def test_requests_are_listed_without_their_text_refused_ones_too(qtbot, window, served):
+    usage = served.chat("quince", extra_body={"<b>odd": 1}).usage
+    dialog = settings_of(window)
+    dialog.tabs.setCurrentWidget(page := dialog.requests)
+    with pytest.raises(openai.NotFoundError):
+        served.chat("quince", model="<i>x", extra_headers={"User-Agent": "<u>agent/1 (Linux)"})
+    wait_for(qtbot, lambda: page.table.topLevelItemCount() == 2)
+    refused, answered = items = [page.table.topLevelItem(at) for at in range(2)]
+    assert [[item.text(at) for at in range(1, 6)] for item in items] == [
+        ["<u>agent/1", "<i>x", "", "", "Error 404"],
+        ["OpenAI/Python", "endless", str(usage.prompt_tokens), "8", "1 ignored"],
+    ]
+    assert page.table.currentItem() is refused and "no model '<i>x'" in page.details.toPlainText()
+    page.table.setCurrentItem(answered)
+    assert page.details.toPlainText().endswith("Ignored fields: <b>odd.")
+    assert "quince" not in repr(window.server.hosting.records)
+
+
+def test_a_set_up_hides_the_key_and_its_copy_works(qtbot, qapp, window):
+    window.server.hosting.change(True, ServerOptions(port=0, key="secret"))
+    settled(qtbot, window)
+    dialog = settings_of(window)
+    dialog.tabs.setCurrentWidget(page := dialog.setups)
+    page.client.setCurrentText("OpenCode")
+    wait_for(qtbot, page.copy.isEnabled)
+    assert "endless" in page.text.toPlainText() and "secret" not in page.text.toPlainText()
+    click(page.copy)
+    provider = json.loads(qapp.clipboard().text())["provider"]["elbowroom"]
+    (model,), options = provider["models"], provider["options"]
+    with client_for(options["baseURL"], options["apiKey"]) as client:
+        assert Served("", client).chat(model=model).model == "endless"

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from elbowroom.server.activity import Activity
 
 _USUAL = ServerOptions()
+_MOST_TOLD = 32  # ignored fields, in all
 
 
 @with_settings(LoadSettings)
@@ -60,7 +62,7 @@ def serve(
     ] = _USUAL.idle_minutes,
     **options: Any,
 ) -> None:
-    """Answer other programs through OpenAI's API."""
+    """Answer other programs through the APIs of OpenAI, Anthropic and Ollama."""
     runtime: Runtime = invocation.obj
     chosen = ServerOptions.typed(
         host, port, api_key, allow_origin or (), allow_host or (), idle_minutes
@@ -82,7 +84,7 @@ def serve(
                 if line.startswith(KERNELS_NOTE):
                     note(line)
         with cancel_on_interrupt() as cancel:
-            server.start(runtime.scheduler, registry, _report)
+            server.start(runtime, registry, partial(_report, set()))
             if not chosen.is_local:
                 note("Other machines can reach this port, and nothing sent to it is encrypted.")
             note(f"Listening on {server.url}. Ctrl+C stops.")
@@ -90,15 +92,19 @@ def serve(
                 pass
 
 
-def _report(activity: "Activity") -> None:
-    from elbowroom.server.activity import Ended, Unloaded
+def _report(told: set[str], activity: "Activity") -> None:
+    from elbowroom.server.activity import RequestRecord, Unloaded
 
     with suppress(OSError):  # whoever read the notes may have gone; the clients have not
         match activity:
             case Plan():
                 note(f"Loading {activity.model.name}. {activity.verdict}.")
-            # A pipe that nobody reads would fill up, and stop the server. The log has them all.
-            case Ended() if sys.stderr.isatty():
-                note(activity.summary)
+            # A pipe that nobody reads would fill up, and stop the server. The log has the counts.
+            case RequestRecord() if sys.stderr.isatty():
+                note(" ".join(activity.details))
+            case RequestRecord(ignored=ignored) if len(told) < _MOST_TOLD:
+                if new := [name for name in ignored if name not in told]:
+                    told.update(new)
+                    note(f"Ignored fields: {', '.join(new)}.")
             case Unloaded():
                 note("The idle model was unloaded.")

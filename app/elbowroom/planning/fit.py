@@ -26,6 +26,11 @@ _AUTOMATIC = LoadSettings()
 _GUESSES = 5
 
 
+def longest_context(model: ModelInfo) -> int:
+    """That is ever chosen automatically."""
+    return min(_LONGEST, model.trained_context or _COMFORTABLE)
+
+
 class _Offload(NamedTuple):
     gpu_layers: int
     cpu_experts: int

@@ -1,1 +1,1 @@
-"""The OpenAI-compatible server. Only `web` and what it imports need FastAPI and uvicorn."""
+"""The local server. Only `http_thread` and what it imports need FastAPI and uvicorn."""

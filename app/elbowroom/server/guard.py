@@ -6,9 +6,10 @@ from ipaddress import ip_address
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from elbowroom.server.dialects import dialect_of, error_response
 from elbowroom.server.errors import ApiError
-from elbowroom.server.openai.responses import error_response, json_response
 from elbowroom.server.options import ServerOptions, host_name, is_ip_address
+from elbowroom.server.streaming import json_response
 
 
 class Guard:
@@ -25,9 +26,9 @@ class Guard:
             if origin and scope["method"] == "OPTIONS":  # a browser asks this without the key
                 app = _preflight(headers)
             else:
-                self._check_key(headers.get("authorization", ""))
+                self._check_key(headers, dialect_of(scope).key_header)
         except ApiError as error:
-            app = error_response(error)
+            app = error_response(scope, error)
         await app(scope, receive, send)
 
     def _check_host(self, header: str) -> None:
@@ -45,11 +46,14 @@ class Guard:
             message = f"The origin {origin[:80]!r} is not allowed. {advice}"
             raise ApiError(403, message, "origin_not_allowed")
 
-    def _check_key(self, header: str) -> None:
-        scheme, _, given = header.partition(" ")
+    def _check_key(self, headers: Headers, own_header: str) -> None:
+        """Every dialect also takes a bearer token."""
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        given = token if scheme.lower() == "bearer" else "", headers.get(own_header, "")
         key = self._options.key.encode()
-        if key and not (scheme.lower() == "bearer" and compare_digest(given.strip().encode(), key)):
-            message = "The key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+        if key and not any(compare_digest(each.strip().encode(), key) for each in given):
+            header = f"{own_header}:" if own_header else "Authorization: Bearer"
+            message = f"The API key is missing or wrong. Send it as `{header} KEY`."
             raise ApiError(401, message, "invalid_api_key")
 
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from threading import Thread
 
 from elbowroom.errors import UserError
-from elbowroom.runtime.scheduler import Scheduler
+from elbowroom.runtime import Runtime
 from elbowroom.server.activity import OnActivity
 from elbowroom.server.model_registry import ModelRegistry
 from elbowroom.server.options import ServerOptions
@@ -35,14 +35,16 @@ class Server(AbstractContextManager["Server"]):
         importing.start()
         self._open.callback(importing.join)
 
-    def start(self, scheduler: Scheduler, registry: ModelRegistry, on_activity: OnActivity) -> None:
+    def start(self, runtime: Runtime, registry: ModelRegistry, on_activity: OnActivity) -> None:
         """`on_activity` is called from another thread."""
         from elbowroom.server.http_thread import HttpThread
+        from elbowroom.server.service import Service
 
         registry.models()  # so that the first request need not search the disk
-        queue = RequestQueue(scheduler, self._options.idle_minutes * 60, on_activity)
+        queue = RequestQueue(runtime.scheduler, self._options.idle_minutes * 60, on_activity)
         try:
-            self._open.callback(HttpThread(self._socket, self._options, registry, queue).close)
+            service = Service(runtime, registry, queue)
+            self._open.callback(HttpThread(self._socket, self._options, service, on_activity).close)
         finally:
             self._open.callback(queue.close)  # first, so that every client is told
 

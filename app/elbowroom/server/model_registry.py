@@ -5,13 +5,21 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from elbowroom.chat.presets import Presets
+from elbowroom.errors import UserError
 from elbowroom.models.gguf.file_names import model_stem
-from elbowroom.models.library.collection import list_models
+from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.models.library.collection import LibraryModel, list_models
+from elbowroom.models.library.header_cache import DetailsCache
 from elbowroom.models.library.scan import name_key
+from elbowroom.planning.fit import longest_context
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.planner import Planner
 from elbowroom.server.errors import ApiError
+from elbowroom.settings import LoadSettings
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,20 @@ class ServedModel:
     name: str
     path: Path
     created: int
+
+
+@dataclass(frozen=True)
+class ListedModel(ServedModel):
+    """One that can run."""
+
+    info: ModelInfo
+    context: int  # that requests get. If it is automatic and not yet planned, the most it can be.
+
+    @property
+    def capabilities(self) -> list[str]:
+        """In Ollama's words. A template with no tool format gets a generic one."""
+        optional = {"thinking": self.info.has_reasoning, "insert": self.info.has_infill}
+        return ["completion", "tools", *(name for name, has in optional.items() if has)]
 
 
 class ModelRegistry:
@@ -37,10 +59,13 @@ class ModelRegistry:
         self._first, self._overrides, self._alias = first, overrides, alias
         self._presets = Presets()
         self._known: tuple[Path | None, list[ServedModel]] = None, []
+        self._library: tuple[LibraryModel, ...] = ()
+        self._reading = Lock()
 
     def models(self) -> list[ServedModel]:
-        first = self._first()
-        models = [ServedModel(m.name, m.path, m.modified_ns // 10**9) for m in list_models().models]
+        """All that have a name. Quick, since it opens none."""
+        first, self._library = self._first(), list_models().models
+        models = [ServedModel(m.name, m.path, m.modified_ns // 10**9) for m in self._library]
         if first:
             same = next((model for model in models if _is_same(model.path, first)), None)
             others = [model for model in models if model is not same]
@@ -51,6 +76,17 @@ class ModelRegistry:
             models = [ServedModel(name, first, _modified(first)), *others]
         self._known = first, models
         return models
+
+    def runnable(self, runtime: Runtime, name: str | None = None) -> list[ListedModel]:
+        """Those that can chat, or just the one named. Each file's header is read once, ever."""
+        with self._reading:
+            models = self.models() if name is None else [self.find(name)]
+            infos = self._infos({model.path for model in models}, runtime.planner)
+        return [
+            ListedModel(**vars(model), info=info, context=self._context(model, info, runtime))
+            for model in models
+            if (info := infos.get(model.path)) and info.can_chat
+        ]
 
     def find(self, name: str) -> ServedModel:
         """No name means the front end's own model. The disk is searched only if need be."""
@@ -69,11 +105,30 @@ class ModelRegistry:
         preset = self._presets.default_for(model)
         return {**(preset.values if preset else {}), **self._overrides(model)}
 
+    def _infos(self, paths: set[Path], planner: Planner) -> dict[Path, ModelInfo | None]:
+        first, library = self._first(), self._library
+        wanted = [model for model in library if model.path in paths and model.path != first]
+        with Planner() as one, Planner() as other:  # they start only if there is work for them
+            read = DetailsCache(library).read(wanted, one.describe, other.describe)
+            infos = {model.path: details.info for model, details in read}
+        if first and first in paths:
+            with suppress(UserError):
+                infos[first] = planner.describe(first)
+        return infos
+
+    def _context(self, model: ServedModel, info: ModelInfo, runtime: Runtime) -> int:
+        settings, loaded = LoadSettings(), runtime.pool.loaded
+        with suppress(UserError):  # a request for the model will say what is wrong with its preset
+            settings = LoadSettings.of(self.values(model.path))
+        if loaded and (loaded.model.path, loaded.asked) == (model.path.absolute(), settings):
+            return loaded.config.context
+        return settings.context or longest_context(info)
+
     def _among(self, models: list[ServedModel], name: str) -> ServedModel | None:
         if name in ("", self._alias):
             return models[0] if models and self._first() else None
         wanted = name_key(model_stem(name))
-        keys = wanted, f"{wanted}:latest"
+        keys = wanted, f"{wanted}:latest", wanted.removesuffix(":latest")
         return next((m for key in keys for m in models if name_key(m.name) == key), None)
 
 

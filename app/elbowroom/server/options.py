@@ -1,11 +1,18 @@
-"""Where the server listens and whom it answers. Values that are not safe cannot be made."""
+"""Where the server listens and whom it answers, and the file in which the window keeps that.
+
+Values that are not safe cannot be made. Only this user can read the file, since it holds the key.
+"""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
 
 from elbowroom.errors import BadValue
+from elbowroom.paths import config_folder
+from elbowroom.storage import checking_values, read_versioned, write_versioned
 
 LOOPBACK = "127.0.0.1"
 LONGEST_IDLE_MINUTES = 7 * 24 * 60
@@ -13,6 +20,7 @@ LONGEST_IDLE_MINUTES = 7 * 24 * 60
 _NAME = r"[a-z0-9_.-]+"
 _ORIGIN = rf"[a-z][a-z0-9+.-]*://({_NAME}|\[[0-9a-f:.]+\])(:[0-9]{{1,5}})?"
 _USUAL_PORTS = {"http": ":80", "https": ":443"}
+_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -106,3 +114,40 @@ def _items(texts: Iterable[str]) -> list[str]:
 def _origin(text: str) -> str:
     """As a browser sends it."""
     return text.removesuffix("/").removesuffix(_USUAL_PORTS.get(text.partition(":")[0], ""))
+
+
+@dataclass(frozen=True)
+class StoredServer:
+    is_on: bool = False
+    options: ServerOptions = field(default_factory=ServerOptions)
+
+
+def stored_path() -> Path:
+    return config_folder() / "server.json"
+
+
+def read_stored() -> StoredServer:
+    """Raises `UnreadableFile`."""
+    content, usual = read_versioned(stored_path(), _VERSION) or {}, _content(StoredServer())
+    values = {name: content.get(name, default) for name, default in usual.items()}
+    with checking_values(stored_path()):
+        for name, value in values.items():
+            if not _is_like(value, usual[name]):
+                raise BadValue(f"{name} holds the wrong kind of value.")
+        return StoredServer(values.pop("on"), ServerOptions.typed(**values))
+
+
+def write_stored(stored: StoredServer) -> None:
+    """Raises `UnreadableFile` rather than replace a file that cannot be used."""
+    read_stored()
+    write_versioned(stored_path(), _VERSION, _content(stored))
+
+
+def _content(stored: StoredServer) -> dict[str, Any]:
+    return {"on": stored.is_on, **asdict(stored.options)}
+
+
+def _is_like(value: object, default: object) -> bool:
+    if isinstance(default, tuple):
+        return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+    return type(value) is type(default) or (type(value), type(default)) == (int, float)

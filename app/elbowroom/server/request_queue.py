@@ -1,17 +1,20 @@
 """Requests wait here in order, and one thread takes them to the scheduler."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from threading import Condition, Thread
 
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.diagnostics.report import EngineFailure
+from elbowroom.errors import Cancelled
 from elbowroom.planning.plan import DoesNotFit
 from elbowroom.progress import Cancel
-from elbowroom.runtime.model_pool import Event
+from elbowroom.runtime.model_pool import Event, OnEvent
 from elbowroom.runtime.scheduler import Priority, Scheduler
 from elbowroom.server.activity import Began, Ended, OnActivity, Unloaded
 from elbowroom.server.errors import ApiError, api_error
@@ -26,11 +29,14 @@ Outcome = Prompted | Generated | Done | ApiError
 
 @dataclass(eq=False)
 class Job:
-    """`deliver` is called from another thread, last with a `Done` or an `ApiError`."""
+    """Requests that are answered in turn. With none, the model is only loaded.
+
+    `deliver` is called from another thread, with a `Done` for each, or last with an `ApiError`.
+    """
 
     model: ServedModel
     settings: LoadSettings
-    request: GenerationRequest
+    requests: tuple[GenerationRequest, ...]
     deliver: Callable[[Outcome], None]
     cancel: Cancel = field(default_factory=Cancel)
     is_withdrawn: bool = False
@@ -41,6 +47,7 @@ class RequestQueue:
         """An `idle_s` of 0 never unloads."""
         self._scheduler, self._on_activity = scheduler, on_activity
         self._idle_s = max(idle_s, _SHORTEST_IDLE_S) if idle_s else None
+        self.unloads_at: float | None = None  # if no request comes
         self._changed = Condition()
         self._waiting: deque[Job] = deque()
         self._running: Job | None = None
@@ -75,6 +82,11 @@ class RequestQueue:
             if job in self._waiting:
                 self._waiting.remove(job)
 
+    def unload(self) -> None:
+        """Only a model that is idle, and that the user has not used."""
+        if self._scheduler.unload_served():
+            self._on_activity(Unloaded())
+
     def close(self) -> None:
         with self._changed:
             self._closed = True
@@ -88,15 +100,23 @@ class RequestQueue:
     def _work(self) -> None:
         while not self._closed:
             with self._changed:
+                self.unloads_at = self._idle_s and time.time() + self._idle_s
                 self._changed.wait_for(lambda: self._waiting or self._closed, self._idle_s)
                 self._running = self._waiting.popleft() if self._waiting else None
             if self._running:
                 self._carry_out(self._running)
-            elif not self._closed and self._scheduler.unload_served():
-                self._on_activity(Unloaded())
+            elif not self._closed:
+                self.unload()
         self._scheduler.unload_served()  # nothing else would
 
     def _carry_out(self, job: Job) -> None:
+        *earlier, last = job.requests or (None,)
+        if all(self._answer(job, request, is_last=False) for request in earlier):
+            self._answer(job, last, is_last=True)
+
+    def _answer(self, job: Job, request: GenerationRequest | None, is_last: bool) -> bool:
+        """Says whether it succeeded."""
+
         def on_start() -> None:
             self._set_preparing(job, True)
             self._on_activity(Began(job.model.name))
@@ -107,15 +127,18 @@ class RequestQueue:
             if isinstance(event, Prompted | Generated):
                 job.deliver(event)
             if isinstance(event, Generated):
-                event = replace(event, deltas=())
+                event = replace(event, deltas=(), logprobs=())
             self._on_activity(event)
 
         outcome: Done | ApiError
         spec = ModelSpec(job.model.path, job.settings)
         try:
-            outcome = self._scheduler.submit(
-                spec, job.request, job.cancel, Priority.SERVER, on_start
-            ).stream(on_event)
+            if request:
+                outcome = self._scheduler.submit(
+                    spec, request, job.cancel, Priority.SERVER, on_start
+                ).stream(on_event)
+            else:
+                outcome = self._load(spec, job.cancel, on_start, on_event)
             ended = Ended(job.model.name, outcome)
         except Exception as error:
             outcome = api_error(error)
@@ -124,10 +147,22 @@ class RequestQueue:
             unloaded = ApiError(503, "The model was unloaded during the reply.", "model_unloaded")
             outcome = _stopped() if self._closed else unloaded
         with self._changed:
-            self._running, self._is_preparing = None, False
+            self._is_preparing = False
+            if is_last or isinstance(outcome, ApiError):
+                self._running = None
         job.deliver(outcome)
         self._on_activity(ended)
         logging.getLogger(__name__).info("Served %s", ended.summary)
+        return isinstance(outcome, Done)
+
+    def _load(
+        self, spec: ModelSpec, cancel: Cancel, on_start: Callable[[], None], on_event: OnEvent
+    ) -> Done:
+        on_start()
+        with suppress(Cancelled):
+            self._scheduler.load(spec, on_event, cancel, for_server=True)
+            return Done("stop")
+        return Done("cancelled")
 
     def _set_preparing(self, job: Job, is_preparing: bool) -> None:
         with self._changed:

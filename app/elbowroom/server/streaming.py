@@ -2,24 +2,31 @@
 
 import asyncio
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from elbowroom.chat.events import Done, Generated, Prompted
-from elbowroom.chat.request import GenerationRequest
+from elbowroom.server.activity import RequestRecord
 from elbowroom.server.errors import ApiError
-from elbowroom.server.model_registry import ServedModel
-from elbowroom.server.openai.responses import CompletionShape, Json, error_response, json_response
+from elbowroom.server.reply_writer import Json, ReplyWriter
 from elbowroom.server.request_queue import Job, Outcome, RequestQueue
-from elbowroom.settings import LoadSettings
 
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-store"),
-]
+HEARTBEAT_S = 10.0  # clients give up on a stream that is silent through a long prefill
+
+
+def json_response(
+    content: Json, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    # In ASCII, since a file's name need not be Unicode.
+    return Response(json.dumps(content), status, headers, "application/json")
+
+
+def record_of(scope: Scope) -> RequestRecord:
+    record: RequestRecord = scope.setdefault("record", RequestRecord("", ""))
+    return record
 
 
 class ReplyResponse(Response):
@@ -28,30 +35,37 @@ class ReplyResponse(Response):
     def __init__(
         self,
         queue: RequestQueue,
-        asked: tuple[ServedModel, LoadSettings, GenerationRequest],
-        shape: CompletionShape,
+        job: Callable[[Callable[[Outcome], None]], Job],
+        writer: ReplyWriter,
         streams: bool,
     ) -> None:
         super().__init__()
-        self._queue, self._asked, self._shape, self._streams = queue, asked, shape, streams
+        self._queue, self._job, self._writer, self._streams = queue, job, writer, streams
         self._inbox = asyncio.Queue[Outcome | None]()  # None: the client has left
+        self._has_begun = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        loop, inbox = asyncio.get_running_loop(), self._inbox
+        loop, inbox, record = asyncio.get_running_loop(), self._inbox, record_of(scope)
 
         def deliver(outcome: Outcome) -> None:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(inbox.put_nowait, outcome)
 
-        job = Job(*self._asked, deliver)
-        self._queue.add(job)
+        self._queue.add(job := self._job(deliver))
         watch = asyncio.create_task(self._watch(receive))
+        writer = self._writer
         try:
-            first = await inbox.get()
-            if isinstance(first, Prompted) and self._streams:
-                await self._stream(send)
-            elif response := await self._whole(first):
-                await response(scope, receive, send)
+            if not await self._follow(len(job.requests) or 1, record, send):
+                record.status = 0
+            elif self._has_begun:
+                await self._write(send, writer.finished(), writer.END)
+            else:
+                await json_response(writer.whole())(scope, receive, send)
+        except ApiError as error:
+            if not self._has_begun:
+                raise
+            record.status, record.error = error.status, error.summary
+            await self._write(send, [writer.failed(error)], "")
         finally:
             watch.cancel()
             self._queue.withdraw(job)
@@ -61,28 +75,42 @@ class ReplyResponse(Response):
             pass
         self._inbox.put_nowait(None)
 
-    async def _whole(self, outcome: Outcome | None) -> Response | None:
-        texts, thoughts = [], []
-        while isinstance(outcome, Prompted | Generated):
-            if isinstance(outcome, Generated):
-                texts.append(outcome.text)
-                thoughts.append(outcome.reasoning)
-            outcome = await self._inbox.get()
-        if isinstance(outcome, Done):
-            return json_response(self._shape.whole("".join(texts), "".join(thoughts), outcome))
-        return error_response(outcome) if outcome else None
+    async def _follow(self, replies: int, record: RequestRecord, send: Send) -> bool:
+        """Says whether the client stayed to the end."""
+        while replies and (outcome := await self._next(send)):
+            match outcome:
+                case ApiError():
+                    raise outcome
+                case Prompted():
+                    record.prompt_tokens += outcome.tokens
+                    record.notes = outcome.notes
+                case Generated():
+                    record.reply_tokens += len(outcome.latencies)
+                case Done():
+                    record.cached_tokens += outcome.cached_tokens
+                    record.tokens_per_s = outcome.tokens_per_s
+                    replies -= 1
+            events = list(self._writer.take(outcome))
+            if self._streams and (events or isinstance(outcome, Prompted)):
+                await self._write(send, events)
+        return not replies
 
-    async def _stream(self, send: Send) -> None:
-        async def write(chunks: Iterable[Json], end: str | None = None) -> None:
-            events = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + (end or "")
-            body = {"body": events.encode(), "more_body": end is None}
-            await send({"type": "http.response.body", **body})
+    async def _next(self, send: Send) -> Outcome | None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_S if self._has_begun else None):
+                    return await self._inbox.get()
+            await _send_text(send, self._writer.heartbeat(), is_last=False)
 
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        await write(self._shape.opening())
-        while isinstance(outcome := await self._inbox.get(), Generated):
-            await write(self._shape.more(outcome.text, outcome.reasoning))
-        if isinstance(outcome, Done):
-            await write(self._shape.closing(outcome), "data: [DONE]\n\n")
-        elif isinstance(outcome, ApiError):
-            await write([outcome.body()], "")
+    async def _write(self, send: Send, events: Iterable[Json], end: str | None = None) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            kind = self._writer.MEDIA_TYPE.encode()
+            headers = [(b"content-type", kind), (b"cache-control", b"no-store")]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+        text = "".join(map(self._writer.framed, events))
+        await _send_text(send, text + (end or ""), is_last=end is not None)
+
+
+async def _send_text(send: Send, text: str, is_last: bool) -> None:
+    await send({"type": "http.response.body", "body": text.encode(), "more_body": not is_last})

@@ -1,21 +1,23 @@
-"""The server's address, what it last did, and its settings."""
+"""The server's address and settings, beside its set-ups and its recent requests."""
 
 import secrets
 from collections.abc import Callable
 from typing import TypeVar
 
-from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
     QApplication,
     QComboBox,
     QFormLayout,
     QLayout,
+    QTabWidget,
     QWidget,
 )
 
 from elbowroom.errors import BadValue, UserError
 from elbowroom.server.options import LOOPBACK, ServerOptions
 from elbowroom.ui.server.hosting import Hosting
+from elbowroom.ui.server.requests import RequestsPage
+from elbowroom.ui.server.setups import SetupsPage
 from elbowroom.ui.widgets.controls import (
     ElidedLabel,
     Label,
@@ -31,11 +33,12 @@ from elbowroom.ui.widgets.text_box import LineEdit
 
 N = TypeVar("N", int, float)
 
-_WIDTH = 520
+_WIDTH = 720
+_PAGE_LINES = 21
 _PLACES = {LOOPBACK: "This computer only", "0.0.0.0": "Other computers too"}
 _PURPOSE = (
-    "Editors and scripts can use your models through OpenAI's API. Their requests wait for your "
-    "own replies, and their text is never saved."
+    "Editors, agents and scripts can use your models through the APIs of OpenAI, Anthropic and "
+    "Ollama. Their requests wait for your own replies, and their text is never saved."
 )
 _EXPOSED = "Other computers need the API key. Nothing that is sent to the server is encrypted."
 
@@ -49,13 +52,21 @@ class ServerDialog(FittedDialog):
         self.switch = Switch("Run the local server")
         self.address = Label(role="strong").selectable()
         self.copy = icon_button("copy", "Copy the address", lambda: _copy(hosting.url))
-        self.latest = ElidedLabel(role="caption", elide=Qt.TextElideMode.ElideLeft)
+        self.latest = ElidedLabel(role="caption")
         state = column(row(self.switch, self.address, None, self.copy), self.latest, spacing=2)
         state.setContentsMargins(12, 10, 12, 12)
         self.warning = Label("", "warning", wrap=True)
         self.error = Label("", "danger", wrap=True)
         self.error.hide()
-        form = self._form()
+        settings = QWidget()
+        settings.setLayout(column(self._form(), self.warning, None, spacing=14))
+        self.setups, self.requests = SetupsPage(hosting), RequestsPage(hosting)
+        self.tabs = QTabWidget()
+        self.tabs.setFixedHeight(_PAGE_LINES * self.fontMetrics().lineSpacing())
+        pages = {"Settings": settings, "Connect an app": self.setups, "Requests": self.requests}
+        for name, page in pages.items():
+            page.setContentsMargins(0, 12, 0, 0)
+            self.tabs.addTab(page, name)
         cancel = button("Cancel", self.reject)
         self.save = button("Save", lambda: self._apply(closes=True), "primary")
         self.save.setDefault(True)
@@ -63,8 +74,7 @@ class ServerDialog(FittedDialog):
             Label("Local server", "heading"),
             Label(_PURPOSE, "muted", wrap=True),
             frame("card", state),
-            form,
-            self.warning,
+            self.tabs,
             self.error,
             row(None, cancel, self.save),
             spacing=14,
@@ -144,6 +154,7 @@ class ServerDialog(FittedDialog):
             # Nothing that is typed stands in the way of stopping.
             options = self._typed() if is_on or closes else None
         except BadValue as error:
+            self.tabs.setCurrentIndex(0)
             self._settled(error)
             self._show()
         else:

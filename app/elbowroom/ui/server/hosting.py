@@ -1,5 +1,7 @@
 """Starts and stops the server off the UI thread, and tells the window what it does."""
 
+from collections import deque
+from functools import cached_property
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
@@ -10,15 +12,16 @@ from elbowroom.chat.events import Generated, Prompted
 from elbowroom.errors import UserError
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Cancel
-from elbowroom.server.activity import Activity, Began, Ended, Unloaded
-from elbowroom.server.options import ServerOptions
-from elbowroom.server.stored_options import StoredServer, read_stored, write_stored
+from elbowroom.server.activity import Activity, Began, Ended, RequestRecord, Unloaded
+from elbowroom.server.options import ServerOptions, StoredServer, read_stored, write_stored
 from elbowroom.ui.background import Background
 from elbowroom.ui.session import Session, State
 
 if TYPE_CHECKING:
     from elbowroom.server.lifecycle import Server
+    from elbowroom.server.model_registry import ModelRegistry
 
+MOST_RECORDS = 100
 _YOURS_IS_NEXT = (
     "Another program is using the model, and you are next. Turn the server off to go now."
 )
@@ -27,6 +30,8 @@ _YOURS_IS_NEXT = (
 class Hosting(QObject):
     changed = Signal()
     settled = Signal(object)  # after `change`: the UserError, or None
+    recorded = Signal(object)  # a RequestRecord
+    models_listed = Signal(list)  # the name and context length of each
 
     def __init__(self, session: Session, parent: QObject) -> None:
         super().__init__(parent)
@@ -36,7 +41,8 @@ class Hosting(QObject):
         self._server: Server | None = None
         self._is_closed = self._is_loading = self._was_busy = False
         self.options = ServerOptions()
-        self.latest = ""  # what became of the last request
+        self.records = deque[RequestRecord](maxlen=MOST_RECORDS)  # oldest first
+        self._listing = Background(self, "latest")
         session.closing.connect(self._close)
         session.state_changed.connect(self._explain_wait)
 
@@ -45,6 +51,11 @@ class Hosting(QObject):
         """Empty while it is off."""
         server = self._server
         return server.url if server else ""
+
+    @property
+    def latest(self) -> str:
+        """What became of the last request."""
+        return " ".join(self.records[-1].details[1:3]) if self.records else ""
 
     @property
     def busy(self) -> bool:
@@ -76,6 +87,21 @@ class Hosting(QObject):
         self._background.start(work, self._settle, self._settle)
         self.changed.emit()
 
+    def list_models(self) -> None:
+        """Those that a client could use, whether or not the server is on."""
+
+        def work(_: Cancel) -> list[tuple[str, int]]:
+            models = self._registry.runnable(self._session.runtime)
+            return [(model.name, model.context) for model in models]
+
+        self._listing.start(work, self.models_listed.emit, lambda _: self.models_listed.emit([]))
+
+    @cached_property
+    def _registry(self) -> "ModelRegistry":
+        from elbowroom.server.model_registry import ModelRegistry
+
+        return ModelRegistry(lambda: self._session.model, self._overrides)
+
     def _turn(self, is_on: bool) -> None:
         """Blocks."""
         with self._holding:
@@ -88,12 +114,10 @@ class Hosting(QObject):
 
     def _started(self) -> "Server":
         from elbowroom.server.lifecycle import Server
-        from elbowroom.server.model_registry import ModelRegistry
 
-        session, server = self._session, Server(self.options)
+        server = Server(self.options)
         try:
-            registry = ModelRegistry(lambda: session.model, self._overrides)
-            server.start(session.runtime.scheduler, registry, self._background.relay(self._heard))
+            server.start(self._session.runtime, self._registry, self._background.relay(self._heard))
         except BaseException:
             server.close()
             raise
@@ -131,6 +155,10 @@ class Hosting(QObject):
                 self._ended(activity)
             case Unloaded():
                 self._follow_pool()
+            case RequestRecord():
+                self.records.append(activity)
+                self.recorded.emit(activity)
+                self.changed.emit()
 
     def _ended(self, ended: Ended) -> None:
         self._session.set_serving(False)
@@ -138,8 +166,6 @@ class Hosting(QObject):
             self._follow_pool()
         if ended.fault:
             self._session.notice.emit(f"A request failed. {ended.summary}")
-        self.latest = ended.summary
-        self.changed.emit()
 
     def _follow_pool(self) -> None:
         self._is_loading = False
@@ -154,4 +180,5 @@ class Hosting(QObject):
     def _close(self) -> None:
         self._is_closed = True
         self._background.close()
+        self._listing.close()
         self._turn(False)

@@ -1,0 +1,1 @@
+"""Ollama's API, less all that would change the library."""

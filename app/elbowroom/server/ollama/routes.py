@@ -1,0 +1,114 @@
+"""Ollama's endpoints."""
+
+from functools import partial
+from hashlib import sha256
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from elbowroom.buffers import is_ram, total_bytes
+from elbowroom.models.library.header_cache import format_parameters
+from elbowroom.server.errors import ApiError, not_offered
+from elbowroom.server.model_registry import ListedModel, ServedModel
+from elbowroom.server.ollama.bodies import GenerateBody, OllamaBody, OllamaChatBody, ShowBody
+from elbowroom.server.ollama.writer import timestamp
+from elbowroom.server.reply_writer import Json
+from elbowroom.server.service import Service
+from elbowroom.server.streaming import json_response
+
+# Of the API that is spoken here. Clients turn features off, or refuse to start, on an older one.
+_VERSION = "0.14.2"
+_NEVER = 253_370_764_800  # the year 9999
+
+
+def routes(service: Service) -> list[Route]:
+    async def reply(request: Request, kind: type[OllamaBody]) -> Response:
+        def answer(body: OllamaBody, model: ServedModel) -> Response:
+            if not body.asks_to_unload:
+                return service.reply(body, model)
+            service.unload(model)
+            return json_response(body.writer(model.name).without_reply("unload"))
+
+        return await service.read(request, kind, answer)
+
+    async def tags(_: Request) -> Response:
+        return json_response({"models": list(map(_entry, await service.models()))})
+
+    async def show(request: Request) -> Response:
+        name = await service.read(request, ShowBody, lambda _, model: model.name, is_listed=False)
+        return json_response(_shown(await service.model(name)))
+
+    async def running(_: Request) -> Response:
+        if not (plan := service.runtime.pool.loaded):
+            return json_response({"models": []})
+        loaded = {
+            "size": total_bytes(plan.buffers),
+            "size_vram": total_bytes(each for each in plan.buffers if not is_ram(each.device)),
+            "context_length": plan.config.context,
+            "expires_at": timestamp(service.queue.unloads_at or _NEVER),
+        }
+        models = (m for m in await service.models() if m.path.absolute() == plan.model.path)
+        return json_response({"models": [_entry(model) | loaded for model in models]})
+
+    async def version(_: Request) -> Response:
+        return json_response({"version": _VERSION})
+
+    async def embed(_: Request) -> Response:
+        raise not_offered("embeddings yet", None)
+
+    async def change(_: Request) -> Response:
+        message = "The server never downloads, creates or deletes a model. Do that in Elbowroom."
+        raise ApiError(403, message, "library_is_read_only")
+
+    return [
+        Route("/api/chat", partial(reply, kind=OllamaChatBody), methods=["POST"]),
+        Route("/api/generate", partial(reply, kind=GenerateBody), methods=["POST"]),
+        Route("/api/show", show, methods=["POST"]),
+        Route("/api/tags", tags),
+        Route("/api/ps", running),
+        Route("/api/version", version),
+        *(Route(f"/api/{name}", embed, methods=["POST"]) for name in ("embed", "embeddings")),
+        *(
+            Route(f"/api/{name}", change, methods=["POST", "DELETE"])
+            for name in ("pull", "push", "create", "copy", "delete", "blobs/{digest}")
+        ),
+    ]
+
+
+def _entry(model: ListedModel) -> Json:
+    info = model.info
+    return {
+        "name": model.name,
+        "model": model.name,
+        "modified_at": timestamp(model.created),
+        "size": info.file_bytes,
+        # Clients only tell models apart by it, and a true one would mean reading every file.
+        "digest": sha256(ascii((model.name, info.file_bytes, model.created)).encode()).hexdigest(),
+        "capabilities": model.capabilities,
+        "details": {
+            "parent_model": "",
+            "format": "gguf",
+            "family": info.architecture,
+            "families": [info.architecture],
+            "parameter_size": format_parameters(info.parameters),
+            "quantization_level": info.quantisation,
+        },
+    }
+
+
+def _shown(model: ListedModel) -> Json:
+    info, entry = model.info, _entry(model)
+    return {name: entry[name] for name in ("modified_at", "capabilities", "details")} | {
+        "modelfile": "",
+        "parameters": f"num_ctx {model.context}",
+        # Editors look here for `.Suffix`, to learn whether they may send one.
+        "template": "{{ .Prompt }}{{ .Suffix }}" if info.has_infill else "{{ .Prompt }}",
+        "model_info": {
+            "general.architecture": info.architecture,
+            "general.basename": model.name,
+            "general.parameter_count": info.parameters,
+            # Not the trained length: clients fill whatever this says.
+            f"{info.architecture}.context_length": model.context,
+        },
+    }
