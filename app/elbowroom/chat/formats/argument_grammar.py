@@ -14,7 +14,7 @@ from llguidance import LLMatcher, regex_to_lark
 from elbowroom.chat.formats.call_format import KEY, Literals, Tags
 from elbowroom.chat.formats.call_reader import BARE_CHARACTER
 from elbowroom.chat.formats.markers import CONTROL, GAP, SPACE, any_of, exactly
-from elbowroom.chat.formats.parameters import Parameters, Schema, is_open
+from elbowroom.chat.formats.parameters import ParameterSchema, Schema, is_open
 from elbowroom.chat.json_schema import enforceable
 from elbowroom.chat.messages import Tool
 from elbowroom.errors import BadSchema
@@ -84,7 +84,7 @@ class Rules:
 class ArgumentGrammar:
     def __init__(self, rules: Rules, tool: Tool, notation: Literals | Tags) -> None:
         self._rules, self._tool, self._notation = rules, tool, notation
-        self._parameters = Parameters(tool.parameters)
+        self._parameters = ParameterSchema(tool.parameters)
         self._known: dict[tuple[str, object], str] = {}
         self._depth = 0
 

@@ -22,7 +22,7 @@ from elbowroom.chat.formats.call_format import (
     Tags,
 )
 from elbowroom.chat.formats.markers import exactly, split_before
-from elbowroom.chat.formats.parameters import Parameters, type_of
+from elbowroom.chat.formats.parameters import ParameterSchema, type_of
 from elbowroom.chat.messages import Tool, ToolCall
 
 Step = Generator[None, None, None]
@@ -74,7 +74,7 @@ class CallReader:
             self._call = ToolCall(new_call_id(), head["name"], "")
             self._deltas.append(self._call)
             if isinstance(tags := form.arguments, Tags):
-                self._parameters = Parameters(self._schemas.get(head["name"], {}))
+                self._parameters = ParameterSchema(self._schemas.get(head["name"], {}))
                 self._write("{")
                 self._is_open = True
                 head = yield from self._members(tags, self._parameters.root, separators, False)

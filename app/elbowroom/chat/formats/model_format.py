@@ -15,7 +15,7 @@ from elbowroom.chat.formats.reply_format import (
     ReplyFormat,
     learn_reply_format,
 )
-from elbowroom.chat.formats.scanner import BETWEEN, VERBATIM, Scanner, Section, Sections
+from elbowroom.chat.formats.scanner import BETWEEN, VERBATIM, ReplySection, Scanner, Sections
 from elbowroom.chat.formats.tool_format import ToolFormat, learn_tool_format
 from elbowroom.chat.messages import Tool, ToolChoice
 from elbowroom.chat.template import TemplateRefusal
@@ -37,7 +37,7 @@ class ExpectedReply:
     """How to read one reply, and what to hold it to."""
 
     sections: Sections
-    first: Section
+    first: ReplySection
     shown: Mapping[str, str]
     start: ReplyStart
     constraint: Constraint | None

@@ -32,7 +32,7 @@ _MOST_STEPS = 4096  # references and combinations could otherwise multiply witho
 _DEEPEST = 32
 
 
-class Parameters:
+class ParameterSchema:
     def __init__(self, root: Schema) -> None:
         self.root = {"allOf": [{"type": "object"}, root or {"properties": {}}]}
         self.loosened = ""  # a keyword that the alternatives do not hold to
@@ -146,7 +146,7 @@ def is_open(schema: Schema) -> bool:
 
 def outline(root: Schema) -> Schema:
     """Only the names and types of a tool's arguments, and which of them are required."""
-    parameters = Parameters(root)
+    parameters = ParameterSchema(root)
     first = parameters.alternatives(parameters.root)[0]
     types = {
         name: {"type": [each["type"] for each in parameters.alternatives(schema)]}

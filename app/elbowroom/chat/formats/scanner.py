@@ -14,10 +14,10 @@ Kind = Literal["between", "reasoning", "answer", "calls"]
 
 
 @dataclass(frozen=True)
-class Section:
+class ReplySection:
     kind: Kind
     opening: Marker
-    exits: "tuple[Section, ...]" = ()  # those that may begin anywhere inside it
+    exits: "tuple[ReplySection, ...]" = ()  # those that may begin anywhere inside it
     is_closing: bool = False  # its marker only ends the section before
 
 
@@ -37,22 +37,25 @@ class Sections:
         anchored, anywhere, in_reasoning = [], [], []
         for opening in calls.openings if calls else ():
             declared = names if NAME in opening.trigger else None
-            anchored.append(Section("calls", Marker(_named(opening.trigger), declared)))
+            anchored.append(ReplySection("calls", Marker(_named(opening.trigger), declared)))
             anywhere += anchored[-1:] * opening.may_follow_text
             if calls and calls.interrupts_reasoning:
                 whole = _named(opening.whole) + "[^0-9A-Za-z_.-]" * opening.whole.endswith(NAME)
-                in_reasoning.append(Section("calls", Marker(whole, names)))
+                in_reasoning.append(ReplySection("calls", Marker(whole, names)))
         closings = [_between(closing) for closing in form.answer_closings]
         own_closing = _between(form.reasoning.closing)
         exits = [*anywhere, *closings]
         if form.reasons_anywhere:
             opens = Marker(form.reasoning_forms[0])
-            exits += [Section("reasoning", opens, (own_closing, *in_reasoning)), own_closing]
+            exits += [ReplySection("reasoning", opens, (own_closing, *in_reasoning)), own_closing]
         # Under a schema the grammar ends the answer, and a marker inside it is part of a string.
-        exits = [Section("between", Marker(r"\n`"))] if is_json else exits  # which no JSON holds
-        self.answer = Section("answer", Marker(""), tuple(exits))
+        if is_json:
+            exits = [ReplySection("between", Marker(r"\n`"))]  # which no JSON holds
+        self.answer = ReplySection("answer", Marker(""), tuple(exits))
         answer: Kind = "between" if is_json else "answer"  # a fence may yet come
-        answers = [Section(answer, Marker(each), self.answer.exits) for each in form.answer_forms]
+        answers = [
+            ReplySection(answer, Marker(each), self.answer.exits) for each in form.answer_forms
+        ]
         closings += [_between(FENCE), _between("`")] * is_json
         if ELEMENT.match(form.answer_opening):  # a model may go on to it with no closing
             in_reasoning += answers[:1]
@@ -65,30 +68,30 @@ class Sections:
             *closings,
             own_closing,
             *([_between(form.header)] if form.header else []),
-            Section("between", Marker(f"(?P<name>{CODE})", hidden)),
+            ReplySection("between", Marker(f"(?P<name>{CODE})", hidden)),
         )
 
-    def reasoning(self, kind: Reasoning, opening: str = "") -> Section:
+    def reasoning(self, kind: Reasoning, opening: str = "") -> ReplySection:
         marker = Marker(opening or exactly(kind.opening.strip()))
-        return Section("reasoning", marker, (_between(kind.closing), *self._in_reasoning))
+        return ReplySection("reasoning", marker, (_between(kind.closing), *self._in_reasoning))
 
 
-def _between(marker: str) -> Section:
-    return Section("between", Marker(loosely(marker)), is_closing=True)
+def _between(marker: str) -> ReplySection:
+    return ReplySection("between", Marker(loosely(marker)), is_closing=True)
 
 
 def _named(regex: str) -> str:
     return regex.replace(NAME, ANY_NAME)
 
 
-BETWEEN = Section("between", Marker(""))
-VERBATIM = Section("answer", Marker(""))
+BETWEEN = ReplySection("between", Marker(""))
+VERBATIM = ReplySection("answer", Marker(""))
 
 
 class Scanner:
     """A shallow copy of it can be fed on trial. Calls run to the end of the reply."""
 
-    def __init__(self, sections: Sections, start: Section) -> None:
+    def __init__(self, sections: Sections, start: ReplySection) -> None:
         self._sections, self._section = sections, start
         self.is_json = sections.is_json
         self._held, self.unfinished = "", b""  # the latter is part of a character
@@ -121,7 +124,7 @@ class Scanner:
             self._section = following
             released.append((following.kind, ""))
 
-    def _next(self, held: str, is_last: bool) -> tuple[int, Section | None, int]:
+    def _next(self, held: str, is_last: bool) -> tuple[int, ReplySection | None, int]:
         """Where a marker starts or may start, the section that it opens, and where it ends."""
         is_between = self.kind == "between"
         sections = self._sections.openings if is_between else self._section.exits
