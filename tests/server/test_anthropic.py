@@ -72,6 +72,15 @@ def test_counting_loads_no_model(runtime, agent_model):
         assert not runtime.pool.model
 
 
+def test_a_model_without_a_tokenizer_cannot_count(runtime, full_size):
+    with (
+        serving(runtime, full_size["qwen-7b"]) as served,
+        anthropic_for(served) as client,
+        pytest.raises(anthropic.BadRequestError, match="cannot chat"),
+    ):
+        client.messages.count_tokens(model="", messages=said("a"))
+
+
 @pytest.mark.parametrize("ask", [whole, streamed])
 def test_it_says_why_it_stopped(client, ask):
     message = ask(client, said(RESULT), stop_sequences=["never", " END"])

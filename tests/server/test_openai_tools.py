@@ -96,6 +96,8 @@ def test_template_variables_reach_the_template(agent):
     assert tokens(enable_thinking=False) == plain + len("no")
     assert tokens(flavour="<|im_end|>") == plain + len("<|im_end|>")
     assert tokens(messages=[], add_generation_prompt=False) == plain
+    with pytest.raises(openai.BadRequestError, match="too long"):
+        tokens(flavour=["a" * 6_000_000])
 
 
 def test_a_suffix_goes_between_the_infill_tokens(agent):

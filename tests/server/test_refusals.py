@@ -152,6 +152,8 @@ def test_what_no_client_would_send(real):
     too_large = bytes(LARGEST_BODY + 1)
     for content in (too_large, iter([too_large])):  # with its length, and in chunks
         assert outcome("POST", "/completions", content) == (413, "body_too_large")
+    nested = {"input": "a", "tools": [{"type": "namespace", "tools": [{}] * 1000}] * 101}
+    assert outcome("POST", "/responses", json.dumps(nested)) == (413, "body_too_large")
     assert outcome("GET", "/completions") == (405, "unknown_url")
     assert outcome("GET", "/docs") == (404, "unknown_url")
 

@@ -64,8 +64,9 @@ def texts_of(turn: Message) -> list[str]:
 def prompt_texts(request: GenerationRequest, start: int) -> list[str]:
     """What a prompt holds if it begins at this message."""
     tools = (tool.description for tool in request.tools)
+    variables = map(str, request.template_variables.values())
     said = (text for turn in request.messages[start:] for text in texts_of(turn))
-    return [request.settings.system, *tools, *said, request.suffix or ""]
+    return [request.settings.system, *tools, *said, request.suffix or "", *variables]
 
 
 def last_asked(request: GenerationRequest) -> int:

@@ -11,6 +11,7 @@ from elbowroom.server.errors import ApiError, invalid, not_offered
 
 T = TypeVar("T")
 
+MOST_VALUES = 100_000  # in a body. Checking one can take a kilobyte, though it is written as `{}`.
 # An editor that cuts its text to a length can cut an emoji in two. The group is what must stay.
 _HALF_CHARACTER = re.compile(rb"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 _SYNONYMS = {"repetition_penalty": "repeat_penalty", "n_predict": "max_tokens"}
@@ -96,6 +97,7 @@ class Body(Options):
             raise ApiError(400, f"The body is not JSON: {error}.", "invalid_json") from None
         if not isinstance(fields, dict):
             raise ApiError(400, "The body must be a JSON object.", "invalid_json")
+        _check_size(fields)
         for name, idle in cls.NOT_OFFERED.items():
             if fields.pop(name, None) not in (None, "", [], *idle):
                 raise not_offered(name, name)
@@ -131,6 +133,15 @@ def required(value: T | None, param: str) -> T:
     if value is None:
         raise _missing(param)
     return value
+
+
+def _check_size(fields: dict[str, Any]) -> None:
+    values: list[Any] = [fields]
+    for value in values:  # which grows
+        if isinstance(value, dict | list):
+            if len(values) + len(value) > MOST_VALUES:
+                raise ApiError(413, f"The body has over {MOST_VALUES:,} values.", "body_too_large")
+            values += value.values() if isinstance(value, dict) else value
 
 
 def _missing(param: str) -> ApiError:

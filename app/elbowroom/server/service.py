@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from elbowroom.runtime import Runtime
+from elbowroom.runtime.model_pool import check_can_chat
 from elbowroom.server.bodies import Body
 from elbowroom.server.body_limits import BodyReader
 from elbowroom.server.errors import ApiError
@@ -69,6 +70,7 @@ class Service:
 
         def count(body: GenerationBody, model: ServedModel) -> int:
             asked, *_ = body.requests(self._registry.values(model.path))
+            check_can_chat(self.runtime.planner.describe(model.path))
             return self.runtime.planner.count_prompt(model.path, asked)
 
         record = record_of(request.scope)
