@@ -7,7 +7,7 @@ from tests.support.replies import Reader
 from tests.support.scripted import scripted
 
 # Tokens that run across the edges of markers and values.
-WORDS = [">x", ">\n", "\n<", "</", '{"', '":', '"}', ', "', "true", "12"]
+WORDS = [">x", ">\n", "\n<", "</", '{"', '":', '"}', ', "', "true", "12", "></think>", "></think>1"]
 
 
 @pytest.fixture(scope="session")

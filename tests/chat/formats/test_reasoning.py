@@ -129,3 +129,14 @@ def test_an_answer_under_a_schema_may_have_a_fence_or_cut_reasoning_short(reader
     assert reader_for(name).read(f"{start}1\n<|im_end|>", request_for(schema="{}")).text == "1"
     read = reader_for(name).read(f"{start}[1]\n```<|im_end|>", request_for(schema='{"const": [1]}'))
     assert read == Read("[1]", "Hm.")
+
+
+@pytest.mark.parametrize(("across", "rest"), [("></think>", "\n1"), ("></think>1", "")])
+def test_one_token_may_run_through_empty_reasoning(reader_for, across, rest):
+    reader = reader_for("json")
+    tokens = [
+        *reader.bytewise("<think"),
+        reader.token(across),
+        *reader.bytewise(f"{rest}<|im_end|>"),
+    ]
+    assert reader.read(tokens, request_for(schema='{"const": 1}')) == Read("1")
