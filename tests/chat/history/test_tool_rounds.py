@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,7 +9,7 @@ from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.export import as_json, as_markdown
 from elbowroom.chat.history import History, StoredMessage
 from elbowroom.chat.messages import ReasoningPart, TextPart, ToolCall, ToolResult, joined
-from elbowroom.chat.tools.calls import shown_arguments
+from elbowroom.chat.tools.calls import arguments_of, shown_arguments
 from tests.support.chats import SETTINGS, answer
 
 CALL = ToolCall("a", "weather", '{"city": "Z\\u00fcrich"}')
@@ -74,3 +75,16 @@ def test_a_reply_is_the_same_however_its_deltas_are_grouped(deltas, cut):
 def test_arguments_cannot_hide_anything_from_whoever_allows_them():
     call = ToolCall("a", "run", '{"x": "ls", "x": "é\u202e\u200b\\u001b[2K\\n"}')
     assert shown_arguments(call, None) == '{"x": "é\\u202e\\u200b\\u001b[2K\\n"}'
+
+
+def test_letters_that_are_drawn_as_nothing_are_escaped_too():
+    call = ToolCall("a", "send", '{"x": "a\ufe01\U000e0101\u3164\u034f\u2800e\u0301"}')
+    assert shown_arguments(call, None) == (
+        '{"x": "a\\ufe01\\udb40\\udd01\\u3164\\u034f\\u2800e\u0301"}'
+    )
+
+
+@pytest.mark.parametrize("number", ["1e999", "NaN", "-Infinity"])
+def test_a_number_that_json_cannot_carry_is_not_run_as_another(number):
+    assert arguments_of(ToolCall("a", "pay", f'{{"sum": {number}}}')) is None
+    assert arguments_of(ToolCall("a", "pay", '{"sum": 1e9}')) == {"sum": 1e9}
