@@ -119,3 +119,12 @@ def test_ctrl_c_stops_a_running_tool(asking, tmp_path):
     assert chat.returncode == 130
     assert not any(map(is_alive, pids(tmp_path)))
     assert STOPPED in elbowroom("chats", "export", "a").stdout
+
+
+def test_rounds_that_fill_the_context_are_kept_and_explained(asking):
+    asked = asking(("flood", {"size": 5000}), then="")
+    result = elbowroom(*asked, "--allow-tool", "flood", "--context", 4096, "--conversation", "a")
+    words = "This reply's tool calls have filled the context"
+    assert result.returncode and words in result.stderr and "Shorten it" not in result.stderr
+    exported = elbowroom("chats", "export", "a").stdout
+    assert words in exported and "**Tool result:** flood" in exported

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from elbowroom.chat.messages import Message, ReasoningPart, joined
+from elbowroom.chat.messages import Message, ReasoningPart, ToolResult, joined
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import BadValue, PromptTooLong
 
@@ -86,8 +86,14 @@ def too_long(
     subject = "This message is too long: with the system prompt it"
     if request.keeps_all_messages:
         subject = "The prompt is too long: it"
+    elif any(isinstance(part, ToolResult) for part in request.messages[-1].parts):
+        subject = "This reply's tool calls have filled the context: with its question it"
+        advice = "Ask for less in one message."
+        if not 0 < trained <= tokens:
+            advice = "Raise the context and continue the reply, or ask for less in one message."
     elif request.tools:
-        subject = "This message is too long: with the tools and their results it"
+        subject = "This message is too long: with the tools it"
+        advice += " Fewer tools take less room."
     return PromptTooLong(
         f"{subject} {needs}, and the context holds {context:,} tokens, reply included.",
         advice,
