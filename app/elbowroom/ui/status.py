@@ -31,6 +31,7 @@ class ModelStatus(QWidget):
         self._session = session
         self._shown: State | None = None
         self._unshown: Progress | None = None
+        self._shows_progress = False
         self._quiet = timer(self, _QUIET_MS, self._end_quiet)
         self._dot = Mark(10)
         self.label = ElidedLabel(role="muted")
@@ -54,7 +55,7 @@ class ModelStatus(QWidget):
 
     def _end_progress(self) -> None:
         self._unshown = None
-        if not self.bar.isHidden():
+        if self._shows_progress or not self.bar.isHidden():
             self._show_state()
 
     def _show_state(self) -> None:
@@ -64,7 +65,7 @@ class ModelStatus(QWidget):
             text, tint = _NO_CHAT
         self.label.setText(text)
         self._dot.show_icon("circle-bold" if tint == "muted" else "circle-fill", tint)
-        self._unshown = None
+        self._unshown, self._shows_progress = None, False
         if state is State.GENERATING:
             self._quiet.start()
         self.bar.setValue(0)
@@ -84,4 +85,5 @@ class ModelStatus(QWidget):
         self.bar.setToolTip(tooltip(progress.label))
         self.bar.setAccessibleDescription(progress.label)
         self.bar.setValue(round(100 * progress.fraction))
-        self.bar.show()
+        self.bar.setVisible(bool(progress.total) or self._shown is State.LOADING)
+        self._shows_progress = True

@@ -234,3 +234,17 @@ def test_a_server_that_cannot_start_is_named_and_the_others_tools_are_used(qtbot
     assert ask(qtbot, window) == ask(qtbot, window) == ["5"]
     assert "“bad” ended unexpectedly. Its tools are left out." in shown(qtbot, pane)
     assert len(pids(broken)) == 1
+
+
+def test_the_header_says_what_a_reply_waits_for(qtbot, ready):
+    window, pane = ready(("hang", {}))
+    status = window.workspace.status
+    send(window, "Go")
+    wait_for(qtbot, lambda: pane.composer.approval.is_armed)
+    qtbot.waitUntil(lambda: status.label.text() == "Waiting")
+    qtbot.waitUntil(lambda: "Waiting for your permission" in pane.transcript.toPlainText())
+    press(Qt.Key.Key_1, CONTROL)
+    wait_for(qtbot, lambda: status.label.text() == "Running")
+    assert not status.bar.isVisible()
+    press(Qt.Key.Key_Escape)
+    wait_for(qtbot, lambda: status.label.text() == "Ready")

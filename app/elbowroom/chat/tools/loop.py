@@ -91,6 +91,7 @@ class ToolLoop:
         """What went wrong is a result too, so the model can tell the user or try another way."""
         if tool is None or (arguments := arguments_of(call)) is None:
             return "Not run: there is no such tool, or its arguments are not a JSON object.", True
+        on_event(Progress("Waiting for your permission", 0, 0))
         try:
             if not self.permit(call, tool, cancel):
                 return DECLINED, True
