@@ -13,7 +13,7 @@ from elbowroom.chat.request import GenerationRequest
 from elbowroom.chat.tools.calls import answered
 from elbowroom.chat.tools.config import ChatTools, ServerConfig
 from elbowroom.chat.tools.loop import ToolLoop
-from elbowroom.chat.tools.store import SavedServer, allow_always, saved_servers
+from elbowroom.chat.tools.store import SavedServer, allow_always, remove_server, saved_servers
 from elbowroom.chat.tools.toolbox import OfferedTool, Toolbox
 from elbowroom.errors import UserError
 from elbowroom.progress import Cancel
@@ -118,13 +118,24 @@ class Conversation:
         allowed = _with(tools.allowed, (server.identity, tool), given == "chat")
         self._set_tools(chat, replace(tools, allowed=allowed))
 
+    def remove_server(self, name: str) -> None:
+        """With what any chat has allowed it, so that it cannot come back with permissions."""
+        kept = {each.config.identity for other, each in saved_servers().items() if other != name}
+        self.history.keep_permissions_of(kept)
+        if self._new_chat_tools:
+            self._new_chat_tools = self._new_chat_tools.allowing_only(kept)
+        remove_server(name)
+
     def tool_loop(self, recorder: Recorder, ask: AskUser) -> ToolLoop | None:
-        """Permissions are read again for each call, so that revoking one works at once."""
+        """Choices and permissions are read again for each call, so that a change works at once."""
         chat = recorder.chat
 
         def permit(call: ToolCall, tool: OfferedTool, cancel: Cancel) -> bool:
             server, name = tool.server.config, tool.own_name
-            if standing_approval(saved_servers(), self.tools_of(chat.id), server, name) != "once":
+            chosen = self.tools_of(chat.id)
+            if server.name not in chosen.servers or (server.name, name) in chosen.left_out:
+                return False
+            if standing_approval(saved_servers(), chosen, server, name) != "once":
                 return True
             if (given := ask(chat.name, call, tool, cancel)) in ("chat", "always"):
                 self.allow(chat.id, server, name, given)

@@ -248,3 +248,33 @@ def test_the_header_says_what_a_reply_waits_for(qtbot, ready):
     assert not status.bar.isVisible()
     press(Qt.Key.Key_Escape)
     wait_for(qtbot, lambda: status.label.text() == "Ready")
+
+
+def test_a_tool_that_is_taken_from_the_chat_in_mid_reply_does_not_run(qtbot, ready, tmp_path):
+    window, pane = ready(("echo", {"text": "a"}), ADD, always=["add"])
+    send(window, "Go")
+    wait_for(qtbot, lambda: pane.composer.approval.is_armed)
+    pane.conversation.choose_tool("test", "add", False)
+    press(Qt.Key.Key_1, CONTROL)
+    wait_for(qtbot, lambda: not pane.replies.running)
+    assert calls(tmp_path) == ["echo"] and DECLINED in shown(qtbot, pane)
+
+
+def test_a_removed_server_comes_back_without_its_permissions(qtbot, ready, tmp_path):
+    window, pane = ready(ADD)
+    assert ask(qtbot, window, Qt.Key.Key_2) == ["5"]
+    dialog = tools_dialog(qtbot, window)
+    dialog.cards["test"].remove.click()
+    dialog.findChildren(Dialog)[-1].confirm.click()
+    save_servers([server_config("test", entry(tmp_path, env={"OTHER": "one"}))])
+    pane.tools.switch("test", True)
+    wait_for(qtbot, lambda: dialog.cards["test"].rows)
+    assert dialog.cards["test"].rows["add"][1].currentText() == "Ask each time"
+
+
+def test_all_that_a_server_would_run_is_shown_before_it_is_turned_on(qtbot, start):
+    args = ("a" + " b" * 1500, "last\u202e")
+    save_servers([ServerConfig("test", "node", args, {"NODE_OPTIONS": "secret"}, "/elsewhere")])
+    text = tools_dialog(qtbot, start()).cards["test"].target.text()
+    assert "last\\u202e" in text and "/elsewhere" in text and "NODE_OPTIONS" in text
+    assert "secret" not in text

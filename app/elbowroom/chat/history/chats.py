@@ -72,6 +72,14 @@ def set_tools(connection: sqlite3.Connection, chat: int, tools: ChatTools) -> No
     connection.execute("UPDATE chats SET tools = ? WHERE id = ?", (stored, chat))
 
 
+def keep_permissions_of(connection: sqlite3.Connection, identities: set[str]) -> None:
+    """Also in deleted chats, which may yet be restored."""
+    rows = connection.execute("SELECT id, tools FROM chats WHERE tools IS NOT NULL").fetchall()
+    for chat, stored in rows:
+        if (kept := (tools := _tools(stored)).allowing_only(identities)) != tools:
+            set_tools(connection, chat, kept)
+
+
 def set_leaf(connection: sqlite3.Connection, chat: int, leaf: int | None) -> None:
     connection.execute("UPDATE chats SET leaf = ? WHERE id = ?", (leaf, chat))
 

@@ -129,6 +129,10 @@ class History(AbstractContextManager["History"]):
         with self.database.writing() as connection:
             chats.set_tools(connection, chat, tools)
 
+    def keep_permissions_of(self, identities: set[str]) -> None:
+        with self.database.writing() as connection:
+            chats.keep_permissions_of(connection, identities)
+
     def pin(self, chat: int, pinned: bool) -> None:
         with self.database.writing() as connection:
             connection.execute("UPDATE chats SET pinned = ? WHERE id = ?", (pinned, chat))

@@ -5,9 +5,10 @@ import json
 import os
 import re
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from elbowroom.errors import BadValue
@@ -72,6 +73,9 @@ class ChatTools:
     servers: frozenset[str] = frozenset()  # by name
     left_out: frozenset[tuple[str, str]] = frozenset()  # a server's name, and its tool's
     allowed: frozenset[tuple[str, str]] = frozenset()  # a server's identity, and its tool's name
+
+    def allowing_only(self, identities: Container[str]) -> Self:
+        return replace(self, allowed=frozenset(p for p in self.allowed if p[0] in identities))
 
 
 def read_mcp_json(path: Path) -> list[ServerConfig]:

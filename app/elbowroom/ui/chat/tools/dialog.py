@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QDialog, QFrame, QWidget
 
 from elbowroom.chat.conversation import Approval, standing_approval
 from elbowroom.chat.messages import Tool
+from elbowroom.chat.tools.calls import visible
 from elbowroom.chat.tools.config import ServerConfig
-from elbowroom.chat.tools.store import remove_server
 from elbowroom.plain_text import counted
 from elbowroom.ui.chat.tools.server_forms import PasteForm, ServerForm
 from elbowroom.ui.chat.tools.state import ToolState
@@ -30,6 +30,7 @@ from elbowroom.ui.widgets.controls import (
 from elbowroom.ui.widgets.dialogs import Dialog
 
 _SIZE = QSize(660, 540)
+_MOST_SHOWN = 8000  # characters
 _PURPOSE = (
     "MCP servers give the model tools, such as reading files or searching. "
     "Tick the ones for this chat. A call runs only after you allow it."
@@ -121,10 +122,9 @@ class ServerCard(QFrame):
         title = (self.switch, ElidedLabel(name, "strong"), self.status)
         failure = row(self.failure, self.retry)
         failure.setStretch(0, 1)
-        # All of it, since turning the server on runs it.
-        target = Label(config.target[:2000], "caption", wrap=True).selectable()
+        self.target = Label(_described(config), "caption", wrap=True).selectable()
         heading = row(*title, None, self.in_chat, self.edit, self.remove, spacing=6)
-        self.setLayout(column(heading, target, failure, self._rows, spacing=6, margin=12))
+        self.setLayout(column(heading, self.target, failure, self._rows, spacing=6, margin=12))
 
     def refresh(self) -> None:
         state, name = self._state, self.config.name
@@ -190,11 +190,21 @@ class ServerCard(QFrame):
 
     def _remove(self) -> None:
         name, text = self.config.name, "Its keys and permissions go too. Chats keep its calls."
-        remove = partial(remove_server, name)
+        remove = partial(self._state.conversation.remove_server, name)
         _open(
             Dialog(self.window(), f"Remove “{name}”?", text, "Remove", remove, "danger"),
             self._state,
         )
+
+
+def _described(config: ServerConfig) -> str:
+    """All that decides what turning it on runs, but no variable's value, which may be a key."""
+    lines = [config.target]
+    lines += [f"In {config.cwd}"] * bool(config.cwd)
+    lines += [f"Sets {', '.join(config.env)}"] * bool(config.env)
+    text = "\n".join(lines)
+    more = f"… and {len(text) - _MOST_SHOWN:,} more characters" * (len(text) > _MOST_SHOWN)
+    return visible(text[:_MOST_SHOWN]) + more
 
 
 def _open(dialog: Dialog, state: ToolState) -> None:
