@@ -278,3 +278,11 @@ def test_all_that_a_server_would_run_is_shown_before_it_is_turned_on(qtbot, star
     text = tools_dialog(qtbot, start()).cards["test"].target.text()
     assert "last\\u202e" in text and "/elsewhere" in text and "NODE_OPTIONS" in text
     assert "secret" not in text
+
+
+def test_copy_takes_the_text_on_both_sides_of_a_call(qtbot, ready):
+    window, pane = ready(ADD, always=["add"], before="<think>Hm</think>Let me add.")
+    ask(qtbot, window)
+    shown(qtbot, pane)
+    chat_driving.click(pane, "action:COPY")
+    assert QApplication.clipboard().text() == "Let me add.\n\nAll done."

@@ -79,6 +79,11 @@ class StoredMessage:
     def parts(self) -> tuple[Part, ...]:
         return (*self.tool_rounds, *joined([ReasoningPart(self.reasoning), TextPart(self.text)]))
 
+    @property
+    def all_text(self) -> str:
+        """With what it said before its calls."""
+        return "\n\n".join(part.text for part in self.parts if isinstance(part, TextPart))
+
     def extended(self, deltas: Sequence[Part]) -> Self:
         places = (n for n, part in enumerate(deltas, 1) if isinstance(part, ToolCall | ToolResult))
         begun = self

@@ -38,7 +38,7 @@ _PREVIEW, _LONG_CALL = 64, 4000  # characters of a folded call's arguments
 
 
 def actions_for(message: StoredMessage, versions: list[int]) -> list[Action]:
-    actions = [Action.COPY] if message.text else []
+    actions = [Action.COPY] if message.all_text else []
     actions += [Action.SOURCE] if message.role == "assistant" else []
     if message.ending != "writing":
         actions.append(Action.EDIT)

@@ -61,7 +61,7 @@ class InteractiveTranscript(Transcript):
         if action not in actions_for(message, entry.versions):
             return
         if action == Action.COPY:
-            self._put_on_clipboard(message.text)
+            self._put_on_clipboard(message.all_text)
         elif action == Action.REASONING:
             self.toggle_reasoning(entry)
         elif action == Action.CALLS:
