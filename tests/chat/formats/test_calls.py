@@ -327,3 +327,13 @@ def test_a_long_limit_on_a_raw_string_does_not_exhaust_the_matcher(reader_for, n
     reader, call = reader_for(name), ("plan", {"x": "word " * 30})
     tools = (tool(x={"type": "string", "minLength": 100, "maxLength": longest}),)
     assert reader.read(written(reader, tools, call), request_for(tools=tools)).calls == [call]
+
+
+@pytest.mark.parametrize("name", ["json", "no tools"])
+def test_a_marker_that_is_quoted_as_code_begins_no_call(reader_for, name):
+    reader, request = reader_for(name), request_for(tools=TOOLS)
+    for text in ("Use the `<tool_call>` tag (`<tool_call>`).", "`<tool_call>` is a tag."):
+        assert reader.read(f"{text}<|im_end|>", request) == Read(text)
+    call = written(reader, TOOLS, ("plan_all", {}), thought="").lstrip()
+    for text in ("I will run `ls`", "```\nls\n```"):
+        assert reader.read(text + call, request) == Read(text, "", [("plan_all", {})])

@@ -1,6 +1,7 @@
 """Split a streaming reply into reasoning, answer and calls, at the markers of its format."""
 
 import codecs
+import re
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +11,7 @@ from elbowroom.chat.formats.markers import CODE, ELEMENT, Marker, exactly, loose
 from elbowroom.chat.formats.reply_format import Reasoning, ReplyFormat
 
 FENCE = "```json"  # many models begin JSON so
+_OPENS_CODE = re.compile(r"(?<![^\s(*])`\Z")  # a reply speaks of the marker that follows
 Kind = Literal["between", "reasoning", "answer", "calls"]
 
 
@@ -95,6 +97,7 @@ class Scanner:
         self._sections, self._section = sections, start
         self.is_json = sections.is_json
         self._held, self.unfinished = "", b""  # the latter is part of a character
+        self._before = ""  # the section's last two characters before those that are held
         # Of the last piece: the text that followed the reasoning, and that of calls it began.
         self.after_reasoning = self.calls_begun = ""
 
@@ -112,6 +115,7 @@ class Scanner:
             start, following, end = self._next(held, is_last)
             if self.kind != "between":
                 released.append((self.kind, held[:start]))
+                self._before = self._ending(held, start)
             if not following:
                 self._held = held if self.kind == "between" else held[start:]
                 return released
@@ -121,8 +125,11 @@ class Scanner:
                 self.after_reasoning = held if following.is_closing else marked
             if following.kind == "calls":
                 self.calls_begun = held
-            self._section = following
+            self._section, self._before = following, ""
             released.append((following.kind, ""))
+
+    def _ending(self, held: str, end: int) -> str:
+        return (self._before + held[max(end - 2, 0) : end])[-2:]
 
     def _next(self, held: str, is_last: bool) -> tuple[int, ReplySection | None, int]:
         """Where a marker starts or may start, the section that it opens, and where it ends."""
@@ -136,7 +143,10 @@ class Scanner:
                 )
             if start == len(held):
                 return start, None, start
+            is_quoted = not is_between and _OPENS_CODE.search(self._ending(held, start))
             for section in sections:
+                if is_quoted and section.kind == "calls":
+                    continue
                 if (end := section.opening.end(held, start)) is not None:
                     return start, section, end
                 if not is_last and section.opening.is_unfinished(held, start):
