@@ -286,3 +286,13 @@ def test_copy_takes_the_text_on_both_sides_of_a_call(qtbot, ready):
     shown(qtbot, pane)
     chat_driving.click(pane, "action:COPY")
     assert QApplication.clipboard().text() == "Let me add.\n\nAll done."
+
+
+def test_a_running_tool_is_still_named_after_a_look_at_another_chat(qtbot, ready):
+    window, pane = ready(("hang", {}), always=["hang"])
+    send(window, "Go")
+    wait_for(qtbot, lambda: "Running hang" in pane.transcript.toPlainText())
+    chat = pane.chat_id
+    pane.new_chat()
+    pane.open_chat(chat)
+    assert "Running hang" in shown(qtbot, pane)

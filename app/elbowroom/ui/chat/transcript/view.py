@@ -38,6 +38,7 @@ class Transcript(ReadingView):
         self._unfolded: set[int] = set()  # messages whose reasoning is shown
         self._open_calls: set[str] = set()
         self._as_source: set[int] = set()
+        self._awaited: dict[int, str] = {}  # by the reply that is being written
         self._timer = timer(self, 0, self._work)
         self.moved.connect(self._timer.start)
         self.typesetter.answered.connect(self._timer.start)
@@ -75,6 +76,7 @@ class Transcript(ReadingView):
         self._work()
 
     def extend(self, message: int, deltas: tuple[Part, ...]) -> None:
+        self._awaited = {}
         if self.entries and (entry := self.entry(message)):
             entry.extend(deltas)
             if entry.behind and self._write(entry).behind:
@@ -83,6 +85,7 @@ class Transcript(ReadingView):
                 self.highlighter.look_in(_COLOUR_WHILE_STREAMING_MS)
 
     def show_wait(self, message: int, words: str) -> None:
+        self._awaited = {message: words}
         if entry := self.entry(message):
             entry.show_wait(words)
             self._timer.start()
@@ -204,6 +207,7 @@ class Transcript(ReadingView):
         is_short = is_short and metrics.horizontalAdvance(text) < _SHORT_BUBBLE_WIDTH
         entry = MessageView(self.formats, fetched.message, is_short, self._open_calls)
         entry.update(*fetched, entry.id == self._first_seen)
+        entry.show_wait(self._awaited.get(entry.id, ""))
         if entry.id in self._as_source:
             entry.toggle_source()
         if entry.id in self._unfolded:
