@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -153,3 +154,15 @@ def test_an_export_to_a_full_disk_leaves_the_old_file(tmp_path):
     result = run_with(["presets", "export", "Code", path, "--replace"], preexec_fn=fill_disk)
     assert (result.returncode, result.stderr) == (1, f"{path} cannot be saved: File too large.\n")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_history_of_format_1_reads_the_same_before_and_after_its_migration(unwritable, home):
+    (home / "data").mkdir()
+    sample = Path(__file__).parents[1] / "formats" / "1" / "chats.sql"
+    with closing(database.sqlite3.connect(home / "data" / "chats.sqlite3")) as connection:
+        connection.executescript(sample.read_text("utf-8"))
+    before = unwritable("chats", "export", "Killed", "--json")
+    assert before.returncode == 0, before.stderr
+    for path in (home, *home.rglob("*")):
+        path.chmod(0o700)
+    assert elbowroom("chats", "export", "Killed", "--json").stdout == before.stdout
