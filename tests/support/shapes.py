@@ -2,6 +2,7 @@
 
 import math
 import os
+import string
 
 import gguf
 import numpy as np
@@ -21,6 +22,9 @@ FULL_SIZE = {
 }
 TINY = {"attention": "llama", "window": "gemma3", "recurrent": "mamba", "hybrid": "lfm2"}
 WINDOW = 32
+BERT_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+BERT_TOKENS += [start + letter for start in ("▁", "") for letter in string.ascii_lowercase]
+BERT_TOKENS += [f"[unused{number}]" for number in range(443)]
 
 
 def full_size(folder, name, chats=False, quantisation=Q4_0):
@@ -64,7 +68,16 @@ def full_size(folder, name, chats=False, quantisation=Q4_0):
     return path
 
 
-def tiny(path, kind="attention", template=CHATML, fill=None, architecture=None, extra=None, seed=1):
+def tiny(
+    path,
+    kind="attention",
+    template=CHATML,
+    fill=None,
+    architecture=None,
+    extra=None,
+    seed=1,
+    tensors=None,
+):
     """It chats, in random bytes, one token for each byte."""
     width, wide, layers = 128, 256, 2
     writer = _writer(path, architecture or TINY[kind], layers, width, 8192)
@@ -93,7 +106,43 @@ def tiny(path, kind="attention", template=CHATML, fill=None, architecture=None, 
         blocks = [_mamba(writer, width)] * layers
     if extra:
         extra(writer)
-    return _with_weights(writer, path, ends | _blocks(blocks), fill, seed)
+    return _with_weights(writer, path, ends | _blocks(blocks) | (tensors or {}), fill, seed)
+
+
+def tiny_bert(path, pooling=None, has_classifier=False, context=96):
+    """An encoder that reads one token for each lower-case letter."""
+    width, wide, layers = 64, 128, 2
+    writer = _writer(path, "bert", layers, width, context)
+    writer.add_feed_forward_length(wide)
+    writer.add_head_count(2)
+    writer.add_layer_norm_eps(1e-12)
+    writer.add_causal_attention(False)
+    if pooling:
+        writer.add_pooling_type(gguf.PoolingType[pooling.upper()])
+    writer.add_tokenizer_model("bert")
+    writer.add_token_list(BERT_TOKENS)
+    kinds = gguf.TokenType
+    writer.add_token_types([kinds.CONTROL if t[0] == "[" else kinds.NORMAL for t in BERT_TOKENS])
+    writer.add_token_type_count(2)
+    for number, name in enumerate(("pad", "unk", "bos", "eos", "mask")):
+        getattr(writer, f"add_{name}_token_id")(number)
+    writer.add_sep_token_id(3)
+    writer.add_add_bos_token(True)
+    writer.add_add_eos_token(True)
+    writer.add_add_sep_token(False)
+
+    def norms(*names):
+        return _norms(width, *names) | {f"{name}.bias": (width,) for name in names}
+
+    block = _attention(width) | norms("attn_output_norm", "layer_output_norm")
+    block |= {"ffn_up.weight": (wide, width), "ffn_down.weight": (width, wide)}
+    ends = {
+        "token_embd.weight": (len(BERT_TOKENS), width),
+        "position_embd.weight": (context, width),
+    }
+    if has_classifier:
+        ends["cls.output.weight"] = (1, width)
+    return _with_weights(writer, path, ends | norms("token_embd_norm") | _blocks([block] * layers))
 
 
 def many_experts_used(path):

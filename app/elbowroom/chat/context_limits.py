@@ -16,9 +16,13 @@ MOST_COUNTED_TOKENS = 2**20  # of a prompt that is only counted
 Lack = Literal["message", "follow-up", "crowded", "cut"]
 
 
+def most_characters(tokens: int) -> int:
+    return tokens * _MOST_CHARACTERS_A_TOKEN
+
+
 def bounded(request: GenerationRequest, context: int, trained: int = 0) -> GenerationRequest:
     """Without the oldest turns and reasoning, where no context of this size could reach them."""
-    turns, most = request.messages, context * _MOST_CHARACTERS_A_TOKEN
+    turns, most = request.messages, most_characters(context)
     last = 0 if request.keeps_all_messages else last_asked(request)
     size = sum(map(len, prompt_texts(request, last)))
     size += sum(len(str(tool.parameters)) for tool in request.tools)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from elbowroom.chat.embeddings import EmbeddingRequest
 from elbowroom.chat.events import Done
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.devices.machine import Gpu, Speed
@@ -107,6 +108,20 @@ class Prefill(WorkerRequest[int]):
     """The request's last message is still being typed. Gives the tokens held."""
 
     request: GenerationRequest
+
+
+@dataclass(frozen=True)
+class CountInputs(WorkerRequest[int]):
+    """Gives their tokens, or refuses them as `Embed` would."""
+
+    request: EmbeddingRequest
+
+
+@dataclass(frozen=True)
+class Embed(WorkerRequest[list[bytes]]):
+    """Gives a row for each input, or none at all if it is cancelled."""
+
+    request: EmbeddingRequest
 
 
 @dataclass(frozen=True)

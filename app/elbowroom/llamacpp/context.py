@@ -17,7 +17,7 @@ MOST_OUTPUTS = 16  # a draft and the token before it; longer ones gain nothing m
 _EVERY_OUTPUT = (ctypes.c_int8 * MOST_OUTPUTS)(*[1] * MOST_OUTPUTS)
 _EVERY_SEQUENCE = -1
 _ABORTED = 2
-_all_finite = function(
+all_finite = function(
     "ggml_validate_row_data", ctypes.c_bool, ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t
 )
 
@@ -36,6 +36,9 @@ class Context:
         batch = llama.llama_batch_get_one(array, len(tokens))
         if every_output:
             batch.logits = _EVERY_OUTPUT
+        return self.run(batch)
+
+    def run(self, batch: object) -> bool:
         if (status := llama.llama_decode(self, batch)) not in (0, _ABORTED):
             raise EngineFault(f"decoding failed with status {status}")
         return not status
@@ -56,7 +59,7 @@ class Context:
     def logits(self, index: int) -> Logits:
         """The engine's own row, which the sampler reads: a change to it takes effect."""
         first = llama.llama_get_logits_ith(self, index)
-        if not (first and _all_finite(llama.GGML_TYPE_F32, first, ctypes.sizeof(self._row))):
+        if not (first and all_finite(llama.GGML_TYPE_F32, first, ctypes.sizeof(self._row))):
             raise EngineFault(NOT_NUMBERS)
         return self._row.from_address(ctypes.addressof(first.contents))
 

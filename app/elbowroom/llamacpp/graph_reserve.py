@@ -13,9 +13,9 @@ from elbowroom.buffers import CPU, Buffer, BufferKind
 from elbowroom.llamacpp.bindings import backend, function
 from elbowroom.llamacpp.context import Context
 from elbowroom.llamacpp.log import EngineFault
-from elbowroom.llamacpp.model import GpuSplit, outputs
+from elbowroom.llamacpp.model import GpuSplit
+from elbowroom.llamacpp.pooling import BatchShape
 from elbowroom.llamacpp.structures import BufferType, overridden
-from elbowroom.planning.footprint import LoadConfig
 
 _SIGNATURE = (c_void_p, c_void_p, c_uint32, c_uint32, c_uint32)
 _reserve = function("_Z19llama_graph_reserveP13llama_contextjjj", *_SIGNATURE) or function(
@@ -24,7 +24,7 @@ _reserve = function("_Z19llama_graph_reserveP13llama_contextjjj", *_SIGNATURE) o
 
 
 def reserved_compute(
-    gpus: tuple[GpuSplit, ...], context: Context, config: LoadConfig
+    gpus: tuple[GpuSplit, ...], context: Context, shape: BatchShape
 ) -> list[Buffer]:
     buffers = []
 
@@ -38,9 +38,6 @@ def reserved_compute(
         for buffer_type, device in devices.items():
             watched = BufferType.from_address(buffer_type)
             stack.enter_context(overridden(watched, alloc_buffer=partial(note, device)))
-        if not (
-            _reserve
-            and _reserve(context, min(config.batch_size, config.context), 1, outputs(config))
-        ):
+        if not (_reserve and _reserve(context, *shape)):
             raise EngineFault("the compute buffers of several GPUs could not be measured")
     return buffers

@@ -14,6 +14,7 @@ from elbowroom.errors import BadModel
 from elbowroom.ipc import process
 from elbowroom.llamacpp.bindings import HeaderParameters, ggml, gguf, llama, text
 from elbowroom.llamacpp.log import EngineLog
+from elbowroom.llamacpp.pooling import Pooling
 from elbowroom.models.gguf.file_names import shard_paths
 from elbowroom.models.gguf.format import (
     AGAIN,
@@ -45,6 +46,8 @@ _MOST_LAYERS = 512  # the engine's own limit
 _SPECIAL_TOKENS = 512  # at most, at either end of a vocabulary
 _INFILL_SUFFIX = re.compile(r"<.*(fim.suffix|fim.hole|code_suffix).?>|<\|suffix\|>|.?<SUF>")
 _NOT_CHAT = ("t5", "t5encoder", "dream", "llada", "llada-moe", "rnd1", "wavtokenizer-dec")
+_ENCODERS = re.compile("bert|^gemma-embedding|^t5encoder")  # whatever their files say
+_POOLINGS = {1: "mean", 2: "cls", 3: "last", 4: "rank"}
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,8 @@ class Header:
     # LongRoPE encodes positions by the size of the KV cache, so a state cannot move to another.
     has_long_rope: bool
     reads: WeightsRead
+    pooling: Pooling | None
+    rerank_template: str
 
 
 @dataclass(frozen=True)
@@ -220,6 +225,11 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
     heads = file.count(f"{architecture}.attention.head_count")
     width = file.count(f"{architecture}.embedding_length")
     head_size = file.count(f"{architecture}.attention.key_length") or width // max(1, heads)
+    has_tokenizer = file.length("tokenizer.ggml.tokens") > 0
+    has_tokenizer &= file.text("tokenizer.ggml.model") not in ("no_vocab", "none")
+    is_causal = file.number(f"{architecture}.attention.causal") != 0
+    is_causal &= not _ENCODERS.search(architecture)
+    pooling = _pooling(file, architecture, is_causal, tensors) if has_tokenizer else ""
     info = ModelInfo(
         path=shards[0],
         name=" ".join(file.text("general.name").split())[:120] or shards[0].stem,
@@ -230,9 +240,8 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
         trained_context=file.count(f"{architecture}.context_length"),
         layers=file.count(f"{architecture}.block_count") + 1,
         experts=file.count(f"{architecture}.expert_count"),
-        can_chat=file.length("tokenizer.ggml.tokens") > 0
-        and file.text("tokenizer.ggml.model") not in ("no_vocab", "none")
-        and file.number(f"{architecture}.attention.causal") != 0
+        can_chat=has_tokenizer
+        and is_causal
         and not file.count(f"{architecture}.pooling_type")
         and architecture not in _NOT_CHAT,
         has_template=bool(template),
@@ -241,6 +250,8 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
         has_infill=_has_infill(file),
         can_switch_reasoning="enable_thinking" in template,
         sampling=tuple(_recommended_sampling(file)),
+        pooling=pooling,
+        dimensions=file.count(f"{architecture}.embedding_length_out") or width,
         vocabulary_size=file.length("tokenizer.ggml.tokens"),
     )
     rows = (t.shape[0] * (experts_used if t.shape[2] > 1 else 1) for t in tensors)
@@ -253,6 +264,8 @@ def _header(file: _File, shards: list[Path], tensors: list[_Tensor]) -> Header:
         has_long_rope=file.has_tensor("rope_factors_long.weight"),
         widest_row=max(rows, default=0),
         largest_tensor_bytes=max((tensor.bytes for tensor in tensors), default=0),
+        pooling=Pooling(pooling, is_causal) if pooling else None,
+        rerank_template=file.text("tokenizer.chat_template.rerank"),
         reads=WeightsRead(
             (tensor for tensor in tensors if tensor.shape[1] > 1),
             max(0, info.layers - 1 - file.count(f"{architecture}.nextn_predict_layers")),
@@ -266,6 +279,15 @@ def _has_infill(file: _File) -> bool:
     keys = (f"tokenizer.ggml.{name}_token_id" for name in ("fim_suf", "suffix"))
     tokens = file.outer_texts("tokenizer.ggml.tokens", _SPECIAL_TOKENS)
     return any(map(file.count, keys)) or any(map(_INFILL_SUFFIX.fullmatch, tokens))
+
+
+def _pooling(file: _File, architecture: str, is_causal: bool, tensors: list[_Tensor]) -> str:
+    """A cross-encoder's file seldom states it, and is known by its classifier."""
+    stated = file.count(f"{architecture}.pooling_type")
+    has_classifier = any(tensor.name in ("cls.weight", "cls.output.weight") for tensor in tensors)
+    if not (stated or is_causal) or _POOLINGS.get(stated) == "rank":
+        return "rank" if has_classifier else ""
+    return _POOLINGS.get(stated, "")
 
 
 def _quantisation(file_type: int) -> str:

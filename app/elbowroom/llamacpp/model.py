@@ -17,6 +17,7 @@ from elbowroom.llamacpp.log import EngineFault, EngineLog, LoggedBuffer
 from elbowroom.llamacpp.memory.breakdown import breakdown
 from elbowroom.llamacpp.memory.fake_gpu import fake_gpu
 from elbowroom.llamacpp.memory.tensor_sizes import tensor_sizes
+from elbowroom.llamacpp.pooling import BatchShape, Pooling, with_full_output
 from elbowroom.planning.footprint import LoadConfig
 
 
@@ -81,7 +82,9 @@ class Model:
         log: EngineLog,
         on_progress: Callable[[float], None] | None = None,
         overrides: Mapping[str, int | str] | None = None,
+        pooling: Pooling | None = None,
     ) -> None:
+        self.pooling = pooling
         self.gpus, self.cpu_experts, self._log = gpus, cpu_experts, log
         self._parameters = _model_parameters(gpus, cpu_experts, on_progress)
         self._parameters.kv_overrides = _header_overrides(overrides or {})
@@ -98,10 +101,18 @@ class Model:
     def free(self) -> None:
         llama.llama_model_free(self.handle)
 
+    def batch_shape(self, config: LoadConfig) -> BatchShape:
+        if self.pooling:
+            return self.pooling.batch_shape(config, self.is_recurrent)
+        return BatchShape(min(config.batch_size, config.context), 1, outputs(config))
+
     def new_context(self, config: LoadConfig, tokens: int) -> Context:
         self._log.clear()
         self._last_made = config, tokens
-        handle = llama.llama_init_from_model(self.handle, _context_parameters(config, tokens))
+        parameters = _context_parameters(config, tokens)
+        if self.pooling:
+            self.pooling.configure(parameters, self.batch_shape(config))
+        handle = llama.llama_init_from_model(self.handle, parameters)
         if not handle:
             raise EngineFault(self._log.reason)
         return Context(handle, llama.llama_vocab_n_tokens(self.vocabulary))
@@ -113,7 +124,11 @@ class Model:
     def buffers(self, context: Context) -> tuple[Buffer, ...]:
         """For the context that was made last."""
         logged = self._log.buffers
-        return on_devices(breakdown(context, logged) or self._without_breakdown(logged), self.gpus)
+        sizes = breakdown(context, logged) or self._without_breakdown(logged)
+        if self.pooling:
+            shape = self.batch_shape(self._last_made[0])
+            sizes = [with_full_output(buffer, self.handle, shape) for buffer in sizes]
+        return on_devices(sizes, self.gpus)
 
     def _without_breakdown(self, logged: list[LoggedBuffer]) -> list[LoggedBuffer]:
         if self._loaded_weights is not None:

@@ -55,14 +55,26 @@ class Tokenizer:
             and (text := self._text(token))
         ]
 
-    def encode(self, plain_text: str) -> list[int]:
+    def ends(self) -> tuple[list[int], list[int]]:
+        """What the model expects before and after a text that stands alone."""
+        added = self.encode("", with_ends=True)
+        opening = self.adds_bos or len(added) > 1
+        return added[:opening], added[opening:]
+
+    def between_pair(self) -> list[int]:
+        """What a cross-encoder expects between a query and a document."""
+        separator = llama.llama_vocab_sep(self._vocabulary)
+        adds_separator = llama.llama_vocab_get_add_sep(self._vocabulary) and separator >= 0
+        return [*self.ends()[1], *[separator] * adds_separator]
+
+    def encode(self, plain_text: str, with_ends: bool = False) -> list[int]:
         """Control tokens in the text stay text."""
         data = plain_text.encode(errors="replace")
         count = -(len(data) + 4)
         while count < 0:  # minus the room that it needs: normalising can lengthen a text
             tokens = (llama.llama_token * -count)()
             count = llama.llama_tokenize(
-                self._vocabulary, data, len(data), tokens, len(tokens), False, False
+                self._vocabulary, data, len(data), tokens, len(tokens), with_ends, False
             )
         return list(tokens[:count])
 

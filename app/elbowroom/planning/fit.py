@@ -19,6 +19,7 @@ from elbowroom.settings import KvType, LoadSettings
 
 CONTEXT_STEP = 256  # the engine rounds the KV cache up to this
 _LONGEST = 32_768
+_LONGEST_TO_EMBED = 8_192
 _COMFORTABLE = 4_096
 _SHORTEST_FOR_ALL_LAYERS = 2_048
 _LAST_RESORTS = (2_048, 1_024, 512)
@@ -28,7 +29,13 @@ _GUESSES = 5
 
 def longest_context(model: ModelInfo) -> int:
     """That is ever chosen automatically."""
-    return min(_LONGEST, model.trained_context or _COMFORTABLE)
+    longest = _LONGEST_TO_EMBED if model.pooling else _LONGEST
+    return min(longest, model.trained_context or _COMFORTABLE)
+
+
+def allowed_context(model: ModelInfo, asked: int | None) -> int | None:
+    """An encoder such as BERT has no position beyond its trained length, and would abort."""
+    return min(asked, model.trained_context or asked) if asked and model.pooling else asked
 
 
 class _Offload(NamedTuple):
@@ -133,8 +140,8 @@ class Fitter:
             self._try(offload, _LAST_RESORTS[-1], kv_type)
 
     def _context(self, wanted: int) -> int:
-        trained = self.model.trained_context or _COMFORTABLE
-        return self.asked.context or min(wanted, trained, self.fallbacks.context or wanted)
+        automatic = min(wanted, longest_context(self.model), self.fallbacks.context or wanted)
+        return allowed_context(self.model, self.asked.context) or automatic
 
     def _offloads(self) -> list[_Offload]:
         """From the fastest to the slowest: experts leave the GPU before whole layers do."""

@@ -113,7 +113,8 @@ class Plan(CheckedConfig):
         if self.is_usable:
             return f"Fits, with {format_size(self.spare_bytes)} to spare"
         if self.fits:
-            return "Cannot chat, though it fits"
+            use = f" as {self.model.kind_in_words}" if self.model.kind else ""
+            return f"Cannot chat, though it fits{use}"
         worst = max(self.problems, key=lambda problem: problem.shortfall_bytes)
         if worst.limit == "single_buffer":
             return f"Does not fit: a buffer is {format_size(worst.shortfall_bytes)} too large"

@@ -51,7 +51,11 @@ def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
 
 def _model_notes(fitter: Fitter, best: CheckedConfig) -> Iterator[str]:
     model, asked, config = fitter.model, fitter.asked, best.config
-    if not model.can_chat:
+    if model.pooling:
+        yield f"This is {model.kind_in_words}: it cannot chat, and is used through the server."
+        if (asked.context or 0) > config.context:
+            yield f"The context length is {config.context:,}, the most that the model takes."
+    elif not model.can_chat:
         yield "This model cannot chat: it has no tokenizer, or does not generate text."
     if 0 < model.trained_context < config.context:
         yield (

@@ -11,6 +11,7 @@ import psutil
 
 from elbowroom.buffers import CPU, Buffer, BufferKind, merged, total_bytes
 from elbowroom.chat.context_limits import bounded
+from elbowroom.chat.embeddings import Embedded, EmbeddingRequest
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.devices import system
@@ -111,6 +112,22 @@ class LoadedModel:
 
         with self._matcher.in_use() if request.schema or request.tools else nullcontext():
             return self._ask(protocol.Generate(sent), note, cancel)
+
+    def embed(
+        self, request: EmbeddingRequest, on_event: Callable[[Any], None], cancel: Cancel
+    ) -> Embedded:
+        """Every input is checked before any is computed."""
+        started, parts = time.monotonic(), list(request.parts(self.plan.config.context))
+        tokens = 0
+        for part in parts:
+            tokens += self._ask(protocol.CountInputs(part), on_event, cancel)
+            cancel.check()
+        on_event(Prompted(tokens, 0, ()))
+        rows: list[bytes] = []
+        for part in parts:
+            rows += self._ask(protocol.Embed(part), on_event, cancel)
+            cancel.check()
+        return Embedded("stop", tokens, first_token_s=time.monotonic() - started, rows=tuple(rows))
 
     def prefill(self, request: GenerationRequest, cancel: Cancel) -> None:
         """Nobody waits for this, so a failure is reported like one between replies."""

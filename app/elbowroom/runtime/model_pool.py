@@ -18,6 +18,21 @@ Event = Plan | Progress | Prompted | Generated
 OnEvent = Callable[[Event], None]
 
 
+def check_can_chat(info: ModelInfo) -> None:
+    if not info.can_chat:
+        why = (
+            f"is {info.kind_in_words}" if info.kind else "has no tokenizer, or does not write text"
+        )
+        raise BadModel(
+            f"{info.path.name} cannot chat: it {why}.", "Choose an instruct or chat model."
+        )
+
+
+def check_can_serve(info: ModelInfo) -> None:
+    if not info.pooling:
+        check_can_chat(info)
+
+
 class ModelPool:
     """Holds at most one model. Only the scheduler acquires it; the rest is for any thread.
 
@@ -56,14 +71,14 @@ class ModelPool:
         on_event: OnEvent,
         cancel: Cancel,
         for_server: bool = False,
-        to_chat: bool = True,
+        check: Callable[[ModelInfo], None] | None = check_can_chat,
         grammar: bool = False,
     ) -> LoadedModel:
         """Loads it, unless it is already so loaded. `grammar` also plans for the matcher."""
         self._unloaded = unloaded = Cancel()
         present = self.find(spec)
-        if to_chat:
-            check_can_chat(present.plan.model if present else self._planner.describe(spec.path))
+        if check:
+            check(present.plan.model if present else self._planner.describe(spec.path))
         if present and (not grammar or present.plan_for_grammar()):
             self._is_served &= for_server
             return present
@@ -97,11 +112,3 @@ class ModelPool:
         model, self._model = self._model, None
         if model:
             model.close()
-
-
-def check_can_chat(info: ModelInfo) -> None:
-    if not info.can_chat:
-        raise BadModel(
-            f"{info.path.name} cannot chat: it has no tokenizer, or does not write text.",
-            "Choose an instruct or chat model.",
-        )

@@ -9,6 +9,7 @@ from itertools import count
 from threading import Condition, get_ident
 
 from elbowroom.buffers import Buffer
+from elbowroom.chat.embeddings import EmbeddingRequest
 from elbowroom.chat.events import Done
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import Cancelled
@@ -16,7 +17,7 @@ from elbowroom.planning.expected_speed import ExpectedSpeed
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Cancel
 from elbowroom.runtime.loaded_model import LoadedModel
-from elbowroom.runtime.model_pool import ModelPool, OnEvent
+from elbowroom.runtime.model_pool import ModelPool, OnEvent, check_can_serve
 from elbowroom.runtime.planner import Planner
 from elbowroom.settings import ModelSpec
 
@@ -60,7 +61,7 @@ class Scheduler:
     def submit(
         self,
         spec: ModelSpec,
-        request: GenerationRequest,
+        request: GenerationRequest | EmbeddingRequest,
         cancel: Cancel,
         priority: Priority = Priority.USER,
         on_start: Callable[[], None] = lambda: None,
@@ -72,7 +73,12 @@ class Scheduler:
                 with self._turn(ticket):
                     on_start()
                     cancel.check()
-                    for_server, grammar = priority is Priority.SERVER, bool(request.schema)
+                    for_server = priority is Priority.SERVER
+                    if isinstance(request, EmbeddingRequest):
+                        check = request.check_model
+                        model = self._pool.acquire(spec, on_event, cancel, for_server, check)
+                        return model.embed(request, on_event, cancel)
+                    grammar = bool(request.schema)
                     model = self._pool.acquire(spec, on_event, cancel, for_server, grammar=grammar)
                     return model.generate(request, on_event, cancel)
             except Cancelled:
@@ -85,7 +91,8 @@ class Scheduler:
     ) -> Plan:
         """Does nothing if already so loaded. `DoesNotFit` leaves the present model in place."""
         with self._turn(self._enqueue(Priority.SERVER if for_server else Priority.USER, cancel)):
-            return self._pool.acquire(spec, on_event, cancel, for_server, to_chat=for_server).plan
+            check = check_can_serve if for_server else None
+            return self._pool.acquire(spec, on_event, cancel, for_server, check).plan
 
     def verify(
         self, spec: ModelSpec, on_event: OnEvent, cancel: Cancel
@@ -93,7 +100,7 @@ class Scheduler:
         """Load with the whole KV cache allocated; return the plan and what was measured."""
         whole = replace(spec, settings=replace(spec.settings, grow_cache=False))
         with self._turn(self._enqueue(Priority.USER, cancel)):
-            model = self._pool.acquire(whole, on_event, cancel, to_chat=False)
+            model = self._pool.acquire(whole, on_event, cancel, check=None)
             return model.plan, model.measure().buffers
 
     @contextmanager

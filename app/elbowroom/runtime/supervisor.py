@@ -26,7 +26,15 @@ from elbowroom.diagnostics.report import EngineFailure, Report
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.ipc import launch
 from elbowroom.ipc.engine_build import EngineBuild, StartingDriver
-from elbowroom.ipc.protocol import Answer, Generate, Prefill, Stop, WorkerRequest
+from elbowroom.ipc.protocol import (
+    Answer,
+    CountInputs,
+    Embed,
+    Generate,
+    Prefill,
+    Stop,
+    WorkerRequest,
+)
 from elbowroom.paths import cache_folder
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Cancel
@@ -35,7 +43,10 @@ T = TypeVar("T")
 
 _POLL_S = 0.07
 _STOP_DEADLINE_S = 3  # a GPU cannot leave a batch halfway
-_STOP_DEADLINES: dict[type, float] = {Generate: _STOP_DEADLINE_S, Prefill: 30}
+_STOP_DEADLINES: dict[type, float] = {
+    **dict.fromkeys((Generate, CountInputs, Embed), _STOP_DEADLINE_S),
+    Prefill: 30,
+}
 _DISK_STEPS = (Step.SAVING, Step.RESTORING, Step.GROWING)  # long for a large state, but they end
 _ENDED = object()
 # Metal compiles its shaders as it starts, which can take a minute on an old Mac.

@@ -20,6 +20,7 @@ from elbowroom.models.library.identity import fingerprint
 from elbowroom.progress import Cancel, Progress
 from elbowroom.worker.benchmark.throughput import measure_throughput
 from elbowroom.worker.check.logits import read_logits
+from elbowroom.worker.inference.embed import Embedder
 from elbowroom.worker.inference.kv_cache import KvCache
 from elbowroom.worker.memory.dry_run import DryRuns
 from elbowroom.worker.memory.numa import NumaPlacer
@@ -40,6 +41,7 @@ class Dispatcher:
         self._dry_runs: DryRuns | None = None
         self._status: StatusReporter | None = None
         self._generator: TokenGenerator | None = None
+        self._embedder: Embedder | None = None
         self._unsaved_chat: int | None = None
         self._for_life = ExitStack()
         gpus.start(send)
@@ -82,6 +84,10 @@ class Dispatcher:
             case protocol.Prefill(request) if self._generator:
                 self._generator.prefill(request, cancel)
                 return len(self._generator.kv_cache.tokens)
+            case protocol.CountInputs(inputs) if self._embedder:
+                return self._embedder.count(inputs)
+            case protocol.Embed(inputs) if self._embedder:
+                return self._embedder.embed(inputs, cancel)
             case protocol.TimeThroughput() if self._generator:
                 return measure_throughput(
                     self._generator.kv_cache, self._generator.tokenizer.size, cancel
@@ -160,13 +166,20 @@ class Dispatcher:
                 self._send(Progress("Loading the model", fraction, 1))
 
         version = fingerprint(command.path)  # first, as the file may be replaced while it is read
-        model = Model(command.path, placed, config.cpu_experts, self._log, on_progress)
+        header = dry_runs.header
+        model = Model(
+            command.path, placed, config.cpu_experts, self._log, on_progress, pooling=header.pooling
+        )
         if remotes:
             gpus.watch_links(is_uploading=False)
         process.trim()
         status.enter(Step.CONTEXT)
-        header = dry_runs.header
-        kv_cache = KvCache(model, config, command.grow_cache and not header.has_long_rope, status)
+        if header.pooling:
+            self._embedder = Embedder(header, model, config, status)
+            status.token_s = self._embedder.warm_up()
+        else:
+            grows = command.grow_cache and not header.has_long_rope
+            kv_cache = KvCache(model, config, grows, status)
         if header.info.can_chat:
             status.enter(Step.PREFILL)
             status.token_s = kv_cache.warm_up()

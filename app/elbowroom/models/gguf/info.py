@@ -26,3 +26,21 @@ class ModelInfo:
     has_tools: bool = False
     has_reasoning: bool = False
     has_infill: bool = False  # tokens for filling in the middle
+    pooling: str = ""  # "mean", "cls" or "last" for embeddings, and "rank" for reranking
+    dimensions: int = 0  # of an embedding
+
+    @property
+    def kind(self) -> str:
+        """What it is for: "chat", "embedding", "reranking", or nothing that is offered."""
+        if self.pooling:
+            return "reranking" if self.pooling == "rank" else "embedding"
+        return "chat" if self.can_chat else ""
+
+    @property
+    def label(self) -> str:
+        """For a list of models, in which most can chat."""
+        return f"{self.kind} model" if self.pooling else "" if self.can_chat else "cannot chat"
+
+    @property
+    def kind_in_words(self) -> str:
+        return self.kind and f"{'an' if self.kind == 'embedding' else 'a'} {self.kind} model"

@@ -19,7 +19,7 @@ from elbowroom.storage import write_atomically
 
 Describe = Callable[[Path], ModelInfo]
 
-_VERSION = 4
+_VERSION = 5
 _WORTH_A_PROCESS = 20  # headers
 
 

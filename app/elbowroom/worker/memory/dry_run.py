@@ -89,7 +89,8 @@ class DryRuns:
         self, gpus: tuple[GpuSplit, ...], cpu_experts: int, overrides: dict[str, int | str]
     ) -> Model:
         try:
-            return Model(self.header.info.path, gpus, cpu_experts, self._log, None, overrides)
+            path, pooling = self.header.info.path, self.header.pooling
+            return Model(path, gpus, cpu_experts, self._log, None, overrides, pooling)
         except EngineFault as fault:
             raise self._bad_model(fault) from None
 
@@ -103,7 +104,7 @@ class DryRuns:
         try:
             buffers = model.buffers(context)
             if len(model.gpus) > 1:
-                compute = reserved_compute(model.gpus, context, config)
+                compute = reserved_compute(model.gpus, context, model.batch_shape(config))
                 return (*(b for b in buffers if b.kind is not BufferKind.COMPUTE), *compute)
             return buffers
         finally:

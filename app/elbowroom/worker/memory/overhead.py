@@ -6,6 +6,7 @@ Most of it is measured in the dry run. The rest appears only once tokens flow, a
 from dataclasses import dataclass
 
 from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind
+from elbowroom.chat.embeddings import PART_CHARACTERS, PART_TEXTS
 from elbowroom.ipc.protocol import DryRun
 from elbowroom.llamacpp.backends import has_f16c
 from elbowroom.llamacpp.header import Header
@@ -19,6 +20,8 @@ _LAYER_BYTES = 64 * KIB  # computed graphs
 _TEMPLATE_BYTES = 256  # compiling it, for each character
 _TOKEN_BYTES = 512  # the KV cache's records; the prompt as text, as tokens and as n-grams
 _HEADER_TEXT_BYTES = 56
+_CHARACTER_BYTES = 16  # of a text to embed: as it is sent, and as it is held
+_TOKENIZER_BYTES = 4 * KIB  # while it reads as much text as one token can stand for
 _THREAD_BYTES = MIB
 _THREAD_STACK_BYTES = 8 * MIB
 _HALF_BYTES, _LOGIT_BYTES = 2, 4
@@ -61,11 +64,17 @@ def overhead_bytes(
         + config.context * header.kv_row * _HALF_BYTES
         + config.threads * _THREAD_BYTES
     )
+    batch = min(config.batch_size, config.context)
+    if header.pooling:
+        batch = header.pooling.batch_tokens(config)
+        running += PART_CHARACTERS * _CHARACTER_BYTES + config.context * _TOKENIZER_BYTES
+        # Each text's tokens, and its row, which is copied as it is sent.
+        running += PART_TEXTS * (config.context + 2 * header.info.dimensions) * _LOGIT_BYTES
     if config.gpu_layers < header.info.layers or config.cpu_experts:
         # The CPU converts the right side of each matmul before using it.
         converts_scores = not (flash_attention or _MULTIPLIES_HALVES)
         row = max(header.widest_row, config.context * header.heads if converts_scores else 0)
-        running += min(config.batch_size, config.context) * row * _HALF_BYTES
+        running += batch * row * _HALF_BYTES
     if needs_checkpoints(baseline.window, baseline.is_recurrent, config.context):
         running += baseline.state_bytes + min(baseline.state_bytes, MOST_TURN_START_BYTES)
     # While weights load, the header is still held, but no KV cache or compute buffer yet.
