@@ -106,7 +106,7 @@ def test_it_never_changes_the_library(runtime, library):
 
 def test_errors_have_its_shape(client):
     for call, words in (
-        (lambda: client.embed("agent", "a"), r"^Elbowroom does not support embeddings.*400"),
+        (lambda: client.embed("agent", "a"), r"^agent.gguf is a chat model.*400"),
         (lambda: client.show("other"), r"^There is no model.*404"),
         (lambda: client.generate("agent", "a", images=[b"a"]), r"^Elbowroom .* images.*400"),
         (lambda: client.generate("agent", "a", context=[1]), r"^Elbowroom .* context.*400"),

@@ -48,8 +48,8 @@ def test_what_is_not_offered_says_so(real, fields, named):
     assert f"does not support {named}" in refusal(real, **fields).message
 
 
-def test_embeddings_are_not_offered(real):
-    with pytest.raises(openai.BadRequestError, match="does not support embeddings"):
+def test_a_chat_model_makes_no_embeddings(real):
+    with pytest.raises(openai.BadRequestError, match="is a chat model, so it cannot be used for"):
         real.client.embeddings.create(model="", input="a")
 
 

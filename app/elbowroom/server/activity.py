@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import time
 
+from elbowroom.chat.embeddings import Embedded
 from elbowroom.chat.events import Done
 from elbowroom.runtime.model_pool import Event
 
@@ -24,6 +25,8 @@ class Ended:
         done = self.outcome
         if isinstance(done, str):
             return f"{self.model}: {self.fault or done.replace('_', ' ')}"
+        if isinstance(done, Embedded):
+            return f"{self.model}: {done.prompt_tokens:,} tokens in {len(done.rows):,} texts"
         if done.finish == "cancelled":
             return f"{self.model}: stopped after {done.reply_tokens:,} tokens"
         return (

@@ -2,6 +2,7 @@
 
 import logging
 
+from elbowroom.chat.embeddings import TextTooLong
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import BadModel, BadSchema, BadValue, PromptTooLong, Unsupported, UserError
 from elbowroom.planning.plan import DoesNotFit
@@ -13,6 +14,7 @@ _HEADERS = {
 }
 # Clients send a request again after any 5xx, so what would fail again is a 400.
 _USER_ERRORS: tuple[tuple[type[UserError], int, str, str | None], ...] = (
+    (TextTooLong, 400, "context_length_exceeded", "input"),
     (PromptTooLong, 400, "context_length_exceeded", "messages"),
     (BadSchema, 400, "invalid_json_schema", "response_format"),
     (BadValue, 400, "invalid_value", None),

@@ -15,7 +15,7 @@ from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.models.library.collection import LibraryModel, list_models
 from elbowroom.models.library.header_cache import DetailsCache
 from elbowroom.models.library.scan import name_key
-from elbowroom.planning.fit import longest_context
+from elbowroom.planning.fit import allowed_context, longest_context
 from elbowroom.runtime import Runtime
 from elbowroom.runtime.planner import Planner
 from elbowroom.server.errors import ApiError
@@ -39,6 +39,8 @@ class ListedModel(ServedModel):
     @property
     def capabilities(self) -> list[str]:
         """In Ollama's words. A template with no tool format gets a generic one."""
+        if self.info.pooling:
+            return [self.info.kind]
         optional = {"thinking": self.info.has_reasoning, "insert": self.info.has_infill}
         return ["completion", "tools", *(name for name, has in optional.items() if has)]
 
@@ -78,15 +80,17 @@ class ModelRegistry:
         return models
 
     def runnable(self, runtime: Runtime, name: str | None = None) -> list[ListedModel]:
-        """Those that can chat, or just the one named. Each file's header is read once, ever."""
+        """Those that can run, or just the one named. Each file's header is read once, ever."""
         with self._reading:
             models = self.models() if name is None else [self.find(name)]
             infos = self._infos({model.path for model in models}, runtime.planner)
-        return [
+        listed = (
             ListedModel(**vars(model), info=info, context=self._context(model, info, runtime))
             for model in models
-            if (info := infos.get(model.path)) and info.can_chat
-        ]
+            if (info := infos.get(model.path)) and info.kind
+        )
+        # Clients take the first for a chat.
+        return sorted(listed, key=lambda m: not (m.info.can_chat or m.path == self._first()))
 
     def find(self, name: str) -> ServedModel:
         """No name means the front end's own model. The disk is searched only if need be."""
@@ -122,7 +126,7 @@ class ModelRegistry:
             settings = LoadSettings.of(self.values(model.path))
         if loaded and (loaded.model.path, loaded.asked) == (model.path.absolute(), settings):
             return loaded.config.context
-        return settings.context or longest_context(info)
+        return allowed_context(info, settings.context) or longest_context(info)
 
     def _among(self, models: list[ServedModel], name: str) -> ServedModel | None:
         if name in ("", self._alias):

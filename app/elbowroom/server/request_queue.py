@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from threading import Condition, Thread
 
+from elbowroom.chat.embeddings import EmbeddingRequest
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.diagnostics.report import EngineFailure
@@ -24,6 +25,7 @@ from elbowroom.settings import LoadSettings, ModelSpec
 MOST_WAITING = 16
 _SHORTEST_IDLE_S = 0.1
 
+Work = GenerationRequest | EmbeddingRequest
 Outcome = Prompted | Generated | Done | ApiError
 
 
@@ -36,7 +38,7 @@ class Job:
 
     model: ServedModel
     settings: LoadSettings
-    requests: tuple[GenerationRequest, ...]
+    requests: tuple[Work, ...]
     deliver: Callable[[Outcome], None]
     cancel: Cancel = field(default_factory=Cancel)
     is_withdrawn: bool = False
@@ -114,7 +116,7 @@ class RequestQueue:
         if all(self._answer(job, request, is_last=False) for request in earlier):
             self._answer(job, last, is_last=True)
 
-    def _answer(self, job: Job, request: GenerationRequest | None, is_last: bool) -> bool:
+    def _answer(self, job: Job, request: Work | None, is_last: bool) -> bool:
         """Says whether it succeeded."""
 
         def on_start() -> None:

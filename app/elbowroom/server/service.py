@@ -13,10 +13,11 @@ from elbowroom.runtime import Runtime
 from elbowroom.runtime.model_pool import check_can_chat
 from elbowroom.server.bodies import Body
 from elbowroom.server.body_limits import BodyReader
+from elbowroom.server.embeddings import EmbeddingBody
 from elbowroom.server.errors import ApiError
 from elbowroom.server.model_registry import ListedModel, ModelRegistry, ServedModel
 from elbowroom.server.request_queue import Job, RequestQueue
-from elbowroom.server.streaming import ReplyResponse, record_of
+from elbowroom.server.streaming import EmbeddingResponse, ReplyResponse, record_of
 from elbowroom.server.translation import GenerationBody
 from elbowroom.settings import LoadSettings
 
@@ -60,6 +61,14 @@ class Service:
         job = partial(Job, model, LoadSettings.of(values), body.requests(values))
         return ReplyResponse(self.queue, job, body.writer(model.name), body.stream)
 
+    async def embed(self, request: Request, kind: type[EmbeddingBody]) -> Response:
+        def answer(body: EmbeddingBody, model: ServedModel) -> Response:
+            settings = LoadSettings.of(self._registry.values(model.path))
+            job = partial(Job, model, settings, (body.request(),))
+            return EmbeddingResponse(self.queue, job, partial(body.reply, model.name))
+
+        return await self.read(request, kind, answer)
+
     def unload(self, model: ServedModel) -> None:
         loaded = self.runtime.pool.loaded
         if loaded and loaded.model.path == model.path.absolute():
@@ -83,5 +92,5 @@ class Service:
     async def model(self, name: str) -> ListedModel:
         if found := await asyncio.to_thread(self._registry.runnable, self.runtime, name):
             return found[0]
-        message = f"The model {name[:200]!r} cannot chat, or its file is damaged."
+        message = f"The model {name[:200]!r} cannot chat, embed or rerank, or its file is damaged."
         raise ApiError(400, message, "model_unusable", "model")

@@ -2,17 +2,21 @@
 
 import asyncio
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from elbowroom.chat.embeddings import Embedded
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.server.activity import RequestRecord
 from elbowroom.server.errors import ApiError
 from elbowroom.server.reply_writer import Json, ReplyWriter
 from elbowroom.server.request_queue import Job, Outcome, RequestQueue
+
+MakeJob = Callable[[Callable[[Outcome], None]], Job]
 
 HEARTBEAT_S = 10.0  # clients give up on a stream that is silent through a long prefill
 
@@ -29,31 +33,71 @@ def record_of(scope: Scope) -> RequestRecord:
     return record
 
 
-class ReplyResponse(Response):
-    """Nothing is sent until the prompt is known to fit, so that an error has its own status."""
+class JobResponse(Response, ABC):
+    """Queues a job, and withdraws it once it is answered or its client has left."""
 
-    def __init__(
-        self,
-        queue: RequestQueue,
-        job: Callable[[Callable[[Outcome], None]], Job],
-        writer: ReplyWriter,
-        streams: bool,
-    ) -> None:
+    def __init__(self, queue: RequestQueue, job: MakeJob) -> None:
         super().__init__()
-        self._queue, self._job, self._writer, self._streams = queue, job, writer, streams
+        self._queue, self._job = queue, job
         self._inbox = asyncio.Queue[Outcome | None]()  # None: the client has left
-        self._has_begun = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        loop, inbox, record = asyncio.get_running_loop(), self._inbox, record_of(scope)
+        loop = asyncio.get_running_loop()
 
         def deliver(outcome: Outcome) -> None:
             with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(inbox.put_nowait, outcome)
+                loop.call_soon_threadsafe(self._inbox.put_nowait, outcome)
 
         self._queue.add(job := self._job(deliver))
         watch = asyncio.create_task(self._watch(receive))
-        writer = self._writer
+        try:
+            await self._answer(job, scope, receive, send)
+        finally:
+            watch.cancel()
+            self._queue.withdraw(job)
+
+    @abstractmethod
+    async def _answer(self, job: Job, scope: Scope, receive: Receive, send: Send) -> None: ...
+
+    async def _watch(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        self._inbox.put_nowait(None)
+
+
+class EmbeddingResponse(JobResponse):
+    def __init__(
+        self, queue: RequestQueue, job: MakeJob, reply: Callable[[Embedded], Iterable[bytes]]
+    ) -> None:
+        super().__init__(queue, job)
+        self._reply = reply
+
+    async def _answer(self, job: Job, scope: Scope, receive: Receive, send: Send) -> None:
+        while isinstance(outcome := await self._inbox.get(), Prompted):
+            record_of(scope).prompt_tokens = outcome.tokens
+        if isinstance(outcome, ApiError):
+            raise outcome
+        if isinstance(outcome, Embedded):
+            headers = [(b"content-type", b"application/json")]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            for piece in self._reply(outcome):
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+                await asyncio.sleep(0)
+            await _send_text(send, "", is_last=True)
+
+
+class ReplyResponse(JobResponse):
+    """Nothing is sent until the prompt is known to fit, so that an error has its own status."""
+
+    def __init__(
+        self, queue: RequestQueue, job: MakeJob, writer: ReplyWriter, streams: bool
+    ) -> None:
+        super().__init__(queue, job)
+        self._writer, self._streams = writer, streams
+        self._has_begun = False
+
+    async def _answer(self, job: Job, scope: Scope, receive: Receive, send: Send) -> None:
+        writer, record = self._writer, record_of(scope)
         try:
             if not await self._follow(len(job.requests) or 1, record, send):
                 record.status = 0
@@ -66,14 +110,6 @@ class ReplyResponse(Response):
                 raise
             record.status, record.error = error.status, error.summary
             await self._write(send, [writer.failed(error)], "")
-        finally:
-            watch.cancel()
-            self._queue.withdraw(job)
-
-    async def _watch(self, receive: Receive) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        self._inbox.put_nowait(None)
 
     async def _follow(self, replies: int, record: RequestRecord, send: Send) -> bool:
         """Says whether the client stayed to the end."""

@@ -24,6 +24,7 @@ def posts(service: Service) -> dict[str, Endpoint]:
 
 
 def model_list(models: list[ListedModel]) -> Json:
+    models = [model for model in models if model.info.can_chat]  # this API has only chat
     first, last = (models[0].name, models[-1].name) if models else (None, None)
     entries = list(map(model_entry, models))
     return {"data": entries, "has_more": False, "first_id": first, "last_id": last}

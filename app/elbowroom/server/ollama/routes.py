@@ -9,7 +9,8 @@ from starlette.routing import Route
 
 from elbowroom.buffers import is_ram, total_bytes
 from elbowroom.models.library.header_cache import format_parameters
-from elbowroom.server.errors import ApiError, not_offered
+from elbowroom.server.embeddings import OllamaEmbedBody, OllamaPromptBody
+from elbowroom.server.errors import ApiError
 from elbowroom.server.model_registry import ListedModel, ServedModel
 from elbowroom.server.ollama.bodies import GenerateBody, OllamaBody, OllamaChatBody, ShowBody
 from elbowroom.server.ollama.writer import timestamp
@@ -54,9 +55,6 @@ def routes(service: Service) -> list[Route]:
     async def version(_: Request) -> Response:
         return json_response({"version": _VERSION})
 
-    async def embed(_: Request) -> Response:
-        raise not_offered("embeddings yet", None)
-
     async def change(_: Request) -> Response:
         message = "The server never downloads, creates or deletes a model. Do that in Elbowroom."
         raise ApiError(403, message, "library_is_read_only")
@@ -68,7 +66,8 @@ def routes(service: Service) -> list[Route]:
         Route("/api/tags", tags),
         Route("/api/ps", running),
         Route("/api/version", version),
-        *(Route(f"/api/{name}", embed, methods=["POST"]) for name in ("embed", "embeddings")),
+        Route("/api/embed", partial(service.embed, kind=OllamaEmbedBody), methods=["POST"]),
+        Route("/api/embeddings", partial(service.embed, kind=OllamaPromptBody), methods=["POST"]),
         *(
             Route(f"/api/{name}", change, methods=["POST", "DELETE"])
             for name in ("pull", "push", "create", "copy", "delete", "blobs/{digest}")
@@ -110,5 +109,6 @@ def _shown(model: ListedModel) -> Json:
             "general.parameter_count": info.parameters,
             # Not the trained length: clients fill whatever this says.
             f"{info.architecture}.context_length": model.context,
+            f"{info.architecture}.embedding_length": info.dimensions,
         },
     }

@@ -1,11 +1,11 @@
-"""OpenAI's endpoints."""
+"""OpenAI's endpoints, and llama-server's for reranking."""
 
 from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from elbowroom.server.errors import not_offered
+from elbowroom.server.embeddings import OpenAiEmbeddingBody, RerankBody
 from elbowroom.server.model_registry import ListedModel
 from elbowroom.server.openai.chat import ChatBody, CompletionBody
 from elbowroom.server.openai.responses import ResponsesBody
@@ -19,15 +19,13 @@ def posts(service: Service) -> dict[str, Endpoint]:
         tokens = await service.count(request, ResponsesBody)
         return json_response({"object": "response.input_tokens", "input_tokens": tokens})
 
-    async def embeddings(_: Request) -> Response:
-        raise not_offered("embeddings yet", None)
-
     return {
         "/chat/completions": partial(service.generate, kind=ChatBody),
         "/completions": partial(service.generate, kind=CompletionBody),
         "/responses": partial(service.generate, kind=ResponsesBody),
         "/responses/input_tokens": count,
-        "/embeddings": embeddings,
+        "/embeddings": partial(service.embed, kind=OpenAiEmbeddingBody),
+        **dict.fromkeys(("/rerank", "/reranking"), partial(service.embed, kind=RerankBody)),
     }
 
 

@@ -88,11 +88,11 @@ class Hosting(QObject):
         self.changed.emit()
 
     def list_models(self) -> None:
-        """Those that a client could use, whether or not the server is on."""
+        """Those that a client could chat with, whether or not the server is on."""
 
         def work(_: Cancel) -> list[tuple[str, int]]:
             models = self._registry.runnable(self._session.runtime)
-            return [(model.name, model.context) for model in models]
+            return [(model.name, model.context) for model in models if model.info.can_chat]
 
         self._listing.start(work, self.models_listed.emit, lambda _: self.models_listed.emit([]))
 
