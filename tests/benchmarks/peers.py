@@ -31,6 +31,7 @@ class Timed:
 class Peer:
     ask: object  # (texts of alternating turns, temperature, most tokens) -> Timed
     process: psutil.Process
+    port: int = 0
 
     def resident(self):
         return max(p.memory_info().rss for p in (self.process, *self.process.children(True)))
@@ -89,7 +90,7 @@ def _serving(command, port, ready_path, env=None, name=PEER):
     with subprocess.Popen(command, env=env, **quiet) as process:
         try:
             wait_for(is_ready, 60)
-            yield Peer(partial(_ask_server, port, name), psutil.Process(process.pid))
+            yield Peer(partial(_ask_server, port, name), psutil.Process(process.pid), port)
         finally:
             process.terminate()
 
