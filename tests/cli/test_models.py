@@ -58,6 +58,13 @@ def test_what_cannot_run_is_not_downloaded_unless_asked(models, hub, tmp_path):
     assert models("pull", "a/b")[0] == 3
 
 
+def test_the_catalogues_embedding_model_is_pulled_and_labelled(models, hub, embedding_model):
+    hub.add("Qwen/Qwen3-Embedding-0.6B-GGUF", "Qwen3-Embedding-0.6B-Q8_0.gguf", embedding_model)
+    assert models("pull", "qwen3-embedding-0.6b")[0] == 0
+    row = models("list")[1].splitlines()[1]
+    assert row.startswith("Qwen3-Embedding-0.6B-Q8_0 ") and row.endswith("(embedding model)")
+
+
 def test_a_model_that_cannot_chat_is_not_recommended(models, hub, embedding_model):
     for quantisation in ("Q4_K_M", "Q8_0"):
         hub.add("a/b", f"m-{quantisation}.gguf", embedding_model)

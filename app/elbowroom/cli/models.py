@@ -127,12 +127,12 @@ def _as_row(model: "LibraryModel", details: "ModelDetails") -> tuple[str, ...]:
         format_size(model.size),
         (info.quantisation or "-") if info else "cannot run",
         f"{info.trained_context:,}" if info and info.trained_context else "-",
-        model.source,
+        f"{model.source} ({info.label})" if info and info.pooling else model.source,
     )
 
 
 def _as_json(model: "LibraryModel", details: "ModelDetails") -> dict[str, object]:
-    fields = ("architecture", "quantisation", "parameters", "trained_context", "can_chat")
+    fields = ("architecture", "quantisation", "parameters", "trained_context", "can_chat", "kind")
     return {
         "name": model.name,
         "path": str(model.path),

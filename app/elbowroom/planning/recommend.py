@@ -101,7 +101,7 @@ def usual_quantisation(quants: Sequence[HubModel]) -> HubModel:
 def best_entry(
     entries: Sequence[CatalogueEntry], machine: Machine, limit: int | None = None
 ) -> CatalogueEntry | None:
-    """The most capable that should fit and be quick, judged by size alone. `limit` caps memory."""
+    """The best chat model that should fit and be quick, by size alone. `limit` caps memory."""
     system = min(filter(None, (limit, machine.process_limit_bytes)), default=machine.memory_bytes)
     system = min(system, int(0.9 * machine.available_bytes))
     discrete = sum(gpu.free_bytes for gpu in machine.gpus if not gpu.unified)
@@ -112,7 +112,7 @@ def best_entry(
         needed: float = 1.15 * entry.size + GIB  # with KV cache, compute, overhead and headroom
         return needed <= discrete + (system if quick_anywhere else unified)
 
-    return next(filter(suits, reversed(entries)), None)
+    return next((e for e in reversed(entries) if e.kind == "chat" and suits(e)), None)
 
 
 def _ladder(quants: Sequence[HubModel]) -> list[HubModel]:

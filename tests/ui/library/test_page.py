@@ -65,6 +65,7 @@ def test_a_model_that_cannot_chat_is_marked(qtbot, shown, embedding_model):
     page = shown(LibraryPage)
     (row,) = fitted(qtbot, page.installed.rows, 1)
     assert (row.tag, row.tone) == ("Cannot chat", "warning")
+    assert "embedding model" in row.detail
     assert page.installed.verdict.text().startswith("Cannot chat")
 
 

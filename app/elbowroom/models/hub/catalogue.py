@@ -18,10 +18,11 @@ class CatalogueEntry:
     licence: str
     size: int
     active_share: float = 1.0  # of the weights, read for each token
+    kind: str = "chat"  # or "embedding" or "reranking"
 
 
 @cache
 def catalogue() -> tuple[CatalogueEntry, ...]:
-    """From the least capable to the most."""
+    """Chat models from the least capable to the most, and then the others."""
     stored = json.loads((resources_folder() / "catalogue.json").read_bytes())
     return tuple(CatalogueEntry(**fields) for fields in stored["models"])

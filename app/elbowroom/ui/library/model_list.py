@@ -58,7 +58,7 @@ class ModelList(RowList[LibraryModel]):
             if not self._brief:
                 facts.append(f"{format_parameters(info.parameters)} parameters")
                 facts.append(f"{info.trained_context:,} context" if info.trained_context else "")
-            facts.append("" if info.can_chat else "cannot chat")
+            facts.append(info.label)
         return Row(
             self._library.title(model),
             " · ".join(filter(None, [*facts, model.source])),
