@@ -8,6 +8,7 @@ import pytest
 from elbowroom.chat.messages import Message, ReasoningPart, TextPart, Tool, ToolCall, ToolResult
 from elbowroom.server.anthropic.messages import MessagesBody
 from elbowroom.server.client_setups import client_setups
+from elbowroom.server.errors import ApiError
 from elbowroom.server.ollama import bodies as ollama
 from elbowroom.server.openai.chat import ChatBody
 from elbowroom.server.openai.responses import ResponsesBody
@@ -151,3 +152,24 @@ def test_set_ups_stay_valid_whatever_the_key():
     assert (f"{claude['ANTHROPIC_BASE_URL']}/v1", claude["ANTHROPIC_AUTH_TOKEN"]) == (url, key)
     assert json.loads(setups["OpenCode"])["provider"]["elbowroom"]["options"]["apiKey"] == key
     assert all(url in text for name, text in setups.items() if name != "Claude Code")
+
+
+def call_item(key):
+    return {"type": "function_call", "call_id": key, "name": "f"}
+
+
+def result_item(key):
+    return {"type": "function_call_output", "call_id": key, "output": key}
+
+
+def test_a_result_that_comes_late_joins_the_round_of_its_call():
+    a, b, c = (ToolCall(key, "f", "{}") for key in "abc")
+    to_a, to_b, to_c = (ToolResult(key, "f", key) for key in "abc")
+    given = [*said("Hi"), call_item("a"), *said("Warning"), result_item("a")]
+    _, called, warned = translated(ResponsesBody, {"input": given}).messages
+    assert (called.parts, warned.text) == ((a, to_a), "Warning")
+    with pytest.raises(ApiError, match="must follow"):
+        translated(ResponsesBody, {"input": [*given, result_item("a")]})
+    given = [*said("Hi"), *map(call_item, "ab"), result_item("b"), call_item("c")]
+    request = translated(ResponsesBody, {"input": [*given, *map(result_item, "ac")]})
+    assert request.messages[-1].parts == (a, b, to_a, to_b, c, to_c)

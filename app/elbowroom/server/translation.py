@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Literal
@@ -22,8 +22,10 @@ from elbowroom.validation import validated_value
 _UNLIMITED = {"seed": None, "max_tokens": None, "top_k": 0}  # what other servers mean by -1
 _SEEDS = int(SETTINGS["seed"].maximum or 0) + 1
 _MOST_TOKENS = int(SETTINGS["max_tokens"].maximum or 0)
+_ANY_CALL = "name "  # the key of a result that has neither id nor name
 
 Defaults = Mapping[str, Any]  # the settings that stand for those that a request leaves out
+Results = dict[int, ToolResult]  # of one round, by the place of the call
 
 
 class GenerationBody(Body):
@@ -49,12 +51,13 @@ class Function(Loose):
 
 
 class ClientHistory:
-    """Gathers a client's messages, and folds each tool result into the assistant's message."""
+    """Gathers a client's messages, and folds each tool result into the round of its call."""
 
     def __init__(self) -> None:
-        self._messages: list[tuple[Role, list[Part]]] = []
+        self._messages: list[tuple[Role, list[Part | Results]]] = []
         self._unanswered: dict[str, list[tuple[int, ToolCall]]] = {}  # by id, and by name
-        self._results: dict[int, ToolResult] = {}  # of this round, by the place of the call
+        self._results: Results = {}
+        self._overdue: dict[str, tuple[int, ToolCall, Results]] = {}  # of earlier rounds, by id
         self._calls = 0
 
     def say(self, role: Role, text: str) -> None:
@@ -70,7 +73,7 @@ class ClientHistory:
             if isinstance(part, ToolCall):
                 self._calls += 1
                 part = replace(part, id=part.id or f"call{self._calls:05}")
-                for key in (f"id {part.id}", f"name {part.name}", "name "):
+                for key in (f"id {part.id}", f"name {part.name}", _ANY_CALL):
                     self._unanswered.setdefault(key, []).append((self._calls, part))
             elif not part.text:
                 continue
@@ -84,24 +87,35 @@ class ClientHistory:
     def result(
         self, text: str, param: str, call_id: str = "", name: str = "", is_error: bool = False
     ) -> None:
-        """Without an id, it answers the first open call of that name."""
+        """Without an id, it answers the round's first open call of that name."""
         calls = self._unanswered.get(f"id {call_id}" if call_id else f"name {name}", [])
         while calls and calls[0][0] in self._results:
             del calls[0]
-        if not calls:
+        if calls:
+            (place, call), results = calls[0], self._results
+        elif call_id in self._overdue:  # agents put messages between a call and its result
+            place, call, results = self._overdue.pop(call_id)
+        else:
             raise invalid("A tool's result must follow the call that it answers.", param)
-        place, call = calls[0]
-        self._results[place] = ToolResult(call.id, call.name, text, is_error)
+        results[place] = ToolResult(call.id, call.name, text, is_error)
 
     def messages(self) -> list[Message]:
         self._end_round()
-        return [Message(role, tuple(parts)) for role, parts in self._messages]
+        return [Message(role, tuple(_in_order(parts))) for role, parts in self._messages]
 
     def _end_round(self) -> None:
-        # Many templates write no ids, so only the order says which result is whose.
-        for place in sorted(self._results):
-            self._messages[-1][1].append(self._results[place])
+        if self._unanswered:
+            self._messages[-1][1].append(self._results)
+        for place, call in self._unanswered.get(_ANY_CALL, ()):
+            if place not in self._results:
+                self._overdue[call.id] = place, call, self._results
         self._unanswered, self._results = {}, {}
+
+
+def _in_order(parts: list[Part | Results]) -> Iterator[Part]:
+    """Many templates write no ids, so only the order says which result is whose."""
+    for part in parts:
+        yield from (part[at] for at in sorted(part)) if isinstance(part, dict) else [part]
 
 
 def tool_call(call_id: str, name: str, arguments: str | Mapping[str, Any]) -> ToolCall:
