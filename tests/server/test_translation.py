@@ -173,3 +173,11 @@ def test_a_result_that_comes_late_joins_the_round_of_its_call():
     given = [*said("Hi"), *map(call_item, "ab"), result_item("b"), call_item("c")]
     request = translated(ResponsesBody, {"input": [*given, *map(result_item, "ac")]})
     assert request.messages[-1].parts == (a, b, to_a, to_b, c, to_c)
+
+
+def test_a_task_that_is_only_a_system_prompt_goes_on_after_its_first_call():
+    first, second = (
+        translated(ResponsesBody, {"instructions": "Work", "input": given})
+        for given in ([], [call_item("a"), result_item("a")])
+    )
+    assert first.messages == second.messages[:-1] == (Message.of("user", "Work"),)

@@ -186,9 +186,11 @@ def with_history(
 ) -> GenerationRequest:
     messages = history.messages()
     if not any(message.role == "user" for message in messages):
-        if not messages or messages[-1].role != "system":
+        systems = [at for at, message in enumerate(messages) if message.role == "system"]
+        if not systems:
             raise invalid("There is no message to answer.", param)
-        messages[-1] = replace(messages[-1], role="user")  # many templates insist on one
+        at = systems[-1]
+        messages[at] = replace(messages[at], role="user")  # many templates insist on one
     last = messages[-1].parts[-1] if messages[-1].role == "assistant" else None
     if isinstance(last, ToolCall):
         raise invalid("The last tool call has no result.", param)
