@@ -181,3 +181,10 @@ def test_a_task_that_is_only_a_system_prompt_goes_on_after_its_first_call():
         for given in ([], [call_item("a"), result_item("a")])
     )
     assert first.messages == second.messages[:-1] == (Message.of("user", "Work"),)
+
+
+@pytest.mark.parametrize("empty", ["", []])
+@pytest.mark.parametrize("kind", [ChatBody, MessagesBody])
+def test_an_empty_message_does_not_make_the_last_reply_go_on(kind, empty):
+    messages = [*said("Hi"), {"role": "assistant", "content": "Hello"}, *said(empty)]
+    assert translated(kind, {"messages": messages}).messages[-1] == Message("user", ())

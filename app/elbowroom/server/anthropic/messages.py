@@ -85,7 +85,7 @@ class InputMessage(Loose):
                     history.result(text, place, block.tool_use_id, is_error=block.is_error)
                 case _:
                     texts.append(block.said(place))
-        if texts and self.role != "assistant":
+        if (texts or not self.content) and self.role != "assistant":
             history.say(self.role, "\n".join(texts))
 
 
