@@ -188,3 +188,10 @@ def test_a_task_that_is_only_a_system_prompt_goes_on_after_its_first_call():
 def test_an_empty_message_does_not_make_the_last_reply_go_on(kind, empty):
     messages = [*said("Hi"), {"role": "assistant", "content": "Hello"}, *said(empty)]
     assert translated(kind, {"messages": messages}).messages[-1] == Message("user", ())
+
+
+def test_an_effort_alone_does_not_turn_thinking_on_in_the_messages_api():
+    body = {"messages": said("Hi"), "output_config": {"effort": "low"}}
+    request = translated(MessagesBody, body)
+    assert (request.settings.reasoning, request.effort) == (False, "low")
+    assert translated(MessagesBody, body | {"thinking": {"type": "adaptive"}}).settings.reasoning

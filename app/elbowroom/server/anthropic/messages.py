@@ -148,8 +148,10 @@ class MessagesBody(GenerationBody, Sampling):
             defaults = {**defaults, "reasoning": False}
         request = with_history(base_request(self, defaults, schema), history, "messages")
         thinks = self.thinking.type != "disabled" if self.thinking else None
-        effort = self.output_config.effort
-        request = with_reasoning(request, thinks, effort, self.chat_template_kwargs)
+        request = with_reasoning(request, thinks, None, self.chat_template_kwargs)
+        if effort := self.output_config.effort:  # which here does not ask for thinking
+            thinks = request.settings.reasoning
+            request = with_reasoning(request, thinks, effort, self.chat_template_kwargs)
         tools, choice = [tool.tool() for tool in self.tools if not tool.is_hosted], self.tool_choice
         check_hosted_tools(len(self.tools) - len(tools), tools)
         mode = _MODES.get(choice.type) or "required"
