@@ -195,3 +195,10 @@ def test_an_effort_alone_does_not_turn_thinking_on_in_the_messages_api():
     request = translated(MessagesBody, body)
     assert (request.settings.reasoning, request.effort) == (False, "low")
     assert translated(MessagesBody, body | {"thinking": {"type": "adaptive"}}).settings.reasoning
+
+
+def test_an_ollama_result_may_give_its_tool_as_name():
+    results = ({"role": "tool", "name": name, "content": name} for name in ("clock", "weather"))
+    messages = [*said("Hi"), {"role": "assistant", "tool_calls": chat_calls(dict)}, *results]
+    parts = translated(ollama.OllamaChatBody, {"messages": messages}).messages[-1].parts
+    assert [(part.name, part.text) for part in parts[2:]] == [("weather",) * 2, ("clock",) * 2]

@@ -92,6 +92,7 @@ class OllamaMessage(Loose):
     images: Any = None
     tool_calls: Items[ChatCall] = []
     tool_name: str = ""
+    name: str = ""  # what earlier clients call it
     tool_call_id: str = ""
 
 
@@ -107,18 +108,20 @@ class OllamaChatBody(OllamaBody):
         return OllamaWriter(model, is_chat=True)
 
     def _completed(self, request: GenerationRequest) -> GenerationRequest:
-        history, ids = ClientHistory(), set[str]()
+        history, ids, names = ClientHistory(), set[str](), set[str]()
         for at, message in enumerate(self.messages):
             if message.images:
                 raise not_offered("images", f"messages[{at}].images")
             if message.role == "assistant":
                 calls = [call.part() for call in message.tool_calls]
                 ids.update(call.id for call in calls)
+                names.update(call.name for call in calls)
                 history.reply(ReasoningPart(message.thinking), TextPart(message.content), *calls)
             elif message.role == "tool":
                 # Some clients drop the id of a call, and keep that of its result.
                 call_id = message.tool_call_id if message.tool_call_id in ids else ""
-                history.result(message.content, f"messages[{at}]", call_id, message.tool_name)
+                name = message.tool_name or (message.name if message.name in names else "")
+                history.result(message.content, f"messages[{at}]", call_id, name)
             else:
                 history.say(message.role, message.content)
         tools = [tool.function.tool() for tool in self.tools]
