@@ -202,3 +202,16 @@ def test_an_ollama_result_may_give_its_tool_as_name():
     messages = [*said("Hi"), {"role": "assistant", "tool_calls": chat_calls(dict)}, *results]
     parts = translated(ollama.OllamaChatBody, {"messages": messages}).messages[-1].parts
     assert [(part.name, part.text) for part in parts[2:]] == [("weather",) * 2, ("clock",) * 2]
+
+
+@pytest.mark.parametrize(
+    ("body", "ignored"),
+    [
+        ({"prompt": "a", "system": "b"}, []),
+        ({"prompt": "a", "system": "b", "raw": True}, ["system"]),
+        ({"prompt": "a", "keep_alive": 0}, ["keep_alive"]),
+        ({"keep_alive": 0}, []),
+    ],
+)
+def test_an_ollama_field_is_listed_just_when_it_has_no_effect(body, ignored):
+    assert list(ollama.GenerateBody.read(json.dumps(body).encode()).ignored()) == ignored

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -77,6 +77,10 @@ class OllamaBody(GenerationBody):
         logprobs = self.top_logprobs if self.logprobs or self.top_logprobs else None
         return (self._completed(replace(request, logprobs=logprobs)),)
 
+    def ignored(self) -> Iterator[str]:
+        used = "keep_alive" if self.asks_to_unload else None
+        return (name for name in super().ignored() if name != used)
+
     @abstractmethod
     def _completed(self, request: GenerationRequest) -> GenerationRequest: ...
 
@@ -144,10 +148,19 @@ class GenerateBody(OllamaBody):
     def writer(self, model: str) -> OllamaWriter:
         return OllamaWriter(model, is_chat=False)
 
+    def ignored(self) -> Iterator[str]:
+        yield from super().ignored()
+        if self.system and self._is_raw:
+            yield "system"
+
+    @property
+    def _is_raw(self) -> bool:
+        return bool(self.raw or self.suffix or self.template)
+
     def _completed(self, request: GenerationRequest) -> GenerationRequest:
         if self.template and not _BARE_TEMPLATE.fullmatch(self.template):
             raise not_offered("Go templates", "template", "Write the prompt out, and set raw.")
-        if self.raw or self.suffix or self.template:
+        if self._is_raw:
             return with_prompt(request, self.prompt, self.suffix)
         history = ClientHistory()
         if self.system:
