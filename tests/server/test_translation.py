@@ -10,7 +10,7 @@ from elbowroom.server.anthropic.messages import MessagesBody
 from elbowroom.server.client_setups import client_setups
 from elbowroom.server.errors import ApiError
 from elbowroom.server.ollama import bodies as ollama
-from elbowroom.server.openai.chat import ChatBody
+from elbowroom.server.openai.chat import ChatBody, CompletionBody
 from elbowroom.server.openai.responses import ResponsesBody
 from tests.support.agents import SCHEMA, WEATHER
 from tests.support.serving import said
@@ -215,3 +215,8 @@ def test_an_ollama_result_may_give_its_tool_as_name():
 )
 def test_an_ollama_field_is_listed_just_when_it_has_no_effect(body, ignored):
     assert list(ollama.GenerateBody.read(json.dumps(body).encode()).ignored()) == ignored
+
+
+def test_a_completion_takes_max_completion_tokens():
+    request = translated(CompletionBody, {"prompt": "a", "max_completion_tokens": 99})
+    assert request.settings.max_tokens == 99

@@ -167,10 +167,15 @@ class OpenAiBody(GenerationBody, Sampling):
 
 class _Choices(OpenAiBody):
     n: Whole = Field(1, ge=1, le=MOST_CHOICES)
+    max_completion_tokens: Whole | None = None
     stream_options: StreamOptions = Field(default_factory=StreamOptions)
     response_format: ResponseFormat = Field(default_factory=ResponseFormat)
 
-    def answer_schema(self) -> str | None:
+    def base(self, defaults: Defaults, logprobs: int | None) -> GenerationRequest:
+        most = "max_completion_tokens", self.max_completion_tokens
+        return self.biased(base_request(self, defaults, self._schema(), max_tokens=most), logprobs)
+
+    def _schema(self) -> str | None:
         wanted = self.response_format
         schema = wanted.json_schema.value if wanted.json_schema else wanted.bare_schema
         field = "type" if wanted.type == "text" else "json_schema"
@@ -179,7 +184,6 @@ class _Choices(OpenAiBody):
 
 class ChatBody(_Choices):
     messages: Items[ChatMessage]
-    max_completion_tokens: Whole | None = None
     reasoning_effort: Effort | None = None
     reasoning: ReasoningOptions = Field(default_factory=ReasoningOptions)
     chat_template_kwargs: dict[str, Any] = {}
@@ -193,9 +197,7 @@ class ChatBody(_Choices):
         history = ClientHistory()
         for at, message in enumerate(self.messages):
             message.add_to(history, f"messages[{at}]")
-        most = "max_completion_tokens", self.max_completion_tokens
-        request = base_request(self, defaults, self.answer_schema(), max_tokens=most)
-        request = self.biased(request, self.top_logprobs if self._has_logprobs else None)
+        request = self.base(defaults, self.top_logprobs if self._has_logprobs else None)
         request = with_history(request, history, "messages")
         effort = self.reasoning_effort or self.reasoning.effort
         request = with_reasoning(request, self.reasoning.enabled, effort, self.chat_template_kwargs)
@@ -229,7 +231,7 @@ class CompletionBody(_Choices):
             raise invalid(f"A request can have {MOST_CHOICES} completions at most.", "prompt")
         if self.echo and self.logprobs is not None:
             raise not_offered("logprobs of the prompt", "logprobs", "Leave out echo.")
-        base = self.biased(base_request(self, defaults, self.answer_schema()), self.logprobs)
+        base = self.base(defaults, self.logprobs)
         requests = (with_prompt(base, prompt, self.suffix) for prompt in self.prompt)
         return tuple(each for request in requests for each in repeated(request, self.n))
 
