@@ -142,3 +142,14 @@ def test_a_stream_is_never_silent_for_long(runtime, tiny_model, monkeypatch, pat
             beats = (line for line in response.iter_lines() if beat in line)
             assert [next(beats) for _ in range(3)]
             worker.resume()
+
+
+def test_a_reply_without_an_answer_is_empty_and_not_null(agent):
+    chunks = agent.chat(ASKED, max_tokens=2, stream=True)
+    texts = [chunk.choices[0].delta.content for chunk in chunks]
+    assert [text for text in texts if text is not None] == [agent.text(ASKED, max_tokens=2)] == [""]
+
+
+def test_a_stop_string_does_not_end_a_call(agent):
+    (choice,) = whole(agent, said(ASKED), stop=["city", "Oslo"]).choices
+    assert called(choice) == [("weather", arguments) for arguments in CALLS]

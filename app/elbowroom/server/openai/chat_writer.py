@@ -101,6 +101,8 @@ class ChatWriter(_ChoiceWriter):
             yield self._chunk({"delta": {"content": delta.text}}, self._logprobs(logprobs))
 
     def ended(self, done: Done) -> Iterator[Json]:
+        if all(isinstance(part, ReasoningPart) for part in self.replies[-1].parts):
+            yield self._chunk({"delta": {"content": ""}})  # only calls make it null
         yield self._chunk({"delta": {}}, finish=done.finish)
 
     def _call_chunk(self, call: Json) -> Json:
