@@ -106,6 +106,13 @@ def test_a_reply_that_is_cut_short_is_incomplete(agent):
     assert last.response.incomplete_details.reason == "max_output_tokens"
 
 
+def test_only_a_call_that_is_cut_short_is_incomplete(agent):
+    most = whole(agent, ASKED, tools=TOOLS).usage.output_tokens
+    ends = [whole(agent, ASKED, tools=TOOLS, max_output_tokens=most - n) for n in range(1, 7)]
+    found = {(end.output[-1].arguments.endswith("}"), end.output[-1].status) for end in ends}
+    assert found == {(True, "completed"), (False, "incomplete")}
+
+
 def test_counting_and_truncation(agent):
     counted = agent.client.responses.input_tokens.count(input=ASKED, tools=TOOLS)
     assert counted.input_tokens == whole(agent, ASKED, tools=TOOLS).usage.input_tokens

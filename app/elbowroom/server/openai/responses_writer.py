@@ -68,6 +68,8 @@ class ResponsesWriter(ReplyWriter):
 
     def closed(self, part: Part) -> Iterator[Json]:
         is_cut = self.replies[-1].done.finish == "length"
+        if is_cut and isinstance(part, ToolCall):  # the limit may have come just after it
+            is_cut = arguments_of(part) is None
         filled: Json = {"arguments": part.text}
         if not isinstance(part, ToolCall):
             filled = {"content": [self._content(part.text)]}
