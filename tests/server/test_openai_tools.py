@@ -1,11 +1,16 @@
 """Chat completions with tools, several choices and template variables, and infill."""
 
+import asyncio
 import json
+from types import SimpleNamespace
 
 import openai
 import pytest
 
+from elbowroom.chat.events import Generated, Prompted
+from elbowroom.chat.messages import ToolCall
 from elbowroom.server import streaming
+from elbowroom.server.ollama.writer import OllamaWriter
 from tests.support.agents import ANSWER, ASKED, CALLS, CLOCK, INFILL, RESULT, WEATHER
 from tests.support.serving import newest_worker, said, serving
 
@@ -142,6 +147,30 @@ def test_a_stream_is_never_silent_for_long(runtime, tiny_model, monkeypatch, pat
             beats = (line for line in response.iter_lines() if beat in line)
             assert [next(beats) for _ in range(3)]
             worker.resume()
+
+
+def test_a_stream_is_not_silent_while_a_long_call_is_held_back(monkeypatch):
+    monkeypatch.setattr(streaming, "HEARTBEAT_S", 0.2)
+    inbox, lines = [], []
+
+    async def send(message):
+        lines.extend(message.get("body", b"").splitlines())
+
+    async def stream():
+        queue = SimpleNamespace(add=lambda job: None, withdraw=lambda job: None)
+        job = lambda deliver: inbox.append(deliver) or SimpleNamespace(requests=())  # noqa: E731
+        response = streaming.ReplyResponse(queue, job, OllamaWriter("m", is_chat=True), True)
+        sending = asyncio.create_task(response({}, asyncio.Event().wait, send))
+        await asyncio.sleep(0)
+        (deliver,) = inbox
+        deliver(Prompted(1, 0, ()))
+        for _ in range(50):
+            deliver(Generated((ToolCall("a", "f", " "),), (0.01,), 1))
+            await asyncio.sleep(0.01)
+        sending.cancel()
+
+    asyncio.run(stream())
+    assert lines and not any(json.loads(line)["done"] for line in lines)
 
 
 def test_a_reply_without_an_answer_is_empty_and_not_null(agent):

@@ -95,6 +95,7 @@ class ReplyResponse(JobResponse):
         super().__init__(queue, job)
         self._writer, self._streams = writer, streams
         self._has_begun = False
+        self._beat_at: float | None = None
 
     async def _answer(self, job: Job, scope: Scope, receive: Receive, send: Send) -> None:
         writer, record = self._writer, record_of(scope)
@@ -134,9 +135,9 @@ class ReplyResponse(JobResponse):
     async def _next(self, send: Send) -> Outcome | None:
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(HEARTBEAT_S if self._has_begun else None):
+                async with asyncio.timeout_at(self._beat_at):
                     return await self._inbox.get()
-            await _send_text(send, self._writer.heartbeat(), is_last=False)
+            await self._send(send, self._writer.heartbeat(), is_last=False)
 
     async def _write(self, send: Send, events: Iterable[Json], end: str | None = None) -> None:
         if not self._has_begun:
@@ -145,7 +146,12 @@ class ReplyResponse(JobResponse):
             headers = [(b"content-type", kind), (b"cache-control", b"no-store")]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
         text = "".join(map(self._writer.framed, events))
-        await _send_text(send, text + (end or ""), is_last=end is not None)
+        await self._send(send, text + (end or ""), is_last=end is not None)
+
+    async def _send(self, send: Send, text: str, is_last: bool) -> None:
+        """Silence counts from here: some dialects send nothing while a call is written."""
+        await _send_text(send, text, is_last)
+        self._beat_at = asyncio.get_running_loop().time() + HEARTBEAT_S
 
 
 async def _send_text(send: Send, text: str, is_last: bool) -> None:
