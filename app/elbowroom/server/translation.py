@@ -25,6 +25,7 @@ _MOST_TOKENS = int(SETTINGS["max_tokens"].maximum or 0)
 _ANY_CALL = "name "  # the key of a result that has neither id nor name
 
 Defaults = Mapping[str, Any]  # the settings that stand for those that a request leaves out
+Mode = Literal["auto", "none", "required"]  # of choosing tools
 Results = dict[int, ToolResult]  # of one round, by the place of the call
 
 
@@ -224,7 +225,7 @@ def with_reasoning(
 def with_tools(
     request: GenerationRequest,
     tools: list[Tool],
-    mode: Literal["auto", "none", "required"] = "auto",
+    mode: Mode = "auto",
     allowed: Collection[str] | None = None,
     is_parallel: bool = True,
 ) -> GenerationRequest:

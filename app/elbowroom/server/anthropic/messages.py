@@ -28,6 +28,7 @@ from elbowroom.server.translation import (
     Defaults,
     Function,
     GenerationBody,
+    Mode,
     answer_schema,
     base_request,
     check_hosted_tools,
@@ -39,7 +40,7 @@ from elbowroom.server.translation import (
 
 # Claude Code opens its system prompt with a changing stamp, which would defeat the prompt cache.
 _BILLING_STAMP = re.compile(r"\Ax-anthropic-billing-header:( ?\w+=[^;\n]*;)*\s*")
-_MODES: dict[str, Literal["auto", "none"]] = {"auto": "auto", "none": "none"}
+_MODES: dict[str, Mode] = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
 
 
 class ResultBlock(TextBlock):
@@ -154,7 +155,7 @@ class MessagesBody(GenerationBody, Sampling):
             request = with_reasoning(request, thinks, effort, self.chat_template_kwargs)
         tools, choice = [tool.tool() for tool in self.tools if not tool.is_hosted], self.tool_choice
         check_hosted_tools(len(self.tools) - len(tools), tools)
-        mode = _MODES.get(choice.type) or "required"
+        mode = _MODES[choice.type]
         allowed = [choice.name] if choice.type == "tool" else None
         return (with_tools(request, tools, mode, allowed, not choice.disable_parallel_tool_use),)
 

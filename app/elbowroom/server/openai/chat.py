@@ -30,6 +30,7 @@ from elbowroom.server.translation import (
     Defaults,
     Function,
     GenerationBody,
+    Mode,
     answer_schema,
     base_request,
     repeated,
@@ -46,8 +47,6 @@ _GRAMMARS = (
     *("grammar", "json_schema", "regex", "ebnf", "structured_outputs"),
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
 )
-
-Mode = Literal["auto", "none", "required"]
 
 
 class CalledFunction(Loose):

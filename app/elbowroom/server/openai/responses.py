@@ -21,13 +21,14 @@ from elbowroom.server.bodies import (
     text_in,
 )
 from elbowroom.server.errors import not_offered
-from elbowroom.server.openai.chat import AsChoice, Mode, OpenAiBody, ReasoningOptions
+from elbowroom.server.openai.chat import AsChoice, OpenAiBody, ReasoningOptions
 from elbowroom.server.openai.responses_writer import CUSTOM_INPUT, ResponsesWriter
 from elbowroom.server.reply_writer import Json
 from elbowroom.server.translation import (
     ClientHistory,
     Defaults,
     Function,
+    Mode,
     answer_schema,
     base_request,
     check_hosted_tools,
