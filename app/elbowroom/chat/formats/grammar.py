@@ -31,7 +31,7 @@ def grammar_for(constraint: Constraint) -> str:
     # A model may close reasoning that it never opened, or an answer that the prompt did.
     is_closable = constraint.is_in_answer or constraint.may_reason
     # One token may also run through empty reasoning, so that the grammar never lets go.
-    opened = f"({form.reasoning_forms[0]}{_LEAD})?" * constraint.may_reason
+    opened = f"({form.reasoning_forms[0]}{_LEAD})?" if constraint.may_reason else ""
     leads = {
         Entry.START: _LEAD + f"({opened}{_closing(form)})?" * is_closable,
         Entry.AFTER_REASONING: _LEAD + _header(form),
