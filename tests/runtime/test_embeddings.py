@@ -152,13 +152,13 @@ def test_an_encoder_with_nothing_to_pool_by_is_refused(runtime, tmp_path, poolin
 
 def test_cancelling_leaves_the_model_loaded_and_sound(runtime, tmp_path):
     model, cancel = decoder(tmp_path / "m.gguf", "last"), Cancel()
-    before, loaded = rows(runtime, model, ["abc"]), runtime.pool.model
+    before, loaded = rows(runtime, model, ["abc"]), runtime.pool.get(model)
     spec, request = ModelSpec(model, loaded.plan.asked), EmbeddingRequest(texts([3000] * 50))
     done = runtime.scheduler.submit(spec, request, cancel).stream(
         lambda event: isinstance(event, Prompted) and cancel.set()
     )
     assert done.finish == "cancelled"
-    assert (rows(runtime, model, ["abc"]) == before).all() and runtime.pool.model is loaded
+    assert (rows(runtime, model, ["abc"]) == before).all() and runtime.pool.get(model) is loaded
 
 
 @given(st.lists(st.integers(1, 80)), st.integers(1, 64), st.integers(1, 8))

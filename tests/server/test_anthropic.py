@@ -69,7 +69,7 @@ def test_counting_loads_no_model(runtime, agent_model):
         thinking = count(**THINKS).input_tokens
         assert count().input_tokens == thinking + len("no")
         assert count(**THINKS, output_config={"effort": "low"}).input_tokens == thinking + 3
-        assert not runtime.pool.model
+        assert not runtime.pool.models
 
 
 def test_a_model_without_a_tokenizer_cannot_count(runtime, full_size):

@@ -13,8 +13,10 @@ import pytest
 
 from elbowroom.chat.events import Generated
 from elbowroom.chat.presets import Presets
+from elbowroom.devices import system
 from elbowroom.logs import start_logging
 from elbowroom.runtime.planner import Planner
+from elbowroom.runtime.scheduler import WAITING_FOR_MEMORY
 from elbowroom.server import body_limits
 from elbowroom.server.activity import Began, RequestRecord, Unloaded
 from elbowroom.server.request_queue import MOST_WAITING
@@ -23,7 +25,8 @@ from elbowroom.sizes import MIB
 from tests.support import shapes
 from tests.support.asking import ask, peak_resident, wait_for, workers
 from tests.support.other_apps import put
-from tests.support.serving import said, serving, text_of
+from tests.support.serving import ollama_for, said, serving, text_of
+from tests.support.sharing import ROOMY, Replying, names, ram_for
 
 ENDLESS = {"max_tokens": None, "stream": True}
 SEVEN = {"response_format": {"type": "json_object", "schema": {"const": 7}}}
@@ -145,7 +148,7 @@ def test_a_model_that_does_not_fit_gives_the_verdict_and_replaces_nothing(runtim
 def test_only_a_model_that_the_server_loaded_is_unloaded_when_idle(runtime, library):
     with serving(runtime, idle_minutes=0.002) as served:
         served.chat(model="alpha")
-        wait_for(lambda: Unloaded() in served.heard)
+        wait_for(lambda: Unloaded("alpha") in served.heard)
         assert not runtime.pool.loaded
         ask(runtime, library["alpha"], "Hello")
         served.chat(model="alpha")
@@ -153,10 +156,43 @@ def test_only_a_model_that_the_server_loaded_is_unloaded_when_idle(runtime, libr
     assert runtime.pool.loaded
 
 
+def test_requests_for_another_model_wait_for_neither_a_client_nor_the_front_end(runtime, library):
+    with serving(runtime, values={"drafts": False}) as served:
+        with Held(runtime, library["beta"]) as held:
+            assert served.text(model="alpha") and not held.answer.done()
+        with served.chat(model="alpha", **ENDLESS):
+            assert served.text(model="beta") and len(served.outcomes()) <= 2
+            assert {model.model for model in ollama_for(served).ps().models} == {*library}
+        assert served.ended(3).finish == "cancelled"
+
+
+def test_each_model_has_its_own_idle_time(runtime, library):
+    with serving(runtime, values={"drafts": False}, idle_minutes=0.005) as served:
+        with served.chat(model="alpha", **ENDLESS):
+            runtime.pool.pin(library["alpha"], True)
+            served.chat(model="beta")
+            wait_for(lambda: Unloaded("beta") in served.heard)
+        time.sleep(0.6)
+        assert names(runtime) == "a"
+        runtime.pool.pin(library["alpha"], False)
+        wait_for(lambda: Unloaded("alpha") in served.heard)
+
+
+def test_a_client_that_leaves_while_it_waits_for_memory_unloads_nothing(
+    runtime, library, monkeypatch
+):
+    with serving(runtime, values=ROOMY) as served, Replying(runtime, library["alpha"], **ROOMY):
+        room = ram_for(1.6 * runtime.pool.loaded.peak_bytes)
+        monkeypatch.setattr(system, "available_memory", room)
+        with posting(served, '{"model": "beta", "prompt": "a"}'):
+            wait_for(lambda: WAITING_FOR_MEMORY in served.heard, 60)
+        assert served.ended(1).finish == "cancelled" and names(runtime) == "a"
+
+
 def test_requests_wait_for_the_front_end_in_a_bounded_queue(runtime, library):
     with serving(runtime) as served, ThreadPoolExecutor(MOST_WAITING + 3) as pool:
         with Held(runtime, library["beta"]) as held:
-            asked = [pool.submit(served.text, model="alpha") for _ in range(MOST_WAITING + 3)]
+            asked = [pool.submit(served.text, model="beta") for _ in range(MOST_WAITING + 3)]
             wait_for(lambda: sum(future.done() for future in asked) == 2)
             assert runtime.pool.loaded.model.path == library["beta"]
         errors = [error for future in asked if (error := future.exception())]
@@ -171,10 +207,10 @@ def test_a_client_that_leaves_the_queue_is_never_answered(runtime, library):
     with serving(runtime) as served:
         with Held(runtime, library["beta"]):
             with pytest.raises(openai.APITimeoutError):
-                served.chat(model="alpha", timeout=0.3)
+                served.chat(model="beta", timeout=0.3)
             assert served.ended(1).finish == "cancelled"
         assert runtime.pool.loaded.model.path == library["beta"]
-        assert Began("alpha") not in served.heard
+        assert Began("beta") not in served.heard
 
 
 def test_bodies_that_are_still_coming_hold_a_place_but_not_for_ever(runtime, library, monkeypatch):

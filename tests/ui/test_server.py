@@ -87,13 +87,32 @@ def test_a_first_schema_shows_its_matcher_in_the_plan_and_the_graphs(qtbot, wind
     assert window.session.plan is window.session.loaded
 
 
-def test_another_model_takes_the_place_of_the_idle_one(qtbot, window, served, endless_model):
-    put(models_folder() / "other.gguf", endless_model)
+def test_another_model_loads_beside_the_chats_and_shows(qtbot, window, served, endless_model):
+    other = put(models_folder() / "other.gguf", endless_model)
     say(qtbot, window)
+    loaded, fit, monitor = window.session.loaded, window.inspector.fit, window.inspector.monitor
     served.chat(model="other")
-    wait_for(qtbot, lambda: window.session.state is State.PLANNED)
-    assert say(qtbot, window).finish == "length"
-    assert window.session.loaded.model.path == endless_model
+    wait_for(qtbot, lambda: window.server.hosting.latest and len(monitor.memory_graphs) == 2)
+    assert window.session.state is State.READY and window.session.loaded is loaded
+    assert list(fit.others.rows) == [other] and "other: " in fit._bars[0].accessibleDescription()
+    titles = [graph.plot.accessibleName for graph in monitor.memory_graphs]
+    wait_for(qtbot, lambda: [title().split(": ")[-1] for title in titles] == ["endless", "other"])
+    with served.chat(model="other", max_tokens=None, stream=True):
+        wait_for(qtbot, lambda: window.session.serving)
+        assert say(qtbot, window).finish == "length"
+    assert not any("you are next" in text for text in window.workspace.notices.texts)
+
+
+def test_a_pinned_model_is_served_as_it_is_loaded(qtbot, window, served, endless_model):
+    other = put(models_folder() / "other.gguf", endless_model)
+    window.session.choose_model(other)
+    window.session.set_values({"context": 512})
+    say(qtbot, window)
+    click(window.inspector.fit.pin_button)
+    loaded = window.session.loaded
+    window.session.choose_model(endless_model)
+    served.chat(model="other")
+    assert window.session.runtime.pool.loaded is loaded
 
 
 def test_a_message_waits_until_the_switch_ends_a_served_reply(qtbot, window, served):

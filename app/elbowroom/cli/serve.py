@@ -107,4 +107,4 @@ def _report(told: set[str], activity: "Activity") -> None:
                     told.update(new)
                     note(f"Ignored fields: {', '.join(new)}.")
             case Unloaded():
-                note("The idle model was unloaded.")
+                note(f"The idle model was unloaded: {activity.model}.")

@@ -32,7 +32,10 @@ class PressureGauge:
         self._previous: MemoryReading | None = None
         self._swapping_since: float | None = None
 
-    def update(self, reading: MemoryReading) -> Pressure:
+    def update(self, reading: MemoryReading, is_first_to_go: bool = True) -> Pressure:
+        """While another model is to go first, only this one's own limit stops it."""
+        if not is_first_to_go:
+            self._swapping_since = None
         swapping_s = self._swapping_time(reading)
         available = format_size(reading.available_bytes)
         if self._memory_limit and reading.engine_bytes > self._memory_limit:
@@ -41,10 +44,11 @@ class PressureGauge:
                 f"of {format_size(self._memory_limit)}.",
                 must_stop=True,
             )
-        if reading.available_bytes < CRITICAL_BYTES:
+        if is_first_to_go and reading.available_bytes < CRITICAL_BYTES:
             return Pressure(f"Only {available} of RAM was left.", must_stop=True)
         # With memory to spare, swapping in is only another program waking up.
-        if swapping_s >= _THRASHING_S and reading.available_bytes < reading.total_bytes / 10:
+        is_short = reading.available_bytes < reading.total_bytes / 10
+        if is_first_to_go and is_short and swapping_s >= _THRASHING_S:
             return Pressure(f"The system had been swapping for {swapping_s:.0f} s.", must_stop=True)
         if swapping_s:
             return Pressure("The system is swapping, which slows replies. Close other programs.")

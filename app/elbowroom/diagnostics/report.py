@@ -66,6 +66,7 @@ class EngineFailure(UserError):
     def __init__(self, report: Report) -> None:
         super().__init__(report.cause, " ".join(report.advice))
         self.report = report
+        self.model: Path | None = None  # if it was lost between replies
 
 
 def without_home(text: str) -> str:

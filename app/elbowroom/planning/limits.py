@@ -2,6 +2,7 @@
 
 from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind, is_ram, total_bytes
 from elbowroom.devices.machine import Gpu, Machine, gpu_device, tier_device
+from elbowroom.planning.eviction import SharedMachine
 from elbowroom.planning.footprint import Footprint, LoadConfig
 from elbowroom.planning.numa_placement import mode_in_use, spread, tier_headroom, tier_limit
 from elbowroom.planning.plan import CheckedConfig, MemoryPool, Problem
@@ -70,27 +71,32 @@ def pools(
 ) -> tuple[MemoryPool, ...]:
     """Each GPU, then RAM under whichever of its limits is nearest."""
 
-    def pool(device: str, label: str, limit: int, why: str, members: tuple[str, ...]) -> MemoryPool:
-        return MemoryPool(device, label, max(0, limit), why, members, _on(footprint, members))
+    other_models = machine.other_models if isinstance(machine, SharedMachine) else ()
+
+    def shared(device: str, label: str, free: int, headroom: int, *members: str) -> MemoryPool:
+        others = total_bytes(b for b in other_models if b.device in members)
+        why, limit = _less(free, headroom, others), max(0, free - headroom)
+        return MemoryPool(device, label, limit, why, members, _on(footprint, members), others)
+
+    def own(limit: int, why: str) -> MemoryPool:
+        members = in_process(machine)
+        return MemoryPool(CPU, "RAM", max(0, limit), why, members, _on(footprint, members))
 
     gpus = [
-        pool(device, gpu.name, gpu_limit(gpu), _less(gpu.free_bytes, HEADROOM_BYTES), (device,))
+        shared(device, gpu.name, gpu.free_bytes, HEADROOM_BYTES, device)
         for device, gpu in _numbered(machine)
     ]
     available = machine.available_bytes
-    headroom = max(HEADROOM_BYTES, available // 10)
-    shared = (CPU, *(device for device, gpu in _numbered(machine) if gpu.unified))
-    limits = [(available - headroom, _less(available, headroom), shared)]
+    unified = (device for device, gpu in _numbered(machine) if gpu.unified)
+    system = [shared(CPU, "RAM", available, max(HEADROOM_BYTES, available // 10), CPU, *unified)]
     if memory_limit is not None:
-        limits.append((memory_limit, "the memory limit", in_process(machine)))
+        system.append(own(memory_limit, "the memory limit"))
     if machine.process_limit_bytes is not None:
         reason = (
             f"a process limit of {format_size(machine.process_limit_bytes)}, less "
             f"{format_size(footprint.reserved_bytes)} of reserved addresses"
         )
-        limit = machine.process_limit_bytes - footprint.reserved_bytes
-        limits.append((limit, reason, in_process(machine)))
-    system = (pool(CPU, "RAM", *limit) for limit in limits)
+        system.append(own(machine.process_limit_bytes - footprint.reserved_bytes, reason))
     return (*gpus, min(system, key=lambda candidate: candidate.spare_bytes))
 
 
@@ -125,5 +131,6 @@ def _on(footprint: Footprint, devices: tuple[str, ...]) -> tuple[Buffer, ...]:
     return tuple(buffer for buffer in footprint.buffers if buffer.device in devices)
 
 
-def _less(free: int, headroom: int) -> str:
-    return f"{format_size(free)} free, less {format_size(headroom)} of headroom"
+def _less(free: int, headroom: int, others: int = 0) -> str:
+    beside = f" beside {format_size(others)} for other models" if others else ""
+    return f"{format_size(free)} free{beside}, less {format_size(headroom)} of headroom"

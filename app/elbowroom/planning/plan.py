@@ -1,11 +1,13 @@
 """The plan: whether a model fits, with its buffers, limits, notes and suggested changes."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from elbowroom.buffers import Buffer, is_ram, total_bytes
 from elbowroom.devices.machine import Machine
 from elbowroom.errors import UserError
+from elbowroom.models.gguf.file_names import model_stem
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.footprint import Footprint, LoadConfig, WeightTraffic
 from elbowroom.planning.numa_placement import NumaPlacement
@@ -23,6 +25,8 @@ class MemoryPool:
     limit_reason: str  # how that limit came about, in words
     members: tuple[str, ...]  # devices whose buffers draw on it
     buffers: tuple[Buffer, ...]
+    # What other models have taken off the limit. None if they have no share in it.
+    others_bytes: int | None = None
 
     @property
     def needed_bytes(self) -> int:
@@ -80,6 +84,8 @@ class Plan(CheckedConfig):
     settings: LoadSettings  # `asked`, with what was automatic resolved
     placement: NumaPlacement
     changes: tuple[Change, ...]
+    unloads: tuple[Path, ...] = ()  # the loaded models that must go first
+    pinned: tuple[Path, ...] = ()  # those that hold memory which it lacks
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -109,6 +115,11 @@ class Plan(CheckedConfig):
         return f"context length {self.config.context:,}, {self.config.kv_type} KV cache, {layers}"
 
     @property
+    def unpin_advice(self) -> str:
+        names = " or ".join(model_stem(path.name) for path in self.pinned)
+        return names and f"To free more, unpin {names}."
+
+    @property
     def verdict(self) -> str:
         if self.is_usable:
             return f"Fits, with {format_size(self.spare_bytes)} to spare"
@@ -129,5 +140,5 @@ class DoesNotFit(UserError):
     def __init__(self, plan: Plan) -> None:
         cause = " ".join([f"{plan.verdict}.", *(problem.message for problem in plan.problems)])
         advice = " ".join(f"{change.label}." for change in plan.changes)
-        super().__init__(cause, advice or self.NO_CHANGE_FITS)
+        super().__init__(cause, f"{advice or self.NO_CHANGE_FITS} {plan.unpin_advice}".strip())
         self.plan = plan

@@ -1,14 +1,15 @@
 """Put a whole plan together: the fit, its notes, and what to change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from elbowroom.buffers import CPU, Buffer, BufferKind, bytes_by_kind, merged
 from elbowroom.devices.machine import Machine, gpu_device
 from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.planning.eviction import Resident, evictions, machine_beside
 from elbowroom.planning.fit import Fitter
 from elbowroom.planning.footprint import Footprint
-from elbowroom.planning.limits import check
+from elbowroom.planning.limits import check, pools
 from elbowroom.planning.numa_placement import has_choice, placement, stays_near, wanted_mode
 from elbowroom.planning.plan import CheckedConfig, Plan
 from elbowroom.planning.suggested_changes import changes
@@ -25,8 +26,31 @@ _PROCESS_BYTES = 32 * MIB  # Python, llguidance and an ordinary schema
 _TOKEN_BYTES = 600  # for each token of the vocabulary, while its trie is built
 
 
-def make_plan(fitter: Fitter, notes: tuple[str, ...] = ()) -> Plan:
-    best = fitter.best()
+def make_plan(
+    fitter: Fitter, notes: tuple[str, ...] = (), residents: Sequence[Resident] = ()
+) -> Plan:
+    """Of the loaded models, only those that are pinned can make its automatic settings worse."""
+
+    def beside(staying: list[Resident]) -> Fitter:
+        return replace(fitter, machine=machine_beside(fitter.machine, residents, staying))
+
+    def checked(staying: list[Resident]) -> CheckedConfig:
+        return check(best.config, best.footprint, beside(staying).machine, fitter.asked)
+
+    pinned = [resident for resident in residents if resident.must_stay]
+    best = beside(pinned).best()
+    going = evictions(residents, lambda staying: checked(staying).fits)
+    staying = [resident for resident in residents if resident not in going]
+    plan = _plan_of(replace(checked(staying), notes=best.notes), beside(staying), notes)
+    is_crowded = any(pool.spare_bytes < 0 and pool.others_bytes for pool in plan.pools)
+    return replace(
+        plan,
+        unloads=tuple(resident.path for resident in going if plan.fits),
+        pinned=tuple(resident.path for resident in pinned if is_crowded),
+    )
+
+
+def _plan_of(best: CheckedConfig, fitter: Fitter, notes: tuple[str, ...]) -> Plan:
     config = best.config
     resolved = {name: getattr(config, name) for name in (*_RESOLVED, "huge_pages")}
     resolved |= {"flash_attention": best.footprint.flash_attention, "memory_tiers": best.mode}
@@ -131,10 +155,17 @@ def with_grammar(footprint: Footprint, model: ModelInfo) -> Footprint:
     return replace(footprint, buffers=merged((*footprint.buffers, matcher)))
 
 
-def plan_with_grammar(plan: Plan) -> Plan | None:
-    """For a model that is already loaded. None if its plan leaves no room for the matcher."""
+def plan_with_grammar(plan: Plan, machine: Machine | None = None) -> Plan | None:
+    """For a model that is already loaded. None if its plan leaves no room for the matcher.
+
+    It must also fit `machine`, where other models may have been loaded since.
+    """
     if any(buffer.kind is BufferKind.GRAMMAR for buffer in plan.buffers):
         return plan
     loaded = Footprint(plan.buffers, bool(plan.settings.flash_attention), reads=plan.reads)
-    checked = check(plan.config, with_grammar(loaded, plan.model), plan.machine, plan.asked)
-    return replace(plan, **vars(replace(checked, notes=plan.notes))) if checked.fits else None
+    footprint = with_grammar(loaded, plan.model)
+    checked = check(plan.config, footprint, plan.machine, plan.asked)
+    ram = pools(footprint, machine or plan.machine, plan.asked.memory_limit)[-1]
+    if not checked.fits or ram.spare_bytes < 0:
+        return None
+    return replace(plan, **vars(replace(checked, notes=plan.notes)))

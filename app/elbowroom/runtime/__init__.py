@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 class Runtime(AbstractContextManager["Runtime"]):
     def __init__(self, on_lost: Callable[[EngineFailure], None] = lambda _: None) -> None:
-        self.planner = Planner(lambda: self.pool.model)
+        self.planner = Planner(lambda: self.pool.in_memory)
         self.pool: ModelPool = ModelPool(self.planner, on_lost)
         self.scheduler = Scheduler(self.planner, self.pool)
 

@@ -6,7 +6,7 @@ import math
 import platform
 import shutil
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
@@ -123,12 +123,12 @@ def due_timings(plan: Plan) -> list[Timing]:
     return _due(_for_plan(plan)) if plan.fits else []
 
 
-def expected_speed(plan: Plan, cancel: Cancel, beside: Plan | None = None) -> ExpectedSpeed | None:
+def expected_speed(plan: Plan, cancel: Cancel, beside: Sequence[Plan] = ()) -> ExpectedSpeed | None:
     """For a plan on this machine. None if a device of it cannot be timed.
 
-    Beside a loaded model, a timing takes only memory that its plan leaves under every limit.
+    Beside loaded models, a timing takes only memory that their plans leave under every limit.
     """
-    due = [t for t in due_timings(plan) if beside is None or _has_room(beside, t.request)]
+    due = [t for t in due_timings(plan) if all(_has_room(each, t.request) for each in beside)]
     return expected(plan, _taken(_for_plan(plan), cancel, due))
 
 

@@ -15,13 +15,15 @@ from elbowroom.chat.embeddings import Embedded, EmbeddingRequest
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.devices import system
-from elbowroom.devices.machine import Gpu, Machine, gpu_device
+from elbowroom.devices.machine import Gpu, Machine
 from elbowroom.devices.pressure import MemoryReading, MemorySample, PressureGauge
 from elbowroom.diagnostics.crash_advice import describe, memory_advice
 from elbowroom.diagnostics.evidence import Step
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import Cancelled, UserError
 from elbowroom.ipc import protocol
+from elbowroom.models.gguf.file_names import model_stem
+from elbowroom.planning.eviction import Resident
 from elbowroom.planning.limits import in_process
 from elbowroom.planning.plan import Plan
 from elbowroom.planning.verdict import plan_with_grammar, policy_refusal_note
@@ -38,10 +40,22 @@ _SAVING_WAIT_S = 3
 
 class LoadedModel:
     def __init__(
-        self, plan: Plan, worker: Worker, on_lost: Callable[[EngineFailure], None]
+        self,
+        plan: Plan,
+        worker: Worker,
+        on_lost: Callable[[EngineFailure], None],
+        is_first_to_go: Callable[["LoadedModel"], bool],
     ) -> None:
         worker.plan = self.plan = plan
+        self.path = plan.model.path
+        self.name = model_stem(self.path.name)
         self.ready = False
+        # The pool keeps these.
+        self.used_at = time.monotonic()
+        self.is_busy = self.is_pinned = self.is_leaving = False
+        self.is_users = False  # the last that the user, rather than the server, has used
+        self.is_served = False  # the server has used it
+        self._is_first_to_go = is_first_to_go
         self._worker = worker
         self._process = psutil.Process(worker.pid)
         self._on_lost = on_lost
@@ -61,6 +75,16 @@ class LoadedModel:
     @property
     def alive(self) -> bool:
         return self._worker.alive
+
+    @property
+    def is_only_users(self) -> bool:
+        """Then the user's next model takes its place."""
+        return self.is_users and not (self.is_pinned or self.is_served)
+
+    @property
+    def expires(self) -> bool:
+        """Whether the server unloads it after its idle time."""
+        return self.is_served and not (self.is_pinned or self.is_users)
 
     @property
     def remote_gpus(self) -> tuple[Gpu, ...]:
@@ -83,9 +107,9 @@ class LoadedModel:
         self.latest = self.measure(find_pages=True)
         self.ready = True
 
-    def plan_for_grammar(self) -> bool:
+    def plan_for_grammar(self, machine: Machine | None) -> bool:
         """Add the grammar matcher to the plan. False if there is no room for it."""
-        if plan := plan_with_grammar(self.plan):
+        if plan := plan_with_grammar(self.plan, machine):
             self._worker.plan = self.plan = plan
         return plan is not None
 
@@ -135,7 +159,7 @@ class LoadedModel:
             command = protocol.Prefill(bounded(request, self.plan.config.context))
             self._tokens_in_context = self._ask(command, lambda _: None, cancel)
         except EngineFailure as failure:
-            self._on_lost(failure)
+            self._lost(failure)
         except (UserError, Cancelled):
             pass  # sending the message will say what is wrong with it
 
@@ -156,45 +180,42 @@ class LoadedModel:
             self._watcher.join()
 
     def measure(self, find_pages: bool = False) -> MemorySample:
-        allocations = self._worker.allocations
-        matcher = Buffer(CPU, BufferKind.GRAMMAR, self._matcher.resident_bytes)
-        resident = self._resident() + matcher.bytes
-        own = in_process(self.plan.machine)
-        in_system = total_bytes(buffer for buffer in allocations.buffers if buffer.device in own)
-        # Pages of a buffer become resident only once they are used.
-        overhead = max(self._empty_bytes, resident - matcher.bytes - in_system)
-        buffers = merged(
-            (*allocations.buffers, Buffer(CPU, BufferKind.OVERHEAD, overhead), matcher)
-        )
+        buffers, resident = self._buffers()
         return MemorySample(
             time.monotonic(),
             buffers,
             resident,
             self._tokens_in_context,
-            allocations.cache_tokens,
+            self._worker.allocations.cache_tokens,
             self._warning,
             self._pages.by_tier(buffers, resident, find_pages),
         )
 
-    def given_back_to(self, machine: Machine) -> Machine:
-        """The machine as it would be once this model is unloaded."""
-        sample = self.latest
-        gpus = list(machine.gpus)
-        on_cpu = total_bytes(buffer for buffer in sample.buffers if buffer.device == CPU)
-        available = machine.available_bytes + on_cpu - self._empty_bytes
-        for index, gpu in enumerate(self.plan.machine.gpus):
-            held = total_bytes(b for b in sample.buffers if b.device == gpu_device(index))
-            available += held if gpu.unified else 0
-            # Metal reports what is free to the process that asks, which holds nothing.
-            if not gpu.remote and gpu.backend != "metal":
-                free = min(gpu.total_bytes, gpus[index].free_bytes + held)
-                gpus[index] = replace(gpus[index], free_bytes=free)
-        return replace(
-            machine,
-            available_bytes=min(available, machine.memory_bytes),
-            gpus=tuple(gpus),
-            tiers=tuple(map(self._pages.given_back_to, machine.tiers)),
+    def as_resident(self, is_replaced: bool = False) -> Resident:
+        buffers, resident = self._buffers()
+        plan, on_cpu = self.plan, total_bytes(b for b in buffers if b.device == CPU)
+        return Resident(
+            self.path,
+            plan.machine.gpus,
+            planned=(*plan.buffers, *(buffer for tier in plan.tiers for buffer in tier.buffers)),
+            held=(*buffers, *self._pages.held()),
+            used_at=self.used_at,
+            is_pinned=self.is_pinned,
+            is_busy=self.is_busy,
+            is_replaced=is_replaced or self.is_leaving,
+            untouched_bytes=max(0, on_cpu - resident),
+            process_bytes=self._empty_bytes,
         )
+
+    def _buffers(self) -> tuple[tuple[Buffer, ...], int]:
+        """As allocated, and the bytes that are resident."""
+        allocated = self._worker.allocations.buffers
+        matcher = Buffer(CPU, BufferKind.GRAMMAR, self._matcher.resident_bytes)
+        resident, own = self._resident(), in_process(self.plan.machine)
+        in_system = total_bytes(buffer for buffer in allocated if buffer.device in own)
+        # Pages of a buffer become resident only once they are used.
+        overhead = Buffer(CPU, BufferKind.OVERHEAD, max(self._empty_bytes, resident - in_system))
+        return merged((*allocated, overhead, matcher)), resident + matcher.bytes
 
     def _ask(
         self, command: protocol.WorkerRequest[T], on_event: Callable[[Any], None], cancel: Cancel
@@ -222,9 +243,15 @@ class LoadedModel:
                 self._over.set()
                 self._reporting.release()
                 if isinstance(failure, EngineFailure):
-                    self._on_lost(failure)
+                    self._lost(failure)
+
+    def _lost(self, failure: EngineFailure) -> None:
+        failure.model = self.path
+        self._on_lost(failure)
 
     def _take_reading(self) -> None:
+        # Before the reading, which must not date from when another model was still there.
+        is_first_to_go = self._is_first_to_go(self)
         self._matcher.update(self._resident())
         sample = self.measure()
         reading = MemoryReading(
@@ -235,7 +262,7 @@ class LoadedModel:
             sample.resident_bytes - self._matcher.resident_bytes,
         )
         self._worker.available_bytes = reading.available_bytes
-        pressure = self._gauge.update(reading)
+        pressure = self._gauge.update(reading, is_first_to_go)
         self._warning = pressure.message
         self.latest = replace(sample, warning=pressure.message)
         if pressure.must_stop:

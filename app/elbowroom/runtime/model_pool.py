@@ -1,7 +1,11 @@
-"""The models that are in memory: load one if its plan fits, and unload it."""
+"""The models that are in memory: load one if the joint plan fits, and unload others for it."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from threading import Lock
 
+from elbowroom.buffers import BufferKind
 from elbowroom.chat.events import Generated, Prompted
 from elbowroom.devices.pressure import MemorySample
 from elbowroom.diagnostics.report import EngineFailure
@@ -33,36 +37,52 @@ def check_can_serve(info: ModelInfo) -> None:
         check_can_chat(info)
 
 
+class InTheWay(Exception):
+    """These models must be unloaded first, and one of them is in use."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.paths = frozenset(paths)
+
+
 class ModelPool:
-    """Holds at most one model. Only the scheduler acquires it; the rest is for any thread.
+    """Holds each file once, in a worker of its own. Only the scheduler acquires and releases.
 
     `on_lost` is called, from another thread, if a loaded model fails between replies.
     """
 
     def __init__(self, planner: Planner, on_lost: Callable[[EngineFailure], None]) -> None:
         self._planner, self._on_lost = planner, on_lost
-        self._model: LoadedModel | None = None
-        self._is_served = False  # the server loaded it, and nothing else has used it
-        self._unloaded = Cancel()  # reaches a load that is still being planned
+        self._models: tuple[LoadedModel, ...] = ()
+        self._lock = Lock()  # briefly, so that no model is both taken into use and unloaded
+        self._admitting = Lock()  # so that no two plans count on the same memory
+        self._planned: dict[Path, Cancel] = {}  # an unload reaches a load that is being planned
 
     @property
-    def model(self) -> LoadedModel | None:
-        """From the start of a load until the model is gone."""
-        model = self._model
-        return model if model and model.alive else None
+    def in_memory(self) -> list[LoadedModel]:
+        """Each from the start of its load until its worker is gone, in the order of loading."""
+        return [model for model in self._models if model.alive]
+
+    @property
+    def models(self) -> list[LoadedModel]:
+        return [model for model in self.in_memory if not model.is_leaving]
 
     @property
     def loaded(self) -> Plan | None:
-        """The plan of the model that is ready to reply."""
-        model = self.model
+        """The plan of the model that was used last, if it is ready to reply."""
+        model = self._latest()
         return model.plan if model and model.ready else None
 
     def sample(self) -> MemorySample | None:
-        model = self.model
+        """Of the model that was used last."""
+        model = self._latest()
         return model.latest if model else None
 
+    def get(self, path: Path) -> LoadedModel | None:
+        """With whatever settings."""
+        return next((model for model in self.models if model.path == path.absolute()), None)
+
     def find(self, spec: ModelSpec) -> LoadedModel | None:
-        model = self.model
+        model = self.get(spec.path)
         return model if model and self._planner.is_current(model.plan, spec) else None
 
     def acquire(
@@ -74,41 +94,141 @@ class ModelPool:
         check: Callable[[ModelInfo], None] | None = check_can_chat,
         grammar: bool = False,
     ) -> LoadedModel:
-        """Loads it, unless it is already so loaded. `grammar` also plans for the matcher."""
-        self._unloaded = unloaded = Cancel()
-        present = self.find(spec)
-        if check:
-            check(present.plan.model if present else self._planner.describe(spec.path))
-        if present and (not grammar or present.plan_for_grammar()):
-            self._is_served &= for_server
-            return present
-        if self.model:
-            self._planner.plan(spec, cancel=cancel, grammar=grammar).accepted()
-        self._drop()
-        # The limits are read again here, now that nothing of ours is in the way.
-        plan, worker = self._planner.plan_for_load(spec, cancel, grammar)
-        self._model = model = LoadedModel(plan, worker, self._on_lost)
-        self._is_served = for_server
+        """Loads it, unless it is already so loaded, and keeps it until `release`.
+
+        `grammar` also plans for the matcher. Raises `InTheWay` before it has loaded anything.
+        """
+        path = spec.path.absolute()
+        self._planned[path] = unloaded = Cancel()
+        try:
+            model = self.find(spec)
+            if check:
+                check(model.plan.model if model else self._planner.describe(spec.path))
+            if (
+                model
+                and (not grammar or self._plan_grammar(model))
+                and self._take(model, for_server)
+            ):
+                return model
+            model = self._admit(spec, cancel, unloaded, for_server, grammar)
+        finally:
+            del self._planned[path]
         try:
             unloaded.check()
-            on_event(plan)
+            on_event(model.plan)
             model.load(on_event, cancel)
         except BaseException:
-            self._drop()
+            self._drop([model])
             raise
         return model
 
-    def unload(self) -> None:
-        """End the engine process, and with it any load or reply, as if cancelled."""
-        self._unloaded.set()
-        self._drop()
+    def release(self, model: LoadedModel) -> None:
+        model.used_at, model.is_busy = time.monotonic(), False
 
-    def unload_served(self) -> bool:
-        if is_due := self._is_served and self.model is not None:
-            self._drop()
-        return is_due
+    def pin(self, path: Path, is_pinned: bool) -> None:
+        with self._lock:
+            if model := self.get(path):
+                model.is_pinned = is_pinned
 
-    def _drop(self) -> None:
-        model, self._model = self._model, None
-        if model:
+    def unload(self, path: Path | None = None) -> None:
+        """End that model's process, or all, and with it any load or reply, as if cancelled."""
+        path = path and path.absolute()
+        for planned, unloaded in self._planned.copy().items():
+            if path in (None, planned):
+                unloaded.set()
+        self._drop([model for model in self._models if path in (None, model.path)])
+
+    def unload_served(self, idle_s: float = 0, path: Path | None = None) -> list[LoadedModel]:
+        """Unload those of the server's models that have been idle this long, or just that one."""
+        with self._lock:
+            due = [
+                model
+                for model in self.models
+                if model.expires
+                and not model.is_busy
+                and time.monotonic() - model.used_at >= idle_s
+                and (path is None or model.path == path.absolute())
+            ]
+            for model in due:
+                model.is_leaving = True
+        self._drop(due)
+        return due
+
+    def stop_serving(self) -> None:
+        self.unload_served()
+        for model in self.models:
+            model.is_served = False
+
+    def _latest(self) -> LoadedModel | None:
+        return max(self.models, key=lambda model: model.used_at, default=None)
+
+    def _take(self, model: LoadedModel, for_server: bool) -> bool:
+        """False if it has just been unloaded. The user's model takes the last one's place."""
+        with self._lock:
+            if model.is_leaving:
+                return False
+            model.used_at, model.is_busy = time.monotonic(), True
+            model.is_served |= for_server
+            others = [] if for_server else [other for other in self._models if other is not model]
+            replaced = [other for other in others if other.is_only_users and not other.is_busy]
+            model.is_users |= not for_server
+            for other in others:
+                other.is_users = False
+                other.is_leaving |= other in replaced
+        self._drop(replaced)
+        return True
+
+    def _plan_grammar(self, model: LoadedModel) -> bool:
+        if any(buffer.kind is BufferKind.GRAMMAR for buffer in model.plan.buffers):
+            return True
+        with self._admitting:
+            return model.plan_for_grammar(self._planner.machine_of(model))
+
+    def _admit(
+        self, spec: ModelSpec, cancel: Cancel, unloaded: Cancel, for_server: bool, grammar: bool
+    ) -> LoadedModel:
+        """Make room, and enter the model with its plan. A refusal unloads nothing."""
+        with self._admitting:
+            earlier = self.get(spec.path)
+            while True:  # The limits are read again after every unload.
+                plan, worker = self._planner.plan_for_load(spec, cancel, grammar, for_server)
+                if worker:
+                    break
+                unloaded.check()
+                self._evict(plan.unloads, spec.path.absolute())
+            model = LoadedModel(plan, worker, self._on_lost, self._is_first_to_go)
+            if earlier:
+                model.is_pinned, model.is_users = earlier.is_pinned, earlier.is_users
+                model.is_served = earlier.is_served
+            self._take(model, for_server)
+            with self._lock:
+                self._models = (*self.in_memory, model)
+            return model
+
+    def _evict(self, paths: tuple[Path, ...], own: Path) -> None:
+        with self._lock:
+            going = [model for model in self.in_memory if model.path in paths]
+            others = [model for model in going if model.path != own and not model.is_leaving]
+            if any(model.is_pinned for model in others):
+                return  # since the plan was made
+            if any(model.is_busy for model in others):
+                raise InTheWay(paths)
+            for model in going:
+                model.is_leaving = True
+        self._drop(going)
+
+    def _is_first_to_go(self, model: LoadedModel) -> bool:
+        """When the machine runs out of memory."""
+
+        def claim(each: LoadedModel) -> tuple[bool, bool, bool, float]:
+            return not each.is_leaving, each.is_busy, each.is_pinned, each.used_at
+
+        return model is min(self.in_memory, key=claim, default=model)
+
+    def _drop(self, models: list[LoadedModel]) -> None:
+        for model in models:
+            model.is_leaving = True
+        for model in models:
             model.close()
+        with self._lock:
+            self._models = tuple(model for model in self._models if model not in models)

@@ -2,10 +2,9 @@
 
 import time
 from collections import Counter
-from dataclasses import replace
 
-from elbowroom.buffers import Buffer
-from elbowroom.devices.machine import Tier
+from elbowroom.buffers import Buffer, BufferKind
+from elbowroom.devices.machine import tier_device
 from elbowroom.devices.numa import resident_by_node
 from elbowroom.planning.numa_placement import located, spread
 from elbowroom.planning.plan import Plan
@@ -38,6 +37,9 @@ class NumaPages:
         tiers = plan.machine.tiers
         return located(spread(buffers, tiers, plan.placement.mode), tiers, self._by_node)
 
-    def given_back_to(self, tier: Tier) -> Tier:
-        held = sum(self._by_node[node] for node in tier.nodes)
-        return replace(tier, free_bytes=min(tier.total_bytes, tier.free_bytes + held))
+    def held(self) -> tuple[Buffer, ...]:
+        """Each tier's pages, of whatever kind."""
+        return tuple(
+            Buffer(tier_device(i), BufferKind.OVERHEAD, sum(self._by_node[n] for n in tier.nodes))
+            for i, tier in enumerate(self._plan.machine.tiers)
+        )

@@ -1,7 +1,7 @@
 """Plan loads: ask a worker to read model files and do dry runs, and cache its answers."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
@@ -21,6 +21,7 @@ from elbowroom.ipc import protocol
 from elbowroom.models.gguf.format import AGAIN, check_start
 from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.models.library.identity import fingerprint
+from elbowroom.planning.eviction import machine_beside
 from elbowroom.planning.expected_speed import ExpectedSpeed
 from elbowroom.planning.fit import Fitter
 from elbowroom.planning.footprint import Footprint, LoadConfig
@@ -42,9 +43,9 @@ _ESTIMATE = "The compute buffer on a GPU that is not at hand is an estimate."
 
 
 class Planner(AbstractContextManager["Planner"]):
-    """Methods block, and go on while a model loads or replies. `loaded` gives that model."""
+    """Methods block, and go on while a model loads or replies. `loaded` gives the models."""
 
-    def __init__(self, loaded: Callable[[], LoadedModel | None] = lambda: None) -> None:
+    def __init__(self, loaded: Callable[[], Sequence[LoadedModel]] = tuple) -> None:
         self._loaded = loaded
         self._lock = RLock()
         self._timing_lock, self._timing = Lock(), Cancel()
@@ -70,27 +71,40 @@ class Planner(AbstractContextManager["Planner"]):
         if worker := self._worker:
             worker.close()
 
-    def machine(
-        self, remotes: tuple[str, ...] = (), cancel: Cancel | None = None, is_for_load: bool = False
+    def machine(self, remotes: tuple[str, ...] = ()) -> Machine:
+        """As a new load would find it: what loaded models hold is free, unless they are pinned."""
+        with self._lock:
+            residents = [model.as_resident() for model in self._loaded()]
+            pinned = [resident for resident in residents if resident.must_stay]
+            return machine_beside(self._read_machine(remotes), residents, pinned)
+
+    def machine_of(self, model: LoadedModel) -> Machine | None:
+        """What the other loaded models leave to this one. None if it is alone."""
+        if not (others := [each.as_resident() for each in self._loaded() if each is not model]):
+            return None
+        residents = [*others, model.as_resident()]
+        return machine_beside(self._read_machine(model.plan.asked.remote), residents, others)
+
+    def _read_machine(
+        self, remotes: tuple[str, ...], cancel: Cancel | None = None, is_for_load: bool = False
     ) -> Machine:
-        """As a new load would find it: what the loaded model holds counts as free."""
-        loaded = self._loaded()
+        in_use = [gpu for model in self._loaded() for gpu in model.remote_gpus]
         self._timing.set()  # its memory must not count as taken
         with self._lock, self._timing_lock:
             gpus, gpu_note = self._ask(protocol.ReadGpus()), self._running().build.note
         for remote in remotes:
             # A remote serves one client, so one that we hold cannot be asked again.
-            held = loaded and tuple(gpu for gpu in loaded.remote_gpus if gpu.remote == remote)
+            held = tuple(gpu for gpu in in_use if gpu.remote == remote)
             gpus += held or self._ask(protocol.ReadGpus(remote), cancel)
         machine = system.this_machine(gpus, gpu_note)
         if order_is_open(machine.tiers):
             machine = with_ranked_tiers(machine, cancel or Cancel(), refresh=is_for_load)
-        return loaded.given_back_to(machine) if loaded else machine
+        return machine
 
     def expected_speed(self, plan: Plan, cancel: Cancel) -> ExpectedSpeed | None:
-        self._timing, loaded = cancel, self._loaded()
+        self._timing = cancel
         with self._timing_lock:
-            return expected_speed(plan, cancel, beside=loaded.plan if loaded else None)
+            return expected_speed(plan, cancel, [model.plan for model in self._loaded()])
 
     def describe(self, path: Path) -> ModelInfo:
         version = _version(path)
@@ -132,16 +146,22 @@ class Planner(AbstractContextManager["Planner"]):
         cancel: Cancel | None = None,
         is_for_load: bool = False,
         grammar: bool = False,
+        for_server: bool = False,
     ) -> Plan:
         """For this machine, or for the one given. A refusal is a plan too."""
-        loaded, settings = self._loaded(), spec.settings
-        may_reuse = not (other_machine or grammar)
-        if may_reuse and loaded and loaded.ready and self.is_current(loaded.plan, spec):
-            return loaded.plan
+        settings, path = spec.settings, spec.path.absolute()
+        if not (other_machine or grammar or is_for_load):
+            for each in self._loaded():
+                is_there = each.path == path and each.ready and not each.is_leaving
+                if is_there and self.is_current(each.plan, spec):
+                    return each.plan
         with self._lock:
             model = self._turn_to(spec.path)
-            machine = other_machine or self.machine(settings.remote, cancel, is_for_load)
-            held = {gpu.remote for gpu in loaded.remote_gpus} if loaded else set()
+            loaded = () if other_machine else self._loaded()
+            # Before free memory is read, so that what they take meanwhile is not missed.
+            residents = [each.as_resident(_is_replaced(each, spec, for_server)) for each in loaded]
+            machine = other_machine or self._read_machine(settings.remote, cancel, is_for_load)
+            held = {gpu.remote for each in loaded for gpu in each.remote_gpus}
             absent = frozenset(
                 index
                 for index, gpu in enumerate(machine.gpus)
@@ -159,14 +179,16 @@ class Planner(AbstractContextManager["Planner"]):
                     fitter = replace(fitter, tuned=read_tuned(model.path, machine))
             except UnreadableFile as error:
                 notes += (f"The tuned settings are not used. {error}",)
-            return make_plan(fitter, notes)
+            return make_plan(fitter, notes, residents)
 
     def plan_for_load(
-        self, spec: ModelSpec, cancel: Cancel, grammar: bool = False
-    ) -> tuple[Plan, Worker]:
-        """The worker that made the plan is handed over to carry it out."""
+        self, spec: ModelSpec, cancel: Cancel, grammar: bool, for_server: bool
+    ) -> tuple[Plan, Worker | None]:
+        """Once no model is in the way, the worker that made the plan is handed over to load it."""
         with self._lock:
-            plan = self.plan(spec, None, cancel, True, grammar).accepted()
+            plan = self.plan(spec, None, cancel, True, grammar, for_server).accepted()
+            if plan.unloads:
+                return plan, None
             worker, self._worker = self._running(), None
             return plan, worker
 
@@ -230,6 +252,21 @@ class Planner(AbstractContextManager["Planner"]):
             self.close()
             raise Cancelled
         return self._worker
+
+
+def _is_replaced(model: LoadedModel, spec: ModelSpec, for_server: bool) -> bool:
+    """Whether a load unloads this model even with memory to spare."""
+    if model.path == spec.path.absolute():
+        return True
+    remote = next(
+        (gpu.remote for gpu in model.remote_gpus if gpu.remote in spec.settings.remote), ""
+    )
+    if remote and model.is_pinned:
+        raise Unsupported(
+            f"The remote device at {remote} serves one model, and {model.name} is pinned there.",
+            "Unpin it, or do without that device.",
+        )
+    return bool(remote) or (model.is_only_users and not for_server)
 
 
 def _blamed(error: UserError, request: object, path: Path) -> UserError:

@@ -1,11 +1,12 @@
-"""Decide whose work the engine does next, and run it."""
+"""Decide whose work each model does next, and run it."""
 
 from bisect import insort
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import count
+from pathlib import Path
 from threading import Condition, get_ident
 
 from elbowroom.buffers import Buffer
@@ -13,26 +14,41 @@ from elbowroom.chat.embeddings import EmbeddingRequest
 from elbowroom.chat.events import Done
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.errors import Cancelled
+from elbowroom.models.gguf.info import ModelInfo
 from elbowroom.planning.expected_speed import ExpectedSpeed
 from elbowroom.planning.plan import Plan
-from elbowroom.progress import Cancel
+from elbowroom.progress import Cancel, Progress
 from elbowroom.runtime.loaded_model import LoadedModel
-from elbowroom.runtime.model_pool import ModelPool, OnEvent, check_can_serve
+from elbowroom.runtime.model_pool import (
+    Event,
+    InTheWay,
+    ModelPool,
+    OnEvent,
+    check_can_chat,
+    check_can_serve,
+)
 from elbowroom.runtime.planner import Planner
 from elbowroom.settings import ModelSpec
+
+WAITING_FOR_MEMORY = Progress("Waiting for another model to finish its reply", 0, 0)
 
 
 class Priority(IntEnum):
     USER = 0
     SERVER = 1
-    BACKGROUND = 2  # any later work cancels it
+    BACKGROUND = 2  # any later work on its model cancels it
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(eq=False)
 class _Ticket:
     priority: Priority
     number: int
-    cancel: Cancel = field(compare=False)
+    cancel: Cancel
+    models: frozenset[Path] | None  # None is the whole machine
+    thread: int | None = None  # while it runs
+
+    def overlaps(self, other: "_Ticket") -> bool:
+        return self.models is None or other.models is None or bool(self.models & other.models)
 
 
 @dataclass(frozen=True)
@@ -47,16 +63,17 @@ class Generation:
 
 
 class Scheduler:
-    """Methods block, raise `UserError`, and may be called from any thread."""
+    """Methods block, raise `UserError`, and may be called from any thread.
+
+    Work on different models runs at once, unless one must be unloaded for the other.
+    """
 
     def __init__(self, planner: Planner, pool: ModelPool) -> None:
         self._planner, self._pool = planner, pool
         self._changed = Condition()
         self._numbers = count()
-        self._waiting: list[_Ticket] = []
-        self._running: _Ticket | None = None
-        self._running_thread = 0
-        self._last_priority = Priority.USER  # of the work that somebody waited for
+        self._tickets: list[_Ticket] = []  # running and waiting, in the order of service
+        self._last_priority: dict[Path, Priority] = {}  # of the work that somebody waited for
 
     def submit(
         self,
@@ -66,21 +83,18 @@ class Scheduler:
         priority: Priority = Priority.USER,
         on_start: Callable[[], None] = lambda: None,
     ) -> Generation:
-        ticket = self._enqueue(priority, cancel)
+        ticket = self._enqueue(priority, cancel, spec)
 
         def stream(on_event: OnEvent) -> Done:
             try:
                 with self._turn(ticket):
                     on_start()
                     cancel.check()
-                    for_server = priority is Priority.SERVER
                     if isinstance(request, EmbeddingRequest):
-                        check = request.check_model
-                        model = self._pool.acquire(spec, on_event, cancel, for_server, check)
-                        return model.embed(request, on_event, cancel)
-                    grammar = bool(request.schema)
-                    model = self._pool.acquire(spec, on_event, cancel, for_server, grammar=grammar)
-                    return model.generate(request, on_event, cancel)
+                        with self._model(ticket, spec, on_event, request.check_model) as model:
+                            return model.embed(request, on_event, cancel)
+                    with self._model(ticket, spec, on_event, grammar=bool(request.schema)) as model:
+                        return model.generate(request, on_event, cancel)
             except Cancelled:
                 return Done("cancelled")
 
@@ -89,38 +103,41 @@ class Scheduler:
     def load(
         self, spec: ModelSpec, on_event: OnEvent, cancel: Cancel, for_server: bool = False
     ) -> Plan:
-        """Does nothing if already so loaded. `DoesNotFit` leaves the present model in place."""
-        with self._turn(self._enqueue(Priority.SERVER if for_server else Priority.USER, cancel)):
-            check = check_can_serve if for_server else None
-            return self._pool.acquire(spec, on_event, cancel, for_server, check).plan
+        """Does nothing if already so loaded. `DoesNotFit` leaves every model in place."""
+        ticket = self._enqueue(Priority.SERVER if for_server else Priority.USER, cancel, spec)
+        check = check_can_serve if for_server else None
+        with self._turn(ticket), self._model(ticket, spec, on_event, check) as model:
+            return model.plan
 
     def verify(
         self, spec: ModelSpec, on_event: OnEvent, cancel: Cancel
     ) -> tuple[Plan, tuple[Buffer, ...]]:
         """Load with the whole KV cache allocated; return the plan and what was measured."""
         whole = replace(spec, settings=replace(spec.settings, grow_cache=False))
-        with self._turn(self._enqueue(Priority.USER, cancel)):
-            model = self._pool.acquire(whole, on_event, cancel, check=None)
+        ticket = self._enqueue(Priority.USER, cancel, spec)
+        with self._turn(ticket), self._model(ticket, whole, on_event, check=None) as model:
             return model.plan, model.measure().buffers
 
     @contextmanager
     def holding(self, spec: ModelSpec, cancel: Cancel) -> Iterator[LoadedModel]:
-        """Load, and keep the model for this thread, to time it or to test it."""
-        with self._turn(self._enqueue(Priority.USER, cancel)):
-            yield self._pool.acquire(spec, lambda _: None, cancel)
+        """Load, and keep the machine for this thread, to time the model or to test it."""
+        ticket = self._enqueue(Priority.USER, cancel)
+        with self._turn(ticket), self._model(ticket, spec, lambda _: None) as model:
+            yield model
 
     @contextmanager
     def exclusive(self, cancel: Cancel) -> Iterator[None]:
-        """Unload, and keep the engine for this thread. Other work waits until the end."""
+        """Unload all, and keep the machine for this thread. Other work waits until the end."""
         with self._turn(self._enqueue(Priority.USER, cancel)):
             self._pool.unload()
             yield
 
     def prefill(self, spec: ModelSpec, request: GenerationRequest, cancel: Cancel) -> None:
         """Process a message that is still being typed, if the model is so loaded."""
-        with suppress(Cancelled), self._turn(self._enqueue(Priority.BACKGROUND, cancel)):
+        with suppress(Cancelled), self._turn(self._enqueue(Priority.BACKGROUND, cancel, spec)):
             # Until something is typed, a client of the server is likelier to need the KV cache.
-            is_wanted = request.messages[-1].text or self._last_priority is Priority.USER
+            last = self._last_priority.get(spec.path.absolute())
+            is_wanted = request.messages[-1].text or last is not Priority.SERVER
             if is_wanted and (model := self._pool.find(spec)) and model.plan.model.can_chat:
                 model.prefill(request, cancel)
 
@@ -129,48 +146,95 @@ class Scheduler:
         with self._turn_if_idle(cancel):
             return self._planner.expected_speed(plan, cancel)
 
-    def unload_served(self) -> bool:
-        """Unload the model if only the server has used it, and it is idle. Says if it did."""
-        with suppress(Cancelled), self._turn_if_idle(Cancel()):
-            return self._pool.unload_served()
-        return False
+    @contextmanager
+    def _model(
+        self,
+        ticket: _Ticket,
+        spec: ModelSpec,
+        on_event: OnEvent,
+        check: Callable[[ModelInfo], None] | None = check_can_chat,
+        grammar: bool = False,
+    ) -> Iterator[LoadedModel]:
+        """Within the ticket's turn. For memory, it queues on the models that hold it too."""
+        own, for_server = ticket.models, ticket.priority is Priority.SERVER
 
-    def _enqueue(self, priority: Priority, cancel: Cancel) -> _Ticket:
+        def let_others_go() -> None:
+            with self._changed:
+                ticket.models = own
+                self._changed.notify_all()
+
+        def note(event: Event) -> None:
+            if isinstance(event, Plan):
+                let_others_go()
+            on_event(event)
+
+        while True:
+            try:
+                model = self._pool.acquire(spec, note, ticket.cancel, for_server, check, grammar)
+                break
+            except InTheWay as busy:
+                on_event(WAITING_FOR_MEMORY)
+                with self._changed:
+                    ticket.models, ticket.thread = own and own | busy.paths, None
+                    self._changed.notify_all()
+                    self._wait(ticket)
+        try:
+            let_others_go()
+            self._last_priority[model.path] = ticket.priority
+            yield model
+        finally:
+            self._pool.release(model)
+
+    def _enqueue(
+        self, priority: Priority, cancel: Cancel, spec: ModelSpec | None = None
+    ) -> _Ticket:
+        models = frozenset([spec.path.absolute()]) if spec else None
         with self._changed:
-            for other in (self._running, *self._waiting):
-                if other and other.priority is Priority.BACKGROUND:
-                    other.cancel.set()
-            insort(self._waiting, ticket := _Ticket(priority, next(self._numbers), cancel))
+            ticket = _Ticket(priority, next(self._numbers), cancel, models)
+            self._cancel_background(ticket)
+            insort(self._tickets, ticket, key=lambda each: (each.priority, each.number))
             return ticket
 
-    def _next(self) -> _Ticket | None:
+    def _cancel_background(self, ticket: _Ticket) -> None:
+        for other in self._tickets:
+            if other.priority is Priority.BACKGROUND and other.overlaps(ticket):
+                other.cancel.set()
+
+    def _live(self) -> list[_Ticket]:
         """A cancelled request holds nobody up, even if it is never streamed."""
-        self._waiting = [ticket for ticket in self._waiting if not ticket.cancel.is_set()]
-        return self._running or next(iter(self._waiting), None)
+        self._tickets = [each for each in self._tickets if each.thread or not each.cancel.is_set()]
+        return self._tickets
+
+    def _may_run(self, ticket: _Ticket) -> bool:
+        tickets = self._live()
+        if any(other.thread == get_ident() and other.models is None for other in tickets):
+            return True  # Tuning and the hardware check load within their own turn.
+        if ticket not in tickets:
+            return False
+        ahead = (*tickets[: tickets.index(ticket)], *(other for other in tickets if other.thread))
+        return not any(map(ticket.overlaps, ahead))
+
+    def _wait(self, ticket: _Ticket) -> None:
+        while not self._may_run(ticket):
+            ticket.cancel.check()
+            if ticket.priority is not Priority.BACKGROUND:
+                self._cancel_background(ticket)
+            self._changed.wait(0.05)
+        ticket.thread = get_ident()
 
     @contextmanager
     def _turn(self, ticket: _Ticket) -> Iterator[None]:
-        with self._changed:
-            # The hardware check loads within its own turn.
-            outer = self._running if self._running_thread == get_ident() else None
-            try:
-                while not outer and self._next() is not ticket:
-                    ticket.cancel.check()
-                    self._changed.wait(0.05)
-            finally:
-                self._waiting = [other for other in self._waiting if other is not ticket]
-            self._running, self._running_thread = ticket, get_ident()
-            if ticket.priority is not Priority.BACKGROUND:
-                self._last_priority = ticket.priority
         try:
+            with self._changed:
+                self._wait(ticket)
             yield
         finally:
             with self._changed:
-                self._running = outer
+                self._tickets = [other for other in self._tickets if other is not ticket]
                 self._changed.notify_all()
 
     def _turn_if_idle(self, cancel: Cancel) -> AbstractContextManager[None]:
         with self._changed:
-            if self._next():
+            if self._live():
                 raise Cancelled
             return self._turn(self._enqueue(Priority.BACKGROUND, cancel))

@@ -51,9 +51,13 @@ class Tuning:
 
 
 def tune(runtime: Runtime, spec: ModelSpec, on_progress: OnProgress, cancel: Cancel) -> Tuning:
-    """Settings that the user has set are left alone. The model ends up unloaded."""
+    """Settings that the user has set are left alone. Every model ends up unloaded."""
     check_can_chat(runtime.planner.describe(spec.path))
-    runtime.pool.unload()
+    with runtime.scheduler.exclusive(cancel):
+        return _tune(runtime, spec, on_progress, cancel)
+
+
+def _tune(runtime: Runtime, spec: ModelSpec, on_progress: OnProgress, cancel: Cancel) -> Tuning:
     plan = runtime.planner.plan(spec).accepted()
     choices = {n: v for n, v in _choices(plan).items() if getattr(spec.settings, n) is None}
     changes = [{name: value} for name, values in choices.items() for value in values]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import time
 
 from elbowroom.chat.embeddings import Embedded
@@ -12,6 +13,14 @@ from elbowroom.runtime.model_pool import Event
 @dataclass(frozen=True)
 class Began:
     model: str
+    path: Path | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Replying:
+    """The tokens that follow are this model's."""
+
+    path: Path
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,8 @@ class Ended:
 @dataclass(frozen=True)
 class Unloaded:
     """After the idle time, or at a client's wish."""
+
+    model: str
 
 
 @dataclass
@@ -79,5 +90,5 @@ class RequestRecord:
         return "" if self.status else "The client left before the end."
 
 
-Activity = Began | Event | Ended | Unloaded | RequestRecord
+Activity = Began | Replying | Event | Ended | Unloaded | RequestRecord
 OnActivity = Callable[[Activity], None]

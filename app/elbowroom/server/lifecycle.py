@@ -1,4 +1,4 @@
-"""The server as a front end holds it: a port, then two threads, until it is closed."""
+"""The server as a front end holds it: a port, then its threads, until it is closed."""
 
 import errno
 import os
@@ -41,7 +41,7 @@ class Server(AbstractContextManager["Server"]):
         from elbowroom.server.service import Service
 
         registry.models()  # so that the first request need not search the disk
-        queue = RequestQueue(runtime.scheduler, self._options.idle_minutes * 60, on_activity)
+        queue = RequestQueue(runtime, self._options.idle_minutes * 60, on_activity)
         try:
             service = Service(runtime, registry, queue)
             self._open.callback(HttpThread(self._socket, self._options, service, on_activity).close)
@@ -49,7 +49,7 @@ class Server(AbstractContextManager["Server"]):
             self._open.callback(queue.close)  # first, so that every client is told
 
     def close(self) -> None:
-        """Every request that is under way gets an error, and the server's model is unloaded."""
+        """Every request that is under way gets an error, and the server's models are unloaded."""
         self._open.close()
 
 

@@ -121,11 +121,11 @@ class ModelRegistry:
         return infos
 
     def _context(self, model: ServedModel, info: ModelInfo, runtime: Runtime) -> int:
-        settings, loaded = LoadSettings(), runtime.pool.loaded
+        settings, loaded = LoadSettings(), runtime.pool.get(model.path)
         with suppress(UserError):  # a request for the model will say what is wrong with its preset
             settings = LoadSettings.of(self.values(model.path))
-        if loaded and (loaded.model.path, loaded.asked) == (model.path.absolute(), settings):
-            return loaded.config.context
+        if loaded and loaded.plan.asked == settings:
+            return loaded.plan.config.context
         return allowed_context(info, settings.context) or longest_context(info)
 
     def _among(self, models: list[ServedModel], name: str) -> ServedModel | None:

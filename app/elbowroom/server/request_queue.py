@@ -1,4 +1,4 @@
-"""Requests wait here in order, and one thread takes them to the scheduler."""
+"""Requests wait here in order, and a thread for each model takes them to the scheduler."""
 
 import logging
 import time
@@ -6,18 +6,21 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from threading import Condition, Thread
+from pathlib import Path
+from threading import Condition, Lock, Thread
 
 from elbowroom.chat.embeddings import EmbeddingRequest
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import Cancelled
-from elbowroom.planning.plan import DoesNotFit
+from elbowroom.planning.plan import DoesNotFit, Plan
 from elbowroom.progress import Cancel
+from elbowroom.runtime import Runtime
+from elbowroom.runtime.loaded_model import LoadedModel
 from elbowroom.runtime.model_pool import Event, OnEvent
-from elbowroom.runtime.scheduler import Priority, Scheduler
-from elbowroom.server.activity import Began, Ended, OnActivity, Unloaded
+from elbowroom.runtime.scheduler import WAITING_FOR_MEMORY, Priority
+from elbowroom.server.activity import Began, Ended, OnActivity, Replying, Unloaded
 from elbowroom.server.errors import ApiError, api_error
 from elbowroom.server.model_registry import ServedModel
 from elbowroom.settings import LoadSettings, ModelSpec
@@ -42,26 +45,34 @@ class Job:
     deliver: Callable[[Outcome], None]
     cancel: Cancel = field(default_factory=Cancel)
     is_withdrawn: bool = False
+    is_preparing: bool = False
+
+    @property
+    def path(self) -> Path:
+        return self.model.path.absolute()
 
 
 class RequestQueue:
-    def __init__(self, scheduler: Scheduler, idle_s: float, on_activity: OnActivity) -> None:
+    def __init__(self, runtime: Runtime, idle_s: float, on_activity: OnActivity) -> None:
         """An `idle_s` of 0 never unloads."""
-        self._scheduler, self._on_activity = scheduler, on_activity
+        self._scheduler, self._pool = runtime.scheduler, runtime.pool
+        self._on_activity = on_activity
         self._idle_s = max(idle_s, _SHORTEST_IDLE_S) if idle_s else None
-        self.unloads_at: float | None = None  # if no request comes
         self._changed = Condition()
         self._waiting: deque[Job] = deque()
-        self._running: Job | None = None
-        self._closed = self._is_preparing = False
-        self._thread = Thread(target=self._work, name="request queue", daemon=True)
-        self._thread.start()
+        self._running: set[Job] = set()
+        self._threads: dict[Path, Thread] = {}  # for as long as that model has requests
+        self._telling = Lock()
+        self._told: Cancel | None = None  # of the job whose tokens the front end hears of
+        self._closed = False
+        self._expiry = Thread(target=self._expire, name="idle models", daemon=True)
+        self._expiry.start()
 
     def check_room(self, arriving: int = 0) -> None:
         """For one request more than those that are here, and those that are still being read."""
         if self._closed:
             raise _stopped()
-        if arriving + len(self._waiting) + bool(self._running) > MOST_WAITING:
+        if arriving + len(self._waiting) + len(self._running) > MOST_WAITING:
             message = f"{MOST_WAITING} requests are already waiting. Try again shortly."
             raise ApiError(429, message, "queue_full")
 
@@ -69,7 +80,10 @@ class RequestQueue:
         with self._changed:
             self.check_room()
             self._waiting.append(job)
-            self._changed.notify()
+            if job.path not in self._threads:
+                thread = Thread(target=self._work, args=[job.path], name="requests", daemon=True)
+                self._threads[job.path] = thread
+                thread.start()
 
     def withdraw(self, job: Job) -> None:
         """Its place is free at once, and its reply stops.
@@ -79,37 +93,53 @@ class RequestQueue:
         """
         with self._changed:
             job.is_withdrawn = True
-            if not (job is self._running and self._is_preparing):
+            if not job.is_preparing:
                 job.cancel.set()
             if job in self._waiting:
                 self._waiting.remove(job)
 
-    def unload(self) -> None:
-        """Only a model that is idle, and that the user has not used."""
-        if self._scheduler.unload_served():
-            self._on_activity(Unloaded())
+    def unload(self, path: Path | None = None, idle_s: float = 0) -> None:
+        """Only a model that is idle, and that is neither the user's nor pinned."""
+        for model in self._pool.unload_served(idle_s, path):
+            self._on_activity(Unloaded(model.name))
+
+    def expires_in(self, model: LoadedModel) -> float | None:
+        """Seconds until it is unloaded, if no request comes."""
+        if not (self._idle_s and model.expires):
+            return None
+        return self._idle_s - (0 if model.is_busy else time.monotonic() - model.used_at)
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
             while self._waiting:
                 self._waiting.popleft().deliver(_stopped())
-            if self._running:
-                self._running.cancel.set()
+            for job in self._running:
+                job.cancel.set()
             self._changed.notify()
-        self._thread.join()
+            threads = self._expiry, *self._threads.values()
+        for thread in threads:
+            thread.join()
+        self._pool.stop_serving()  # nothing else would
 
-    def _work(self) -> None:
-        while not self._closed:
+    def _work(self, path: Path) -> None:
+        while True:
             with self._changed:
-                self.unloads_at = self._idle_s and time.time() + self._idle_s
-                self._changed.wait_for(lambda: self._waiting or self._closed, self._idle_s)
-                self._running = self._waiting.popleft() if self._waiting else None
-            if self._running:
-                self._carry_out(self._running)
-            elif not self._closed:
-                self.unload()
-        self._scheduler.unload_served()  # nothing else would
+                if not (job := next((job for job in self._waiting if job.path == path), None)):
+                    del self._threads[path]
+                    return
+                self._waiting.remove(job)
+                self._running.add(job)
+            self._carry_out(job)
+
+    def _expire(self) -> None:
+        while self._idle_s:
+            due = (self.expires_in(model) for model in self._pool.models)
+            wait_s = min((each for each in due if each is not None), default=self._idle_s)
+            with self._changed:
+                if self._changed.wait_for(lambda: self._closed, wait_s):
+                    return
+            self.unload(idle_s=self._idle_s)
 
     def _carry_out(self, job: Job) -> None:
         *earlier, last = job.requests or (None,)
@@ -121,16 +151,16 @@ class RequestQueue:
 
         def on_start() -> None:
             self._set_preparing(job, True)
-            self._on_activity(Began(job.model.name))
+            self._on_activity(Began(job.model.name, job.path))
 
         def on_event(event: Event) -> None:
-            if isinstance(event, Prompted):
-                self._set_preparing(job, False)
+            if isinstance(event, Plan | Prompted) or event is WAITING_FOR_MEMORY:
+                self._set_preparing(job, isinstance(event, Plan))
             if isinstance(event, Prompted | Generated):
                 job.deliver(event)
             if isinstance(event, Generated):
                 event = replace(event, deltas=(), logprobs=())
-            self._on_activity(event)
+            self._tell(job, event)
 
         outcome: Done | ApiError
         spec = ModelSpec(job.model.path, job.settings)
@@ -149,9 +179,9 @@ class RequestQueue:
             unloaded = ApiError(503, "The model was unloaded during the reply.", "model_unloaded")
             outcome = _stopped() if self._closed else unloaded
         with self._changed:
-            self._is_preparing = False
+            job.is_preparing = False
             if is_last or isinstance(outcome, ApiError):
-                self._running = None
+                self._running.remove(job)
         job.deliver(outcome)
         self._on_activity(ended)
         logging.getLogger(__name__).info("Served %s", ended.summary)
@@ -166,10 +196,19 @@ class RequestQueue:
             return Done("stop")
         return Done("cancelled")
 
+    def _tell(self, job: Job, event: Event) -> None:
+        """Of replies that run at once, only the latest is heard, so their tokens do not mix."""
+        with self._telling:
+            if isinstance(event, Prompted):
+                self._told = job.cancel
+                self._on_activity(Replying(job.path))
+            if job.cancel is self._told or not isinstance(event, Generated):
+                self._on_activity(event)
+
     def _set_preparing(self, job: Job, is_preparing: bool) -> None:
         with self._changed:
-            self._is_preparing = is_preparing
-            if job.is_withdrawn:
+            job.is_preparing = is_preparing
+            if job.is_withdrawn and not is_preparing:
                 job.cancel.set()
 
 

@@ -69,11 +69,6 @@ class Service:
 
         return await self.read(request, kind, answer)
 
-    def unload(self, model: ServedModel) -> None:
-        loaded = self.runtime.pool.loaded
-        if loaded and loaded.model.path == model.path.absolute():
-            self.queue.unload()
-
     async def count(self, request: Request, kind: type[GenerationBody]) -> int:
         """The prompt's tokens, without loading the model."""
 

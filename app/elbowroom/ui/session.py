@@ -12,13 +12,16 @@ from PySide6.QtCore import QObject, Signal
 from elbowroom.chat.events import Done, Generated, Prompted
 from elbowroom.chat.request import GenerationRequest
 from elbowroom.chat.tools.loop import ToolLoop
+from elbowroom.devices.pressure import MemorySample
 from elbowroom.diagnostics.report import EngineFailure
 from elbowroom.errors import UserError
-from elbowroom.models.gguf.file_names import first_shard
+from elbowroom.models.gguf.file_names import first_shard, model_stem
 from elbowroom.models.gguf.info import ModelInfo
+from elbowroom.planning.eviction import plan_among
 from elbowroom.planning.plan import DoesNotFit, Plan
 from elbowroom.progress import Cancel, Progress
 from elbowroom.runtime import Runtime
+from elbowroom.runtime.loaded_model import LoadedModel
 from elbowroom.runtime.model_pool import Event
 from elbowroom.runtime.tuning import tune
 from elbowroom.settings import DEFAULTS, ChatSettings, LoadSettings, ModelSpec
@@ -48,6 +51,7 @@ class Session(QObject):
     values_changed = Signal()
     plan_changed = Signal()
     state_changed = Signal()  # also when only `loaded` or `failure` has changed
+    pool_changed = Signal()  # a model has come or gone, or been pinned
     load_began = Signal(object)  # Plan
     progress = Signal(object)  # Progress
     prompted = Signal(object)  # Prompted
@@ -57,7 +61,7 @@ class Session(QObject):
     notice = Signal(str)
     tool_memory = Signal(object)  # the bytes of RAM that MCP servers hold
     # The server's replies, for the graphs. They carry no text.
-    served_prompt = Signal()
+    served_prompt = Signal(object)  # the model's path
     served_text = Signal(object)  # Generated
     serving_changed = Signal()
     closing = Signal()
@@ -68,7 +72,7 @@ class Session(QObject):
         self._planning_turn = Lock()
         self._engine = Background(self, "serial")
         self.runtime = runtime = Runtime(self._engine.relay(self._lost))
-        self.sample = runtime.pool.sample
+        self._unloading = Background(self, "serial")
         # These block, and are for background threads.
         self.machine, self.plan_for = runtime.planner.machine, runtime.planner.plan
         self.count_tokens = runtime.planner.count_tokens
@@ -81,7 +85,6 @@ class Session(QObject):
         self.failure: UserError | None = None
         self.state = State.EMPTY
         self.serving = False  # another program's request is under way
-        self._loaded_for: ModelSpec | None = None
         self._running: deque[tuple[ModelSpec, bool]] = deque()  # and whether it is a request
         self._loading = False
         self._events = EventFeed(self._pass_on, self)
@@ -99,9 +102,30 @@ class Session(QObject):
         return ModelSpec(self.model, self.load_settings) if self.model else None
 
     @property
+    def own_model(self) -> LoadedModel | None:
+        """The chosen one if it is in memory, or else the earlier one that it will replace."""
+        pool = self.runtime.pool
+        chosen = self.model and pool.get(self.model)
+        return chosen or next((model for model in pool.models if model.is_only_users), None)
+
+    @property
+    def other_models(self) -> list[LoadedModel]:
+        """All in memory but the chosen one."""
+        chosen = self.model and self.model.absolute()
+        return [model for model in self.runtime.pool.models if model.path != chosen]
+
+    @property
     def loaded(self) -> Plan | None:
-        """What is in memory, which may be an earlier model or earlier settings."""
-        return self.runtime.pool.loaded
+        """Of `own_model`, so it may be an earlier model or earlier settings."""
+        model = self.own_model
+        return model.plan if model and model.ready else None
+
+    def among_loaded(self, plan: Plan) -> Plan:
+        return plan_among(plan, [model.plan for model in self.runtime.pool.models])
+
+    def sample(self) -> MemorySample | None:
+        model = self.own_model
+        return model.latest if model else None
 
     @property
     def busy(self) -> bool:
@@ -153,15 +177,14 @@ class Session(QObject):
         )
 
     def tune(self) -> None:
-        """Shown as a load. It ends in a notice, with the model unloaded."""
+        """Shown as a load. It ends in a notice, with every model unloaded."""
 
         def work(spec: ModelSpec, cancel: Cancel) -> None:
             summary = tune(self.runtime, spec, self._events.put, cancel).summary
             self._engine.post(lambda: self.notice.emit(summary))
 
         if not self.busy:
-            self._loaded_for = None
-            self._run(False, work)
+            self._run(False, work, reloads=True)
 
     def check_hardware(self, *arguments: Any) -> "CheckResult":
         from elbowroom.hardware_check.run import check_hardware  # seldom needed
@@ -173,21 +196,31 @@ class Session(QObject):
 
     def unload(self) -> None:
         self.stop()
-        self._engine.start(
-            lambda _: self.runtime.pool.unload(), lambda _: self.replan(), self._lost
+        own = self.own_model
+        if path := own.path if own else self.model:
+            self._engine.start(lambda _: self.unload_now(path), lambda _: self.replan(), self._lost)
+
+    def unload_other(self, path: Path) -> None:
+        """The user's own reply goes on."""
+        self._unloading.start(
+            lambda _: self.unload_now(path), lambda _: self.follow_pool(), self.report
         )
+
+    def pin(self, path: Path, is_pinned: bool) -> None:
+        self.runtime.pool.pin(path, is_pinned)
+        self.follow_pool()
 
     def set_serving(self, serving: bool) -> None:
         self.serving = serving
         self.serving_changed.emit()
 
-    def follow_server(self, loading: Plan | None = None) -> None:
-        """The server has begun that load, or else has changed what is in memory."""
-        if loading:
-            self._loaded_for = ModelSpec(loading.model.path, loading.asked)
-            self.load_began.emit(loading)
-        else:
+    def follow_pool(self, loading: Plan | None = None) -> None:
+        """The server has begun that load, or else what is in memory has changed."""
+        if not loading:
             self._plan()
+        elif self.model and loading.model.path == self.model.absolute():
+            self.load_began.emit(loading)
+        self.pool_changed.emit()
         self._update_state()
 
     def close(self) -> None:
@@ -195,6 +228,7 @@ class Session(QObject):
         self._events.stop()
         self._planning.close()
         self._engine.close()
+        self._unloading.close()
         self.runtime.close()
         shut_down(self)
 
@@ -225,7 +259,9 @@ class Session(QObject):
         self.failure = self.failure or error
         self._planned(None)
 
-    def _run(self, asking: bool, work: Callable[[ModelSpec, Cancel], object]) -> None:
+    def _run(
+        self, asking: bool, work: Callable[[ModelSpec, Cancel], object], reloads: bool = False
+    ) -> None:
         if not (spec := self.spec):
             if asking:
                 error = UserError("No model is chosen.", "Choose one, then send the message again.")
@@ -233,7 +269,7 @@ class Session(QObject):
             return
         self.failure = None
         if not self._running:
-            self._loading = not self._is_loaded(spec)
+            self._loading = reloads or not self._is_loaded(spec)
         self._running.append((spec, asking))
         self._engine.start(
             lambda cancel: work(spec, cancel),
@@ -259,11 +295,11 @@ class Session(QObject):
 
     def _began_loading(self, plan: Plan) -> None:
         self._loading, self.failure = True, None
-        self._loaded_for = self._running[0][0]
+        spec = self._running[0][0]
         self.load_began.emit(plan)
-        if self._loaded_for == self.spec:
+        if spec == self.spec:
             self._planning.cancel()
-            self._described(self._loaded_for.path, plan.model)
+            self._described(spec.path, plan.model)
             self._planned(plan)
         self._update_state()
 
@@ -272,8 +308,6 @@ class Session(QObject):
         spec, asking = self._running.popleft()
         if not self._running:
             self._events.stop()
-        if isinstance(outcome, Plan) or (isinstance(outcome, Done) and outcome.prompt_tokens):
-            self._loaded_for = spec
         if isinstance(outcome, DoesNotFit) and spec == self.spec:
             self._planning.cancel()
             self._planned(outcome.plan)
@@ -283,16 +317,23 @@ class Session(QObject):
             self._plan()
         elif self._is_loaded(self.spec) and (plan := self.loaded) and plan != self.plan:
             self._planned(plan)  # the load may have added a note
+        self.pool_changed.emit()
         self._update_state()
         if asking:
             (self.failed if isinstance(outcome, UserError) else self.done).emit(outcome)
 
     def _lost(self, error: UserError) -> None:
-        self.failure = error
-        self._update_state()
+        path = error.model if isinstance(error, EngineFailure) else None
+        if path and path != (self.model and self.model.absolute()):
+            self.notice.emit(f"{model_stem(path.name)} is no longer loaded. {error.cause}")
+            self.follow_pool()
+        else:
+            self.failure = error
+            self._update_state()
 
     def _is_loaded(self, spec: ModelSpec | None) -> bool:
-        return self.loaded is not None and self._loaded_for == spec
+        model = spec and self.runtime.pool.get(spec.path)
+        return bool(spec and model and model.ready and model.plan.asked == spec.settings)
 
     def _update_state(self) -> None:
         if self._running:

@@ -1,5 +1,6 @@
 """Ollama's endpoints."""
 
+import time
 from functools import partial
 from hashlib import sha256
 
@@ -9,6 +10,7 @@ from starlette.routing import Route
 
 from elbowroom.buffers import is_ram, total_bytes
 from elbowroom.models.library.header_cache import format_parameters
+from elbowroom.planning.plan import Plan
 from elbowroom.server.embeddings import OllamaEmbedBody, OllamaPromptBody
 from elbowroom.server.errors import ApiError
 from elbowroom.server.model_registry import ListedModel, ServedModel
@@ -28,7 +30,7 @@ def routes(service: Service) -> list[Route]:
         def answer(body: OllamaBody, model: ServedModel) -> Response:
             if not body.asks_to_unload:
                 return service.reply(body, model)
-            service.unload(model)
+            service.queue.unload(model.path)
             return json_response(body.writer(model.name).without_reply("unload"))
 
         return await service.read(request, kind, answer)
@@ -41,16 +43,13 @@ def routes(service: Service) -> list[Route]:
         return json_response(_shown(await service.model(name)))
 
     async def running(_: Request) -> Response:
-        if not (plan := service.runtime.pool.loaded):
-            return json_response({"models": []})
-        loaded = {
-            "size": total_bytes(plan.buffers),
-            "size_vram": total_bytes(each for each in plan.buffers if not is_ram(each.device)),
-            "context_length": plan.config.context,
-            "expires_at": timestamp(service.queue.unloads_at or _NEVER),
-        }
-        models = (m for m in await service.models() if m.path.absolute() == plan.model.path)
-        return json_response({"models": [_entry(model) | loaded for model in models]})
+        loaded = {each.path: each for each in service.runtime.pool.models if each.ready}
+        entries = [
+            _entry(model) | _running(each.plan, service.queue.expires_in(each))
+            for model in (await service.models() if loaded else ())
+            if (each := loaded.get(model.path.absolute()))
+        ]
+        return json_response({"models": entries})
 
     async def version(_: Request) -> Response:
         return json_response({"version": _VERSION})
@@ -73,6 +72,15 @@ def routes(service: Service) -> list[Route]:
             for name in ("pull", "push", "create", "copy", "delete", "blobs/{digest}")
         ),
     ]
+
+
+def _running(plan: Plan, expires_in: float | None) -> dict[str, object]:
+    return {
+        "size": total_bytes(plan.buffers),
+        "size_vram": total_bytes(each for each in plan.buffers if not is_ram(each.device)),
+        "context_length": plan.config.context,
+        "expires_at": timestamp(_NEVER if expires_in is None else time.time() + expires_in),
+    }
 
 
 def _entry(model: ListedModel) -> Json:

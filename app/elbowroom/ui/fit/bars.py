@@ -1,5 +1,7 @@
 """A bar of each memory pool's planned buffers against its limit, and the legend."""
 
+from collections.abc import Sequence
+
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QPainter, QPainterPath, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
@@ -13,6 +15,7 @@ from elbowroom.ui.widgets.controls import ElidedLabel, Label, column, row, toolt
 
 _BAR_HEIGHT = 10
 _LIMIT_REACH = 3  # how far the limit's mark stands out of the bar
+_MODEL_GAP = 2
 _DOT = 7
 _DOT_ROOM = _DOT + 3
 _WIDEST_GAP = 14
@@ -32,17 +35,24 @@ class PoolBar(QWidget):
         self.setLayout(column(row(self._name, self._amount), self._bar, spacing=2))
         self._amount.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
 
-    def show_pool(self, pool: MemoryPool) -> None:
-        amount = f"{format_size(pool.needed_bytes)} of {format_size(pool.limit_bytes)}"
+    def show_pool(self, pool: MemoryPool, others: Sequence[tuple[str, int]] = ()) -> None:
+        """`others` has each other model's name, and what it plans for there."""
+        taken = sum(size for _, size in others)
+        beside = f"{format_size(taken)} + " if taken else ""
+        amount = (
+            f"{beside}{format_size(pool.needed_bytes)} of {format_size(taken + pool.limit_bytes)}"
+        )
         self._name.setText(pool.label)
         self._amount.setText(amount)
         theme.set_role(self._amount, "danger" if pool.spare_bytes < 0 else "muted")
         lines = size_lines(bytes_by_kind(pool.buffers))
+        lines += (f"{name}: {format_size(size)}" for name, size in others)
         lines.append(f"Limit: {format_size(pool.limit_bytes)} ({pool.limit_reason})")
         self.setToolTip(tooltip("\n".join(lines)))
         self.setAccessibleName(f"{pool.label}: {amount}")
         self.setAccessibleDescription(". ".join(lines))
         self._bar.pool = pool
+        self._bar.others = [size for _, size in others]
         self._bar.update()
 
 
@@ -50,6 +60,7 @@ class _Bar(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.pool: MemoryPool | None = None
+        self.others: list[int] = []
         self.setFixedHeight(_BAR_HEIGHT + 2 * _LIMIT_REACH)
 
     def paintEvent(self, _: QPaintEvent) -> None:
@@ -57,7 +68,7 @@ class _Bar(QWidget):
             return
         colours = theme.colours()
         track = QRectF(0, _LIMIT_REACH, self.width(), _BAR_HEIGHT)
-        scale = track.width() / max(pool.limit_bytes, pool.needed_bytes, 1)
+        scale = track.width() / (max(pool.limit_bytes, pool.needed_bytes, 1) + sum(self.others))
         outline = QPainterPath()
         outline.addRoundedRect(track, 4, 4)
 
@@ -70,11 +81,16 @@ class _Bar(QWidget):
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.fillPath(outline, QColor(colours.border))
             left = 0.0
+            for size in self.others:
+                painter.fillPath(span(left, size * scale), QColor(colours.text))
+                left += size * scale
+                painter.fillPath(span(left - _MODEL_GAP, _MODEL_GAP), QColor(colours.panel))
+            start = left
             for kind, size in bytes_by_kind(pool.buffers).items():
                 painter.fillPath(span(left, size * scale), QColor(KIND_COLOURS[kind]))
                 left += size * scale
             if pool.spare_bytes < 0:
-                limit = min(max(pool.limit_bytes * scale, 1), track.width() - 1)
+                limit = min(max(start + pool.limit_bytes * scale, 1), track.width() - 1)
                 over = span(limit, track.width())
                 veil = QColor(colours.danger_soft)
                 veil.setAlphaF(0.6)

@@ -9,11 +9,13 @@ from PySide6.QtWidgets import QApplication, QComboBox, QSizePolicy, QWidget
 
 from elbowroom.devices.machine import Machine
 from elbowroom.devices.machine_files import built_in_machines, read_machine
+from elbowroom.planning.eviction import share_of
 from elbowroom.planning.expected_speed import stated_expected_speed
 from elbowroom.planning.plan import Change, DoesNotFit, Plan
 from elbowroom.runtime.device_speeds import Timing, cached_expected_speed, due_timings
 from elbowroom.ui.background import Background, timer
 from elbowroom.ui.fit.bars import Legend, PoolBar
+from elbowroom.ui.fit.loaded_models import LoadedModels, PinButton
 from elbowroom.ui.form.fields import SLIDER_SETTINGS, LineField, SettingSlider
 from elbowroom.ui.form.what_if import WhatIf
 from elbowroom.ui.session import Session, State
@@ -97,9 +99,13 @@ class FitPanel(QWidget):
         self.unload_button = button("Unload", session.unload)
         self.load_button = button("Load", self._press, "primary")
         self.load_button.setMinimumWidth(84)
+        self.pin_button = PinButton(session)
+        self.others = LoadedModels(session, self.load_button)
         headline = row(self._mark, self.verdict)
         headline.setAlignment(self._mark, Qt.AlignmentFlag.AlignTop)
-        actions = row(self.machines, self.unload_button, self.load_button, spacing=6)
+        actions = row(
+            self.machines, self.pin_button, self.unload_button, self.load_button, spacing=6
+        )
         actions.setStretch(0, 1)
         self.setLayout(
             column(
@@ -109,6 +115,7 @@ class FitPanel(QWidget):
                 # Whatever comes and goes is below the sliders, so that they stay under the pointer.
                 column(*self.sliders.values(), spacing=4),
                 actions,
+                self.others,
                 self._refusal,
                 self.notes,
                 spacing=10,
@@ -116,6 +123,7 @@ class FitPanel(QWidget):
         )
         what_if.changed.connect(self._refresh)
         session.state_changed.connect(self._follow_state)
+        session.pool_changed.connect(self._refresh)
         what_if.changed.connect(self._show_speed)
         speed_timer.timed.connect(self._show_speed)
         self._refresh()
@@ -130,10 +138,13 @@ class FitPanel(QWidget):
 
     def _refresh(self) -> None:
         plan = self._what_if.plan
+        if plan and self._what_if.machine is None:
+            plan = self._session.among_loaded(plan)
         text, icon_name, tint = self._headline(plan)
         self.verdict.setText(text)
         self._mark.show_icon(icon_name, tint)
         self._show_pools(plan)
+        self.others.refresh()
         self._show_refusal(plan)
         self.notes.show_points(self._remarks(plan))
         for slider in self.sliders.values():
@@ -160,20 +171,27 @@ class FitPanel(QWidget):
             remarks.append("Choose a model to see the memory it needs, before anything is loaded.")
         elif what_if.machine:
             remarks.insert(0, str(what_if.error or _WHAT_IF))
-        elif (loaded := session.loaded) and session.state in (State.PLANNED, State.REFUSED):
-            held = "the earlier settings" if loaded.model == session.info else loaded.model.name
-            remarks.append(f"Still loaded: {held}.")
+        elif plan and session.state in (State.PLANNED, State.REFUSED):
+            if session.loaded and session.loaded.model == session.info:
+                remarks.append("Still loaded: the earlier settings.")
+            if going := [
+                model.name for model in session.other_models if model.path in plan.unloads
+            ]:
+                remarks.append(f"Loading it unloads {', '.join(going)}.")
         return remarks
 
     def _show_pools(self, plan: Plan | None) -> None:
         pools = plan.all_pools if plan else ()
+        others = self._session.other_models if self._what_if.machine is None else []
+        staying = [model for model in others if plan and model.path not in plan.unloads]
         while len(self._bars) < len(pools):
             self._bars.append(PoolBar())
             self._bar_column.addWidget(self._bars[-1])
         for index, bar in enumerate(self._bars):
             bar.setVisible(index < len(pools))
             if index < len(pools):
-                bar.show_pool(pools[index])
+                shares = [(model.name, share_of(pools[index], model.plan)) for model in staying]
+                bar.show_pool(pools[index], [share for share in shares if share[1]])
         self._legend.show_kinds(plan.buffers if plan else ())
         self._legend.setVisible(bool(pools))
 
@@ -203,11 +221,13 @@ class FitPanel(QWidget):
         lines = [problem.message for problem in problems]
         if problems and not changes:
             lines.append(DoesNotFit.NO_CHANGE_FITS)
+        if plan and plan.pinned:
+            lines.append(plan.unpin_advice)
         self.problems.setText(with_whole_sizes("\n".join(lines)))
         if changes != self._changes:
             self._changes = changes
             clear(self._change_column)
-            previous: QWidget = self.load_button
+            previous = self.others.last_stop
             for change in changes:
                 apply = partial(self._what_if.set_values, change.values)
                 self._change_column.addWidget(made := _change_button(change.label, apply))
@@ -226,6 +246,10 @@ class FitPanel(QWidget):
         self.load_button.setVisible(state not in _IN_USE)
         self.load_button.setEnabled(loading or (session.info is not None and not imagined))
         self.unload_button.setVisible(session.loaded is not None and not loading)
+        chosen = session.model and session.runtime.pool.get(session.model)
+        self.pin_button.setVisible(bool(chosen) and not loading)
+        if chosen:
+            self.pin_button.show_model(chosen)
 
     def _press(self) -> None:
         if isinstance(editing := QApplication.focusWidget(), LineField):

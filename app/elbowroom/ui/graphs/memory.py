@@ -52,7 +52,11 @@ class MemoryGraph(QWidget):
         theme.current().changed.connect(self._recolour)
         self._recolour()
 
-    def draw(self, pool: MemoryPool, record: MemoryRecord, live: bool) -> None:
+    def draw(self, pool: MemoryPool, record: MemoryRecord, live: bool, model: str = "") -> None:
+        """`model` is named while there are several."""
+        title = f"{pool.label}: {model}" if model else pool.label
+        self._title.setText(title)
+        self.plot.setAccessibleName(f"Graph of memory per buffer: {title}")
         new_pool, self._pool, self._record = pool != self._pool, pool, record
         sizes = [measured(sample, pool) for sample in record.samples]
         times = [sample.time - record.start for sample in record.samples]
@@ -91,8 +95,6 @@ class MemoryGraph(QWidget):
         is_high = limit > (1 - _CAPTION_SHARE / 2) * top
         self.limit_caption.setAnchor((1, 0 if is_high else 1))
         self.limit_caption.setPos(right, shared or limit)
-        self._title.setText(pool.label)
-        self.plot.setAccessibleName(f"Graph of memory per buffer: {pool.label}")
 
     def _show_figures(self, pool: MemoryPool, now: dict[BufferKind, int] | None) -> None:
         def cells(sizes: dict[BufferKind, int] | None) -> list[str]:

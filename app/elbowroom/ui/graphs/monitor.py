@@ -1,6 +1,7 @@
 """Collects readings on a clock, and draws the graphs that are in view and have changed."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt, QTimer
@@ -9,8 +10,10 @@ from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from elbowroom.chat.events import Generated
 from elbowroom.devices.pressure import MemorySample
+from elbowroom.models.gguf.file_names import model_stem
 from elbowroom.planning.plan import MemoryPool, Plan
 from elbowroom.runtime.device_speeds import cached_expected_speed
+from elbowroom.runtime.loaded_model import LoadedModel
 from elbowroom.sizes import MIB, format_size
 from elbowroom.ui.background import Background, timer
 from elbowroom.ui.graphs.records import LatencyRecord, MemoryRecord
@@ -37,6 +40,8 @@ class Monitor(QWidget):
         self.memory_graphs: list[MemoryGraph] = []
         self.latency_graph: LatencyGraph | None = None
         self._plan: Plan | None = None  # the one that `memory` was measured under
+        self._others: dict[LoadedModel, MemoryRecord] = {}  # of every other model in memory
+        self._served: Path | None = None  # if `latency` is of a reply of the server's
         self._sample: MemorySample | None = None
         self._redraw_time = 0.0  # when a steady memory graph is next extended
         self._expected_ms: float | None = None
@@ -85,8 +90,9 @@ class Monitor(QWidget):
         session.load_began.connect(self._start_memory)
         session.prompted.connect(self._start_latency)
         session.text.connect(self._add_latencies)
-        session.served_prompt.connect(self._start_latency)
-        session.served_text.connect(self._add_latencies)
+        session.served_prompt.connect(self._start_served)
+        session.served_text.connect(self._add_served)
+        session.pool_changed.connect(self._tick)
         session.plan_changed.connect(self._follow_plan)
         session.state_changed.connect(self._follow_state)
 
@@ -121,8 +127,19 @@ class Monitor(QWidget):
         self._latency_is_stale = True
 
     def _start_latency(self) -> None:
-        self.latency = LatencyRecord()
+        self.latency, self._served = LatencyRecord(), None
         self._latency_is_stale = True
+
+    def _start_served(self, model: Path) -> None:
+        """The user's own reply keeps the graph, unless it has to wait for this one."""
+        own = self._session.own_model
+        if not self._session.busy or (own and own.path == model):
+            self._start_latency()
+            self._served = model
+
+    def _add_served(self, text: Generated) -> None:
+        if self._served:
+            self._add_latencies(text)
 
     def _add_latencies(self, text: Generated) -> None:
         self.latency.add(text.latencies)
@@ -131,6 +148,7 @@ class Monitor(QWidget):
 
     def _follow_plan(self) -> None:
         """The history of a model that has gone stays in view until something else is planned."""
+        self._follow_models()
         plan, old = self._session.plan, self._plan
         is_unloaded = self._session.sample() is None
         has_no_model = not self._session.info and (self._session.failure or not self._session.model)
@@ -160,29 +178,59 @@ class Monitor(QWidget):
         else:
             self._tick()
 
+    def _follow_models(self) -> None:
+        """A model's history moves with it when it becomes the chosen one, or ceases to be."""
+        own, models = self._session.own_model, self._session.runtime.pool.models
+        known, shown = self._others, self._plan and self._plan.model.path
+        self._others = {
+            model: known.get(model) or (self.memory if model.path == shown else MemoryRecord())
+            for model in models
+            if model is not own
+        }
+        if own and own.path != shown:
+            self._start_memory(own.plan)
+            self.memory = known.get(own, self.memory)
+        elif any(record is self.memory for record in self._others.values()):
+            self._plan, self.memory = None, MemoryRecord()
+        self._memory_is_stale |= known.keys() != self._others.keys()
+
     def _tick(self) -> None:
+        self._follow_models()
+        for model, record in self._others.items():
+            self._memory_is_stale |= record.add(model.latest) or self._is_due(model.latest, record)
         busy, sample = self._session.busy, self._session.sample()
         if sample is not self._sample:
             changed = self.memory.add(sample) if sample else True
-            if sample and sample.time >= self._redraw_time:
-                # The longer the time axis, the less a steady reading moves along it.
-                age = sample.time - self.memory.start
-                changed, self._redraw_time = True, sample.time + min(age / 30, _STEADY_INTERVAL_S)
+            changed |= bool(sample and self._is_due(sample, self.memory))
             self._memory_is_stale |= changed or busy
             self._sample = sample
-        if not (sample or busy):
+        if not (sample or busy or self._others):
             self._clock.stop()
         elif not self._clock.isActive():
             self._clock.start()
         self._draw()
 
+    def _is_due(self, sample: MemorySample, record: MemoryRecord) -> bool:
+        """The longer the time axis, the less a steady reading moves along it."""
+        if is_due := sample.time >= self._redraw_time:
+            age = sample.time - record.start
+            self._redraw_time = sample.time + min(age / 30, _STEADY_INTERVAL_S)
+        return is_due
+
     def _draw(self) -> None:
         if not self.isVisible() or self.window().isMinimized():
             return
         self._show_readings()
-        if not (self._can_draw and self._plan):
+        if not (self._can_draw and (self._plan or self._others)):
             return
-        pools = self._pools_in_use(self._plan)
+        shown = [(model.plan, record, True) for model, record in self._others.items()]
+        if self._plan:
+            shown.insert(0, (self._plan, self.memory, self._sample is not None))
+        pools = [
+            (pool, record, is_live, model_stem(plan.model.path.name) if self._others else "")
+            for plan, record, is_live in shown
+            for pool in _pools_in_use(self._session.among_loaded(plan), record)
+        ]
         if self._add_missing_graph(len(pools)):
             # One graph in each turn of the event loop, so that typing never waits for all of them.
             QTimer.singleShot(20, self, self._draw)
@@ -191,9 +239,10 @@ class Monitor(QWidget):
             for index, graph in enumerate(self.memory_graphs):
                 graph.setVisible(index < len(pools))
                 if index < len(pools):
-                    graph.draw(pools[index], self.memory, self._sample is not None)
+                    graph.draw(*pools[index])
         if self._latency_is_stale and self.latency_graph:
-            self.latency_graph.draw(self.latency, self._expected_ms)
+            is_own = self._served in (None, self._plan and self._plan.model.path)
+            self.latency_graph.draw(self.latency, self._expected_ms if is_own else None)
             self.latency_graph.show()
         self._placeholder.hide()
         self._pools.show()
@@ -206,18 +255,13 @@ class Monitor(QWidget):
         reserved = sample.kv_tokens_reserved if sample else 0
         self._kv_cache_meter.setValue(min(100, round(100 * used / reserved)) if reserved else 0)
         self.kv_cache_text.setText(f"{used:,} of {reserved:,} tokens" if reserved else "empty")
-        self.warning.setText(sample.warning if sample else "")
+        samples = (sample, *(model.latest for model in self._others))
+        self.warning.setText(next((each.warning for each in samples if each and each.warning), ""))
         self._warning_card.setVisible(bool(self.warning.text()))
 
     def _show_tool_memory(self, size: int) -> None:
         self.tool_memory.setText(f"{format_size(size)} of RAM")
         self._tools.setVisible(bool(size))
-
-    def _pools_in_use(self, plan: Plan) -> list[MemoryPool]:
-        """A tier that pages have strayed into is shown too."""
-        latest = self.memory.samples[-1].on_tiers if self.memory.samples else ()
-        holding = {buffer.device for buffer in latest if buffer.bytes > _STRAY_BYTES}
-        return [pool for pool in plan.all_pools if pool.buffers or pool.device in holding]
 
     def _add_missing_graph(self, pools: int) -> bool:
         from elbowroom.ui.graphs.latency import LatencyGraph
@@ -235,3 +279,10 @@ class Monitor(QWidget):
             return False
         graph.hide()
         return True
+
+
+def _pools_in_use(plan: Plan, record: MemoryRecord) -> list[MemoryPool]:
+    """A tier that pages have strayed into is shown too."""
+    latest = record.samples[-1].on_tiers if record.samples else ()
+    holding = {buffer.device for buffer in latest if buffer.bytes > _STRAY_BYTES}
+    return [pool for pool in plan.all_pools if pool.buffers or pool.device in holding]

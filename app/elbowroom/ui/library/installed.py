@@ -116,16 +116,15 @@ class Installed(QWidget):
 
     def _delete(self, model: LibraryModel) -> None:
         session = self._session
-        loaded = session.loaded
 
         def work() -> None:
             # Its room is not freed while it is mapped, and Windows would refuse.
-            if loaded and loaded.model.path == model.path:
-                session.unload_now()
+            session.unload_now(model.path)
             collection.delete(model.path)
 
         def deleted() -> None:
             session.choose_model(None if session.model == model.path else session.model)
+            session.pool_changed.emit()
 
         if session.model == model.path:
             session.stop()  # A load that is under way would keep the file open.

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Signal
 
-from elbowroom.chat.events import Generated, Prompted
+from elbowroom.chat.events import Generated
 from elbowroom.errors import UserError
 from elbowroom.planning.plan import Plan
 from elbowroom.progress import Cancel
-from elbowroom.server.activity import Activity, Began, Ended, RequestRecord, Unloaded
+from elbowroom.server.activity import Activity, Began, Ended, Replying, RequestRecord, Unloaded
 from elbowroom.server.options import ServerOptions, StoredServer, read_stored, write_stored
 from elbowroom.ui.background import Background
-from elbowroom.ui.session import Session, State
+from elbowroom.ui.session import Session
 
 if TYPE_CHECKING:
     from elbowroom.server.lifecycle import Server
@@ -39,7 +39,9 @@ class Hosting(QObject):
         self._background = Background(self, "serial")
         self._holding = Lock()
         self._server: Server | None = None
-        self._is_closed = self._is_loading = self._was_busy = False
+        self._is_closed = self._was_busy = False
+        self._serving: dict[str, Path | None] = {}  # the models that have a request, by name
+        self._plans: list[Plan] | None = []  # as the session last heard of them
         self.options = ServerOptions()
         self.records = deque[RequestRecord](maxlen=MOST_RECORDS)  # oldest first
         self._listing = Background(self, "latest")
@@ -124,10 +126,12 @@ class Hosting(QObject):
         return server
 
     def _overrides(self, model: Path) -> dict[str, Any]:
-        """The chosen model is shared as it is loaded. A chat's own settings stay in the window."""
+        """The chosen model and pinned ones are shared as loaded, without a chat's settings."""
         settings = self._session.load_settings
         if model == self._session.model:
             return settings.values()
+        if (loaded := self._session.runtime.pool.get(model)) and loaded.is_pinned:
+            return loaded.plan.asked.values()
         return {"memory_limit": settings.memory_limit} if settings.memory_limit else {}
 
     def _settle(self, error: UserError | None) -> None:
@@ -138,17 +142,14 @@ class Hosting(QObject):
         session = self._session
         match activity:
             case Began():
+                self._serving[activity.model] = activity.path
                 session.set_serving(True)
             case Plan():
-                self._is_loading = True
-                session.follow_server(activity)
-            case Prompted():
-                # A first schema adds its matcher to the plan of a model that stays loaded.
-                if self._is_loading or (
-                    session.state is State.READY and session.loaded != session.plan
-                ):
-                    self._follow_pool()
-                session.served_prompt.emit()
+                self._plans = None
+                session.follow_pool(activity)
+            case Replying():
+                self._follow_changes()
+                session.served_prompt.emit(activity.path)
             case Generated():
                 session.served_text.emit(activity)
             case Ended():
@@ -161,19 +162,28 @@ class Hosting(QObject):
                 self.changed.emit()
 
     def _ended(self, ended: Ended) -> None:
-        self._session.set_serving(False)
-        if self._is_loading or not self._session.loaded:
-            self._follow_pool()
+        self._serving.pop(ended.model, None)
+        self._session.set_serving(bool(self._serving))
+        self._follow_changes()
         if ended.fault:
             self._session.notice.emit(f"A request failed. {ended.summary}")
 
+    def _follow_changes(self) -> None:
+        """A first schema also adds its matcher to the plan of a model that stays loaded."""
+        if self._plans != self._loaded_plans():
+            self._follow_pool()
+
     def _follow_pool(self) -> None:
-        self._is_loading = False
-        self._session.follow_server()
+        self._plans = self._loaded_plans()
+        self._session.follow_pool()
+
+    def _loaded_plans(self) -> list[Plan]:
+        return [model.plan for model in self._session.runtime.pool.models if model.ready]
 
     def _explain_wait(self) -> None:
         session = self._session
-        if session.busy and not self._was_busy and session.serving:
+        is_shared = session.model and session.model.absolute() in self._serving.values()
+        if session.busy and not self._was_busy and is_shared:
             session.notice.emit(_YOURS_IS_NEXT)
         self._was_busy = session.busy
 

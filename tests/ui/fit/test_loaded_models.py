@@ -1,0 +1,97 @@
+"""Several models in the window: what choosing another does, and Pin and Unload."""
+
+import shutil
+
+import psutil
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication
+
+from elbowroom.sizes import format_size
+from elbowroom.ui.session import State
+from tests.support.asking import workers
+from tests.support.window import click, wait_for
+
+
+@pytest.fixture
+def second(endless_model, tmp_path):
+    return shutil.copy(endless_model, tmp_path / "second.gguf")
+
+
+def choose(qtbot, window, model, loads=True):
+    session = window.session
+    session.choose_model(model)
+    wait_for(qtbot, lambda: session.plan and session.state is State.PLANNED)
+    if loads:
+        session.load()
+        wait_for(qtbot, lambda: session.state is State.READY)
+
+
+@pytest.fixture
+def window(qtbot, start, endless_model, second):
+    """The first model is pinned, and the second chosen."""
+    window = start(endless_model)
+    choose(qtbot, window, endless_model)
+    click(window.inspector.fit.pin_button)
+    choose(qtbot, window, second)
+    return window
+
+
+def test_an_unpinned_model_gives_way_to_the_next_as_the_plan_says(qtbot, window, second, tmp_path):
+    fit = window.inspector.fit
+    assert not fit.pin_button.isChecked()
+    choose(qtbot, window, shutil.copy(second, tmp_path / "third.gguf"), loads=False)
+    assert "Loading it unloads second." in fit.notes.points
+    shares = fit._bars[0].accessibleDescription()
+    assert "endless: " in shares and "second: " not in shares
+    choose(qtbot, window, tmp_path / "third.gguf")
+    assert [row.name.text() for row in fit.others.rows.values()] == ["endless"]
+    assert len(workers()) == 2
+
+
+def test_a_pinned_model_is_ready_at_once_with_its_history(qtbot, window, endless_model):
+    session, monitor = window.session, window.inspector.monitor
+    (model,) = session.other_models
+    session.choose_model(endless_model)
+    assert session.state is State.READY and session.loaded is model.plan
+    assert window.inspector.fit.pin_button.isChecked()
+    assert monitor.memory.start < session.other_models[0].used_at
+
+
+def test_the_room_to_spare_follows_models_that_come_and_go(qtbot, window, endless_model):
+    session, fit = window.session, window.inspector.fit
+    plan, (other,) = session.loaded, session.other_models
+    assert fit.verdict.text() == plan.verdict
+    session.unload_other(endless_model)
+    spare = format_size(plan.spare_bytes + other.plan.peak_bytes)
+    wait_for(qtbot, lambda: not fit.others.rows)
+    assert fit.verdict.text() == f"Fits, with {spare} to spare"
+    assert session.among_loaded(plan).spare_bytes == plan.spare_bytes + other.plan.peak_bytes
+
+
+def test_the_keyboard_unpins_and_unloads(qtbot, window):
+    fit = window.inspector.fit
+    (row,) = fit.others.rows.values()
+    fit.unload_button.setFocus()
+    QTest.keyClick(fit.unload_button, Qt.Key.Key_Tab)
+    assert QApplication.focusWidget() is row.pin and row.pin.isChecked()
+    QTest.keyClick(row.pin, Qt.Key.Key_Space)
+    assert not window.session.other_models[0].is_pinned
+    QTest.keyClick(row.pin, Qt.Key.Key_Tab)
+    QTest.keyClick(QApplication.focusWidget(), Qt.Key.Key_Return)
+    wait_for(qtbot, lambda: not fit.others.isVisible())
+    assert window.session.state is State.READY and len(workers()) == 1
+
+
+def test_unload_leaves_the_other_models(qtbot, window, endless_model):
+    click(window.inspector.fit.unload_button)
+    wait_for(qtbot, lambda: window.session.state is State.PLANNED)
+    assert [model.path for model in window.session.runtime.pool.models] == [endless_model]
+
+
+def test_another_models_death_is_a_notice_and_no_failure(qtbot, window):
+    psutil.Process(window.session.other_models[0]._worker.pid).kill()
+    wait_for(qtbot, lambda: not window.inspector.fit.others.rows)
+    assert "endless is no longer loaded" in window.workspace.notices.texts[-1]
+    assert window.session.state is State.READY
