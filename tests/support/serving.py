@@ -118,9 +118,9 @@ def serving(runtime, model=None, values=None, **options):
 
 
 @contextmanager
-def serve_command(*arguments, **variables):
+def serve_command(*arguments, program=COMMAND, **variables):
     """Yields a real `elbowroom serve`, and its process."""
-    command = [*COMMAND, "serve", *map(str, arguments), "--port", "0"]
+    command = [*program, "serve", *map(str, arguments), "--port", "0"]
     env = environment(**variables)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
         try:
