@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from elbowroom.buffers import BufferKind
 from elbowroom.chat.messages import Message, TextPart, Tool, ToolCall, ToolResult
 from elbowroom.errors import BadSchema, BadValue
 from tests.support import shapes
@@ -47,6 +48,14 @@ def test_an_answer_beside_tools_starts_no_matcher(runtime, tmp_path):
     answer = submit(runtime, model(tmp_path, "json", "No.<|im_end|>"), request_for(tools=TOOLS))
     assert answer.text == "No."
     assert not any(worker.children() for worker in workers())
+
+
+@pytest.mark.parametrize(("choice", "is_planned"), [("auto", True), ("none", False)])
+def test_the_matcher_is_planned_before_a_call_can_start_it(runtime, tmp_path, choice, is_planned):
+    request = request_for(tools=TOOLS, tool_choice=choice)
+    submit(runtime, model(tmp_path, "json", "No.<|im_end|>"), request)
+    kinds = {buffer.kind for buffer in runtime.pool.loaded.buffers}
+    assert (BufferKind.GRAMMAR in kinds) == is_planned
 
 
 def test_a_model_that_strays_is_held_to_the_schema(runtime, tmp_path):

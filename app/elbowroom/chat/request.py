@@ -17,7 +17,7 @@ class GenerationRequest:
     is_private: bool = False  # nothing of it may be written to disk
     keeps_all_messages: bool = False  # refuse it rather than leave turns out
     is_raw: bool = False  # its one turn is the prompt itself, control tokens and all
-    schema: str | None = None  # from `schemas.enforceable`
+    schema: str | None = None  # from `json_schema.enforceable`
     logit_bias: tuple[tuple[int, float], ...] = ()
     effort: str | None = None  # of reasoning, for templates that have levels
     tools: tuple[Tool, ...] = ()
@@ -26,3 +26,7 @@ class GenerationRequest:
     template_variables: Mapping[str, object] = field(default_factory=dict)
     logprobs: int | None = None  # how many alternatives to give for each token
     suffix: str | None = None  # of a raw prompt: the reply is what belongs between them
+
+    @property
+    def may_need_grammar(self) -> bool:
+        return bool(self.schema or (self.tools and self.tool_choice != "none"))

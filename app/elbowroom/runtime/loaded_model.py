@@ -134,7 +134,7 @@ class LoadedModel:
                 self._tokens_in_context = prompt_tokens - round(event.total - event.done)
             on_event(event)
 
-        with self._matcher.in_use() if request.schema or request.tools else nullcontext():
+        with self._matcher.in_use() if request.may_need_grammar else nullcontext():
             return self._ask(protocol.Generate(sent), note, cancel)
 
     def embed(

@@ -93,7 +93,8 @@ class Scheduler:
                     if isinstance(request, EmbeddingRequest):
                         with self._model(ticket, spec, on_event, request.check_model) as model:
                             return model.embed(request, on_event, cancel)
-                    with self._model(ticket, spec, on_event, grammar=bool(request.schema)) as model:
+                    grammar = request.may_need_grammar
+                    with self._model(ticket, spec, on_event, grammar=grammar) as model:
                         return model.generate(request, on_event, cancel)
             except Cancelled:
                 return Done("cancelled")
