@@ -41,10 +41,11 @@ class Watched(TokenGenerator):
         header = read_header(path, LOG)
         super().__init__(header, model, "m", config, sequence, status, self.events.append)
 
-    def _pick(self, chain, guide, index):
+    def _pick(self, *arguments):
+        *_, index = arguments
         values = self.kv_cache.logits(index)[: self.tokenizer.size]
         self.logits.append(xxhash.xxh3_64_hexdigest(repr(values).encode()))
-        return super()._pick(chain, guide, index)
+        return super()._pick(*arguments)
 
     def answer(self, request, cancel=None):
         self.events.clear()
