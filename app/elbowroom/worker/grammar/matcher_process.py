@@ -4,7 +4,9 @@ import pickle
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from itertools import islice
+from threading import Thread
 from typing import IO, cast
 
 from elbowroom.chat.formats.markers import CONTROL
@@ -14,6 +16,8 @@ from elbowroom.llamacpp.tokenizer import Tokenizer
 from elbowroom.worker.grammar.protocol import Answer, Begin, GrammarFault, TokenPiece
 
 _PIECES_AT_ONCE = 1024
+# How the matcher's last words begin: faulthandler's, Rust's and Python's.
+_LIMITS = {b"Timeout (": "time", b"memory allocation of ": "memory", b"MemoryError": "memory"}
 
 
 class MatcherProcess:
@@ -29,6 +33,8 @@ class MatcherProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._answer: Answer = None
         self._is_owed = False
+        self._errors = Thread()
+        self._exceeded = ""
 
     def begin(self, request: Begin) -> Answer:
         with self._compiling():
@@ -53,7 +59,12 @@ class MatcherProcess:
             except (EOFError, pickle.UnpicklingError):
                 self._process.kill()
                 self._process.wait()
-                self._answer = GrammarFault("following it takes too much time or memory")
+                self._errors.join()
+                self._answer = GrammarFault(
+                    f"following it takes too much {self._exceeded}"
+                    if self._exceeded
+                    else "the grammar matcher crashed or was killed; the next request restarts it"
+                )
         return self._answer
 
     def _start(self) -> None:
@@ -61,12 +72,23 @@ class MatcherProcess:
             [*worker_command(), MATCHER_FLAG],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # its messages would quote the schema
+            stderr=subprocess.PIPE,
         )
+        self._exceeded = ""
+        self._errors = Thread(target=self._read_errors, args=[self._process.stderr], daemon=True)
+        self._errors.start()
         pieces = token_pieces(self._tokenizer, self._codes)
         while part := list(islice(pieces, _PIECES_AT_ONCE)):
             self.tell(part)
         self.tell([])
+
+    def _read_errors(self, pipe: IO[bytes]) -> None:
+        """None is kept, since they may quote the schema."""
+        with pipe:
+            for line in iter(partial(pipe.readline, 4096), b""):
+                for start, limit in _LIMITS.items():
+                    if line.startswith(start):
+                        self._exceeded = limit
 
 
 def token_pieces(tokenizer: Tokenizer, codes: dict[int, bytes]) -> Iterator[TokenPiece]:
