@@ -1,5 +1,8 @@
 """The Messages API, through the official client."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
 import anthropic
 import pytest
 
@@ -70,6 +73,27 @@ def test_counting_loads_no_model(runtime, agent_model):
         assert count().input_tokens == thinking + len("no")
         assert count(**THINKS, output_config={"effort": "low"}).input_tokens == thinking + 3
         assert not runtime.pool.models
+
+
+def test_a_count_that_waits_for_the_planner_holds_no_reply_up(runtime, agent_model, monkeypatch):
+    began, released, count_prompt = Event(), Event(), runtime.planner.count_prompt
+
+    def held(*arguments):
+        began.set()
+        released.wait(30)
+        return count_prompt(*arguments)
+
+    monkeypatch.setattr(runtime.planner, "count_prompt", held)
+    with serving(runtime, agent_model) as served, anthropic_for(served) as client:
+        served.chat()
+        with ThreadPoolExecutor() as threads:
+            count = threads.submit(client.messages.count_tokens, model="agent", messages=said("a"))
+            assert began.wait(30)
+            try:
+                assert served.chat(timeout=10).usage.completion_tokens and not count.done()
+            finally:
+                released.set()
+        assert count.result().input_tokens
 
 
 def test_a_model_without_a_tokenizer_cannot_count(runtime, full_size):

@@ -166,6 +166,22 @@ def test_requests_for_another_model_wait_for_neither_a_client_nor_the_front_end(
         assert served.ended(3).finish == "cancelled"
 
 
+def test_a_slow_unload_holds_up_no_request_for_another_model(runtime, library, monkeypatch):
+    with serving(runtime) as served, ThreadPoolExecutor() as threads:
+        for name in library:
+            served.chat(model=name)
+        model, released = runtime.pool.get(library["alpha"]), Event()
+        close = model.close
+        monkeypatch.setattr(model, "close", lambda: (released.wait(30), close()))
+        unload = threads.submit(ollama_for(served).generate, "alpha", keep_alive=0)
+        wait_for(lambda: model.is_leaving)
+        try:
+            assert served.text(model="beta", timeout=10) and not unload.done()
+        finally:
+            released.set()
+        assert unload.result().done_reason == "unload" and names(runtime) == "b"
+
+
 def test_each_model_has_its_own_idle_time(runtime, library):
     with serving(runtime, values={"drafts": False}, idle_minutes=0.005) as served:
         with served.chat(model="alpha", **ENDLESS):

@@ -1,7 +1,8 @@
 """Read requests so that, however many come at once, they hold a bounded amount of memory."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
@@ -24,20 +25,27 @@ class BodyReader:
         self._count = 0
         self._parsing = asyncio.Lock()  # a parsed body can be many times the size of its text
 
-    async def read(self, request: Request, parse: Callable[[bytes], T]) -> T:
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Counts as a waiting request."""
         self._queue.check_room(self._count)
         self._count += 1
         try:
-            async with asyncio.timeout(PATIENCE_S):
-                content = await _content(request)
-            async with self._parsing:
-                return await asyncio.to_thread(parse, content)
+            yield
+        finally:
+            self._count -= 1
+
+    async def read(self, request: Request, parse: Callable[[bytes], T]) -> T:
+        try:
+            with self.place():
+                async with asyncio.timeout(PATIENCE_S):
+                    content = await _content(request)
+                async with self._parsing:
+                    return await asyncio.to_thread(parse, content)
         except TimeoutError:
             raise ApiError(408, f"The body took over {PATIENCE_S} s.", "body_too_slow") from None
         except ClientDisconnect:
             raise ApiError(400, "The body was cut short.", "invalid_json") from None
-        finally:
-            self._count -= 1
 
 
 async def _content(request: Request) -> bytes:

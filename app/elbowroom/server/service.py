@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from elbowroom.chat.request import GenerationRequest
 from elbowroom.runtime import Runtime
 from elbowroom.runtime.model_pool import check_can_chat
 from elbowroom.server.bodies import Body
@@ -32,6 +34,7 @@ class Service:
     def __init__(self, runtime: Runtime, registry: ModelRegistry, queue: RequestQueue) -> None:
         self.runtime, self._registry, self.queue = runtime, registry, queue
         self._bodies = BodyReader(queue)
+        self._counting = asyncio.Lock()  # or counts could take every thread that parses bodies
 
     async def read(
         self,
@@ -72,13 +75,19 @@ class Service:
     async def count(self, request: Request, kind: type[GenerationBody]) -> int:
         """The prompt's tokens, without loading the model."""
 
-        def count(body: GenerationBody, model: ServedModel) -> int:
-            asked, *_ = body.requests(self._registry.values(model.path))
-            check_can_chat(self.runtime.planner.describe(model.path))
-            return self.runtime.planner.count_prompt(model.path, asked)
+        def translate(body: GenerationBody, model: ServedModel) -> tuple[Path, GenerationRequest]:
+            return model.path, body.requests(self._registry.values(model.path))[0]
+
+        def count(path: Path, asked: GenerationRequest) -> int:
+            """The planner may be busy for seconds, so other bodies are read meanwhile."""
+            check_can_chat(self.runtime.planner.describe(path))
+            return self.runtime.planner.count_prompt(path, asked)
 
         record = record_of(request.scope)
-        record.prompt_tokens = await self.read(request, kind, count)
+        path, asked = await self.read(request, kind, translate)
+        with self._bodies.place():
+            async with self._counting:
+                record.prompt_tokens = await asyncio.to_thread(count, path, asked)
         return record.prompt_tokens
 
     async def models(self) -> list[ListedModel]:

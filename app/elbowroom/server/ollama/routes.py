@@ -1,5 +1,6 @@
 """Ollama's endpoints."""
 
+import asyncio
 import time
 from functools import partial
 from hashlib import sha256
@@ -27,13 +28,15 @@ _NEVER = 253_370_764_800  # the year 9999
 
 def routes(service: Service) -> list[Route]:
     async def reply(request: Request, kind: type[OllamaBody]) -> Response:
-        def answer(body: OllamaBody, model: ServedModel) -> Response:
+        def answer(body: OllamaBody, model: ServedModel) -> tuple[Response, ServedModel | None]:
             if not body.asks_to_unload:
-                return service.reply(body, model)
-            service.queue.unload(model.path)
-            return json_response(body.writer(model.name).without_reply("unload"))
+                return service.reply(body, model), None
+            return json_response(body.writer(model.name).without_reply("unload")), model
 
-        return await service.read(request, kind, answer)
+        response, going = await service.read(request, kind, answer)
+        if going:  # It takes a while, so other bodies are read meanwhile.
+            await asyncio.to_thread(service.queue.unload, going.path)
+        return response
 
     async def tags(_: Request) -> Response:
         return json_response({"models": list(map(_entry, await service.models()))})
