@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from elbowroom.buffers import BufferKind
+from elbowroom.chat.json_schema import enforceable
 from elbowroom.chat.messages import Message, TextPart, Tool, ToolCall, ToolResult
 from elbowroom.errors import BadSchema, BadValue
 from tests.support import shapes
@@ -105,3 +106,22 @@ def test_a_round_does_not_process_the_chat_again(runtime, tmp_path, kind):
 def test_tools_that_cannot_be_used_are_refused(runtime, tiny_model, fields, error, cause):
     with pytest.raises(error, match=cause):
         submit(runtime, tiny_model, request_for(**fields))
+
+
+@pytest.mark.parametrize("thought", ["", "<think>Hm.</think>"])
+def test_tools_and_a_schema_give_a_call_and_then_an_answer_that_keeps_to_it(
+    runtime, tmp_path, thought
+):
+    replies = (f"{thought}{reply}<|im_end|>" for reply in (CALL, '{"city": "Rome"}'))
+    path = model(tmp_path, "json", *replies)
+    request = request_for(ASKED, tools=TOOLS, schema=enforceable(CITY))
+    called = submit(runtime, path, request)
+    call = called.parts[-1]
+    assert (json.loads(call.text), called.done.finish) == ({"city": "Oslo"}, "tool_calls")
+    round_ = Message("assistant", (*called.parts, ToolResult(call.id, call.name, "~ rain")))
+    later = replace(request, messages=(ASKED, round_))
+    answered = submit(runtime, path, later)
+    assert (json.loads(answered.parts[-1].text), answered.done.finish) == ({"city": "Rome"}, "stop")
+    other = enforceable({"const": {"city": "Oslo"}})
+    held = submit(runtime, path, replace(later, schema=other, tool_choice="none"))
+    assert (json.loads(held.parts[-1].text), held.done.finish) == ({"city": "Oslo"}, "stop")
