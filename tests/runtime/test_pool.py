@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import psutil
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from elbowroom.chat.events import Prompted
 from elbowroom.devices import system
 from elbowroom.errors import Unsupported
+from elbowroom.planning.limits import HEADROOM_BYTES
 from elbowroom.planning.plan import DoesNotFit
 from elbowroom.progress import Cancel
 from elbowroom.runtime import Runtime
@@ -214,3 +216,49 @@ def test_a_remote_device_serves_one_model(runtime, models):
         runtime.pool.pin(b, True)
         with pytest.raises(Unsupported, match="b is pinned"):
             serve(runtime, a, remote=(address,))
+
+
+def test_memory_that_an_unload_is_still_freeing_is_waited_for(runtime, models, monkeypatch):
+    a, b, _ = models
+    fixed = ROOMY | {"kv_type": "f16", "batch_size": 32}
+    serve(runtime, a, **fixed)
+    process, worker = process_of(runtime, a), runtime.pool.get(a)._worker
+    plenty, end, ending, released = system.available_memory(), worker._end, Event(), Event()
+    needed = runtime.pool.loaded.peak_bytes + HEADROOM_BYTES
+
+    def end_slowly():
+        if not ending.is_set():
+            ending.set()
+            released.wait(60)
+        end()
+
+    monkeypatch.setattr(worker, "_end", end_slowly)
+    monkeypatch.setattr(
+        system, "available_memory", lambda: needed - 2 * MIB if process.is_running() else plenty
+    )
+    with ThreadPoolExecutor() as threads:
+        threads.submit(runtime.pool.unload, a)
+        assert ending.wait(60)
+        try:
+            assert serve(runtime, b, **fixed).finish == "length"
+        finally:
+            released.set()
+    assert names(runtime) == "b"
+
+
+def test_a_header_that_two_threads_read_at_once_costs_no_reload(runtime, models, monkeypatch):
+    a, ask_worker, began, released = models[0], runtime.planner._ask, Event(), Event()
+
+    def ask_late(*arguments):
+        if not began.is_set():
+            began.set()
+            released.wait(60)
+        return ask_worker(*arguments)
+
+    monkeypatch.setattr(runtime.planner, "_ask", ask_late)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(runtime.planner.describe, a)
+        assert began.wait(60)
+        serve(runtime, a)
+        released.set()
+    assert runtime.pool.find(ModelSpec(a))

@@ -60,7 +60,8 @@ class ModelPool:
     @property
     def in_memory(self) -> list[LoadedModel]:
         """Each from the start of its load until its worker is gone, in the order of loading."""
-        return [model for model in self._models if model.alive]
+        # A large worker takes a while to give its memory back, and `_drop` waits for that.
+        return [model for model in self._models if model.alive or model.is_leaving]
 
     @property
     def models(self) -> list[LoadedModel]:

@@ -109,7 +109,8 @@ class Planner(AbstractContextManager["Planner"]):
     def describe(self, path: Path) -> ModelInfo:
         version = _version(path)
         if version not in self._models:
-            self._models[version] = self._ask(protocol.Describe(version[0]))
+            # Of two threads that ask at once, the first wins: `is_current` goes by identity.
+            self._models.setdefault(version, self._ask(protocol.Describe(version[0])))
         return self._models[version]
 
     def is_current(self, plan: Plan, spec: ModelSpec) -> bool:
