@@ -9,6 +9,7 @@ import pytest
 
 from elbowroom.paths import models_folder
 from elbowroom.runtime import Runtime
+from elbowroom.server.activity import Replying
 from tests.support import other_apps, shapes
 from tests.support.serving import anthropic_for, ollama_for, serve_command, serving
 
@@ -101,6 +102,12 @@ def test_truncating_keeps_the_start_and_the_closing_token(embedder):
     inputs = ["a " * 94 + "b " * 10**6, [2, *[5] * 200, 3]]
     cut = vectors(embedder, inputs, extra_body={"truncate": True})
     np.testing.assert_allclose(cut, vectors(embedder, ["a " * 94] * 2), atol=1e-6)
+
+
+def test_embedding_is_no_reply_to_the_latency_graph(embedder):
+    with embedder.recorded():
+        vectors(embedder, "a")
+    assert not any(isinstance(item, Replying) for item in embedder.heard)
 
 
 def test_ollamas_client(embedder):

@@ -160,7 +160,10 @@ class RequestQueue:
                 job.deliver(event)
             if isinstance(event, Generated):
                 event = replace(event, deltas=(), logprobs=())
-            self._tell(job, event)
+            if isinstance(request, EmbeddingRequest):
+                self._on_activity(event)  # it has no tokens to time, so it displaces no reply
+            else:
+                self._tell(job, event)
 
         outcome: Done | ApiError
         spec = ModelSpec(job.model.path, job.settings)
