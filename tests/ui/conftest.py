@@ -62,6 +62,13 @@ def start(qtbot, home, monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def unpooled_model(tmp_path_factory):
+    """An encoder that states no pooling. It loads, and can neither chat nor embed."""
+    path = tmp_path_factory.mktemp("models") / "encoder.gguf"
+    return shapes.tiny(path, extra=lambda writer: writer.add_causal_attention(False))
+
+
+@pytest.fixture(scope="session")
 def endless_model(tmp_path_factory):
     """Loads at once, and never ends its turn."""
     return shapes.tiny(tmp_path_factory.mktemp("models") / "endless.gguf")

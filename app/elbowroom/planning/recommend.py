@@ -24,6 +24,7 @@ class Fit:
     kind: Literal["gpu", "split", "cpu", "too large", "no chat", "unusable", "unknown"]
     explanation: str
     roomy: bool = False  # with a long context and a full-precision KV cache
+    use: str = ""  # of a model that cannot chat, such as "Embedding model"
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -31,7 +32,8 @@ class Fit:
             return cls("too large", f"{plan.verdict}.")
         config, model = plan.config, plan.model
         if not model.can_chat:
-            return cls("no chat", f"{plan.verdict}.")
+            use = model.label.capitalize() if model.kind else ""
+            return cls("no chat", f"{plan.verdict}.", use=use)
         wanted = min(_ROOMY_CONTEXT, model.trained_context or _ROOMY_CONTEXT)
         roomy = config.context >= wanted and config.kv_type == "f16"
         words = f"{plan.verdict}, at a context length of {config.context:,} tokens"
@@ -56,7 +58,7 @@ class Fit:
             "split": "Fits, partly on GPU",
             "cpu": "Fits",
             "too large": "Too large",
-            "no chat": "Cannot chat",
+            "no chat": self.use or "Cannot chat",
             "unusable": "Cannot run",
             "unknown": "Fit unknown",
         }[self.kind]

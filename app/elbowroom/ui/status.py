@@ -62,7 +62,7 @@ class ModelStatus(QWidget):
         state = self._shown = self._session.state
         text, tint = _SERVING if self._session.serving and not self._session.busy else _LOOKS[state]
         if state is State.READY and (info := self._session.info) and not info.can_chat:
-            text, tint = _NO_CHAT
+            text, tint = (info.label.capitalize(), "accent") if info.kind else _NO_CHAT
         self.label.setText(text)
         self._dot.show_icon("circle-bold" if tint == "muted" else "circle-fill", tint)
         self._unshown, self._shows_progress = None, False

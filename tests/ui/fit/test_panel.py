@@ -1,5 +1,6 @@
 from itertools import product
 
+import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton
 
@@ -42,19 +43,26 @@ def test_a_refusal_and_its_one_click_change(qtbot, start, chat_model):
     assert session.loaded.settings.context == session.values["context"] < 8192
 
 
-def test_a_model_that_cannot_chat_is_never_green(qtbot, start, embedding_model):
-    window = start(embedding_model)
+@pytest.mark.parametrize(
+    ("model", "words", "colour"),
+    [
+        ("embedding_model", "Embedding model", LIGHT.accent),
+        ("unpooled_model", "Cannot chat", LIGHT.warning),
+    ],
+)
+def test_a_model_that_cannot_chat_is_never_green(qtbot, start, request, model, words, colour):
+    window = start(request.getfixturevalue(model))
     panel, status = window.inspector.fit, window.findChild(ModelStatus)
     wait_for(qtbot, lambda: window.session.plan)
     assert panel.verdict.text().startswith("Cannot chat") and panel.speed.text() == "\N{EN DASH}"
     click(panel.load_button)
     wait_for(qtbot, lambda: window.session.state is State.READY)
-    assert status.label.text() == "Cannot chat"
+    assert status.label.text() == words
     for part in (panel, status):
         picture = part.findChild(Mark).grab().toImage()
         places = product(range(picture.width()), range(picture.height()))
         shown = {picture.pixelColor(x, y).name() for x, y in places}
-        assert LIGHT.warning in shown and LIGHT.good not in shown
+        assert colour in shown and LIGHT.good not in shown
 
 
 def test_the_context_slider(qtbot, start, endless_model):

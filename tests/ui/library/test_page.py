@@ -60,12 +60,19 @@ def test_the_list_fills_in_and_works_from_the_keyboard(
     assert (session.model, hub.requests) == (second, [])
 
 
-def test_a_model_that_cannot_chat_is_marked(qtbot, shown, embedding_model):
-    put(models_folder() / "m.gguf", embedding_model)
+@pytest.mark.parametrize(
+    ("model", "tag", "tone"),
+    [
+        ("embedding_model", "Embedding model", "accent"),
+        ("unpooled_model", "Cannot chat", "warning"),
+    ],
+)
+def test_a_model_that_cannot_chat_is_marked(qtbot, shown, request, model, tag, tone):
+    put(models_folder() / "m.gguf", request.getfixturevalue(model))
     page = shown(LibraryPage)
     (row,) = fitted(qtbot, page.installed.rows, 1)
-    assert (row.tag, row.tone) == ("Cannot chat", "warning")
-    assert "embedding model" in row.detail
+    assert (row.tag, row.tone) == (tag, tone)
+    assert tag.lower() in row.detail
     assert page.installed.verdict.text().startswith("Cannot chat")
 
 

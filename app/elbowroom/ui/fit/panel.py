@@ -154,6 +154,8 @@ class FitPanel(QWidget):
     def _headline(self, plan: Plan | None) -> tuple[str, str, Tint]:
         if plan and plan.is_usable:
             return plan.verdict, "check-circle-fill", "good"
+        if plan and plan.fits and plan.model.kind:
+            return plan.verdict, "check-circle-fill", "accent"
         if plan and plan.fits:
             return plan.verdict, "warning-circle-fill", "warning"
         if plan:

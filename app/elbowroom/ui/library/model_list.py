@@ -21,6 +21,8 @@ _STEPS: dict[int, int] = {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}
 def tone_of(fit: Fit | None) -> Tint:
     if fit is None or fit.kind == "unknown":
         return "muted"
+    if fit.use:
+        return "accent"
     return "danger" if fit.is_refusal else "good" if fit.kind in ("gpu", "cpu") else "warning"
 
 
