@@ -1,6 +1,7 @@
 """Several models in the window: what choosing another does, and Pin and Unload."""
 
 import shutil
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -8,9 +9,13 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
+from elbowroom.devices import system
+from elbowroom.settings import ChatSettings
 from elbowroom.sizes import format_size
 from elbowroom.ui.session import State
 from tests.support.asking import workers
+from tests.support.replies import request_for
+from tests.support.sharing import ROOMY, ram_for
 from tests.support.window import click, wait_for
 
 
@@ -50,6 +55,19 @@ def test_an_unpinned_model_gives_way_to_the_next_as_the_plan_says(qtbot, window,
     assert len(workers()) == 2
 
 
+def test_a_refusals_bar_counts_no_memory_twice(qtbot, window, second, tmp_path, monkeypatch):
+    session, fit = window.session, window.inspector.fit
+    plans = sum(model.plan.peak_bytes for model in session.runtime.pool.models)
+    monkeypatch.setattr(system, "available_memory", ram_for(plans))
+    session.choose_model(shutil.copy(second, tmp_path / "third.gguf"))
+    session.set_values(ROOMY | {"kv_type": "f16"})
+    wait_for(qtbot, lambda: session.state is State.REFUSED)
+    (pool,) = session.plan.pools
+    whole = format_size(pool.others_bytes + pool.limit_bytes)
+    assert fit._bars[0].accessibleName().endswith(f" of {whole}")
+    assert "endless: " in fit._bars[0].accessibleDescription()
+
+
 def test_a_pinned_model_is_ready_at_once_with_its_history(qtbot, window, endless_model):
     session, monitor = window.session, window.inspector.monitor
     (model,) = session.other_models
@@ -57,6 +75,28 @@ def test_a_pinned_model_is_ready_at_once_with_its_history(qtbot, window, endless
     assert session.state is State.READY and session.loaded is model.plan
     assert window.inspector.fit.pin_button.isChecked()
     assert monitor.memory.start < session.other_models[0].used_at
+
+
+@pytest.mark.parametrize("is_loaded", [True, False])
+def test_a_replys_latencies_are_not_shown_for_the_next_model(
+    qtbot, window, endless_model, second, tmp_path, is_loaded
+):
+    session, monitor = window.session, window.inspector.monitor
+    session.pin(second, True)
+    session.ask(replace(request_for(), settings=ChatSettings(max_tokens=4)))
+    wait_for(qtbot, lambda: session.state is State.READY and monitor.latency.first)
+    session.choose_model(endless_model if is_loaded else shutil.copy(second, tmp_path / "c.gguf"))
+    wait_for(qtbot, lambda: session.plan)
+    assert monitor.latency.first is None
+
+
+def test_the_latency_graph_names_another_models_reply(qtbot, window, endless_model, second):
+    monitor = window.inspector.monitor
+    for model, name in ((endless_model, "endless"), (second, "")):
+        window.session.served_prompt.emit(model)
+        wait_for(
+            qtbot, lambda name=name: (graph := monitor.latency_graph) and graph.model.text() == name
+        )
 
 
 def test_the_room_to_spare_follows_models_that_come_and_go(qtbot, window, endless_model):

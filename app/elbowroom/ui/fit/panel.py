@@ -185,7 +185,12 @@ class FitPanel(QWidget):
     def _show_pools(self, plan: Plan | None) -> None:
         pools = plan.all_pools if plan else ()
         others = self._session.other_models if self._what_if.machine is None else []
-        staying = [model for model in others if plan and model.path not in plan.unloads]
+        # A refusal has counted the memory of every model that is not pinned as free.
+        staying = [
+            model
+            for model in others
+            if plan and (model.path not in plan.unloads if plan.fits else model.is_pinned)
+        ]
         while len(self._bars) < len(pools):
             self._bars.append(PoolBar())
             self._bar_column.addWidget(self._bars[-1])

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QSizePolicy, QWidget
 from elbowroom.ui.graphs.plot import Figures, Plot
 from elbowroom.ui.graphs.records import NOT_MEASURED, LatencyRecord, format_duration, round_up
 from elbowroom.ui.style import theme
-from elbowroom.ui.widgets.controls import Label, column, row
+from elbowroom.ui.widgets.controls import ElidedLabel, Label, column, row
 
 _MOST_POINTS = 512
 _TALLEST_SPIKE = 4  # times p95; anything slower is cut off at the top
@@ -28,13 +28,20 @@ class LatencyGraph(QWidget):
         self._hint = self.plot.add_caption((0.5, 0.5))
         self._hint.setText("Each token of a reply is timed here")
         self.figures = Figures("Token latency", 2)
-        title = row(Label("Token latency", "strong"), None, self.expected_caption)
+        self.model = ElidedLabel(role="muted")
+        title = row(
+            Label("Token latency", "strong"), self.model, self.expected_caption, grow=self.model
+        )
         self.setLayout(column(title, self.plot, self.figures, spacing=2, grow=self.plot))
         theme.current().changed.connect(self._recolour)
         self._recolour()
 
-    def draw(self, record: LatencyRecord, expected_ms: float | None = None) -> None:
+    def draw(
+        self, record: LatencyRecord, expected_ms: float | None = None, model: str = ""
+    ) -> None:
+        """`model` names it, if it is not the chosen one."""
         self._record = record
+        self.model.setText(model)
         median, p95 = record.percentile(50), record.percentile(95)
         times = np.array(record.later)
         end = max(64, 1 << len(times).bit_length())

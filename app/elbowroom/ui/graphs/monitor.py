@@ -192,6 +192,10 @@ class Monitor(QWidget):
             self.memory = known.get(own, self.memory)
         elif any(record is self.memory for record in self._others.values()):
             self._plan, self.memory = None, MemoryRecord()
+            self._find_expected()
+        has_changed = shown and shown != (self._plan and self._plan.model.path)
+        if has_changed and not (self._served or self._session.busy):
+            self._start_latency()
         self._memory_is_stale |= known.keys() != self._others.keys()
 
     def _tick(self) -> None:
@@ -241,8 +245,10 @@ class Monitor(QWidget):
                 if index < len(pools):
                     graph.draw(*pools[index])
         if self._latency_is_stale and self.latency_graph:
-            is_own = self._served in (None, self._plan and self._plan.model.path)
-            self.latency_graph.draw(self.latency, self._expected_ms if is_own else None)
+            if self._served and self._served != (self._plan and self._plan.model.path):
+                self.latency_graph.draw(self.latency, model=model_stem(self._served.name))
+            else:
+                self.latency_graph.draw(self.latency, self._expected_ms)
             self.latency_graph.show()
         self._placeholder.hide()
         self._pools.show()
