@@ -68,7 +68,7 @@ def test_a_call_is_read_back(reader_for, name):
     assert read == Read("", "" if name == "no tools" else "Hm.", [("plan", TRIP)])
 
 
-@pytest.mark.parametrize("name", FAMILIES.keys() - {"harmony"})
+@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - {"harmony"}))
 def test_text_and_several_calls(reader_for, name):
     reader, calls = reader_for(name), [("plan_all", {}), ("plan", {"to": "12"}), ("plan_all", {})]
     reply = written(reader, TOOLS, *calls, text="Wait.")
