@@ -70,7 +70,9 @@ def test_a_commands_bug_is_logged(monkeypatch):
     assert ("ValueError" in text, SECRET in text) == (True, False)
 
 
-def test_a_log_that_cannot_be_written_disturbs_nothing(capsys):
+def test_a_log_that_cannot_be_written_disturbs_nothing(capsys, monkeypatch):
+    # Half a character in pytest's own report could not pass between its processes.
+    monkeypatch.setattr(logging.getLogger("elbowroom"), "propagate", False)
     log_path().parent.write_text("in the way")
     LOG.info("lost %s", os.fsdecode(b"\xff"))
     assert capsys.readouterr() == ("", "")
