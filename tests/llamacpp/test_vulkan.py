@@ -59,4 +59,6 @@ def test_a_load_in_small_blocks_is_accepted_and_exact(runtime, chat_model, monke
 def test_a_gpu_is_timed_for_the_expected_speed(runtime, tiny_model):
     plan = runtime.planner.plan(ModelSpec(tiny_model, ALL_LAYERS))
     assert {read.device for read in plan.reads} == {"GPU 0"}
-    assert expected_speed(plan, Cancel()).tokens_per_s > 0
+    # About one timing in ten crashes in one of lavapipe's threads, and gives no figure.
+    attempts = (expected_speed(plan, Cancel()) for _ in range(4))
+    assert next(filter(None, attempts)).tokens_per_s > 0
