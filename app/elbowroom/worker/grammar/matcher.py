@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import NoReturn
 
-from elbowroom.child_processes import write_message
+from elbowroom.child_processes import take_pipes, write_message
 from elbowroom.ipc import process
 from elbowroom.sizes import MIB
 from elbowroom.worker.grammar.masks import Masks
@@ -18,8 +18,7 @@ _PATIENCE_S = 10
 
 
 def serve_masks() -> NoReturn:
-    incoming, outgoing = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    incoming, outgoing = take_pipes()
     with suppress(EOFError, OSError), process.allowance(_MOST_BYTES):
         masks = Masks(list(chain.from_iterable(iter(lambda: pickle.load(incoming), []))))
         process.trim()
